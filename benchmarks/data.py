@@ -1,0 +1,73 @@
+"""The inputs. They are drawn with NumPy's generator, so no PyTorch version changes them."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Pair = tuple[Tensor, Tensor]
+
+
+def as_tensor(values: np.ndarray) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32).contiguous()
+
+
+class Data:
+    """Real shapes and scans from `folder`, or made-up ones of the same sizes without it."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+
+    @cached_property
+    def shapes(self) -> np.ndarray:
+        """(16, 32768, 3): points on surfaces in the unit cube."""
+        if self.folder:
+            return np.load(self.folder / "shapes.npy")
+        rng = np.random.default_rng(1)
+        sphere = rng.standard_normal((16, 32768, 3))
+        sphere /= np.linalg.norm(sphere, axis=2, keepdims=True)
+        bumps = np.sin(sphere @ rng.normal(0, 3, (16, 3, 4))).mean(2, keepdims=True)
+        return sphere * (0.35 + 0.15 * bumps) * rng.uniform(0.3, 1, (16, 1, 3))
+
+    def scan(self, name: str) -> np.ndarray:
+        """(N, 4): x, y and z in metres, and intensity."""
+        if self.folder:
+            return np.fromfile(self.folder / "kitti" / f"{name}.bin", np.float32).reshape(-1, 4)
+        # 64 spinning beams that end on the ground or on a wall.
+        rng = np.random.default_rng(list(name.encode()))
+        turn, tilt = np.meshgrid(np.linspace(-np.pi, np.pi, 1950), np.linspace(-0.43, 0.03, 64))
+        to_wall = 22 + 14 * np.sin(7 * turn) + rng.normal(0, 0.3)
+        reach = np.minimum(to_wall, 1.7 / np.tan(np.maximum(-tilt, 1e-3)))
+        reach += rng.normal(0, 0.02, reach.shape)
+        axes = reach * np.cos(turn), reach * np.sin(turn), reach * np.tan(tilt)
+        return np.stack([*axes, rng.random(reach.shape)], axis=2).reshape(-1, 4)
+
+    def scan_pair(self, dims: int) -> Pair:
+        """Two consecutive whole scans."""
+        first, second = (as_tensor(self.scan(f"drive_{i}")[None, :, :dims]) for i in range(2))
+        return first, second
+
+    def shape_pair(self, batch: int, points: int, prediction: str = "near") -> Pair:
+        """Predictions and their target surfaces.
+
+        A "near" prediction is the target, sampled anew and with noise, as late in training. An
+        "other" one is another shape, as when scoring a generator. A "blob" is a tight Gaussian, as
+        from an untrained network.
+        """
+        rng = np.random.default_rng(0)
+        kinds, available, _ = self.shapes.shape
+        orders = [rng.permutation(available) for _ in range(batch)]
+        noise = rng.standard_normal((batch, points, 3))
+        targets, predictions = [], []
+        for pair, order in enumerate(orders):
+            targets.append(self.shapes[pair % kinds, order[:points]])
+            fresh = order[points : 2 * points]
+            options = {
+                "near": self.shapes[pair % kinds, fresh] + 0.01 * noise[pair],
+                "other": self.shapes[(pair + 1 + pair // kinds) % kinds, fresh],
+                "blob": 0.05 * noise[pair],
+            }
+            predictions.append(options[prediction])
+        return as_tensor(np.stack(predictions)), as_tensor(np.stack(targets))

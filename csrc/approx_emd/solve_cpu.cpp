@@ -1,0 +1,125 @@
+// The rounds of the approximate matching. Threads take whole pairs if there are enough, and share
+// each pass otherwise; the results are the same.
+
+#include <numeric>
+#include <vector>
+
+#include "approx_emd/points_cpu.h"
+#include "common/curve.h"
+
+#define POINTOPS_KERNELS "approx_emd/solve_simd.h"
+#include "common/for_each_isa.h"
+
+namespace pointops::emd {
+namespace {
+
+template <typename T>
+CpuPoints<T> sorted_points(const Clouds<T>& clouds, int pair, T mass, Scratch& scratch) {
+  const int count = clouds.length(pair);
+  const CpuPoints<T> points{count, clouds.dims, scratch.take<int>(count),
+                            Rows<T>(scratch, clouds.dims, count), Rows<T>(scratch, 2, count)};
+  sort_along_curve(Cpu{}, clouds, pair, points.index);
+  for (int i = 0; i < count; ++i) {
+    const T* point = clouds.point(pair, points.index[i]);
+    for (int axis = 0; axis < clouds.dims; ++axis) points.at[axis][i] = point[axis];
+    points.mass()[i] = mass;
+  }
+  return points;
+}
+
+template <typename T>
+void drop_spent(CpuPoints<T>& points) {
+  int kept = 0;
+  for (int i = 0; i < points.count; ++i) {
+    if (!(points.mass()[i] > 0)) continue;
+    points.index[kept] = points.index[i];
+    points.mass()[kept] = points.mass()[i];
+    for (int axis = 0; axis < points.dims; ++axis) points.at[axis][kept] = points.at[axis][i];
+    ++kept;
+  }
+  points.count = kept;
+}
+
+template <bool kOverX, typename T>
+void run_pass(const CpuPass<T>& work, Cost cost) {
+  const int64_t cost_per_task = int64_t{work.sources.count} * kWidestVector;
+  parallel_for(ceil_div(work.owners.count, kWidestVector), cost_per_task, [&](int64_t task) {
+    const int begin = static_cast<int>(task) * kWidestVector;
+    const int end = std::min(begin + kWidestVector, work.owners.count);
+    with_dims(work.owners.dims, [&](auto dims) {
+      with_cost(cost, [&](auto kind) {
+        POINTOPS_CURRENT_ISA(
+            sweep_owners<decltype(dims)::value, decltype(kind)::value, kOverX>(work, begin, end));
+      });
+    });
+  });
+}
+
+// Returns the cost, and adds to the gradients.
+template <typename T>
+double run_rounds(const Problem<T>& problem, int pair) {
+  const Side<T>& of_x = problem.sides[0];
+  const Side<T>& of_y = problem.sides[1];
+  const int n = of_x.clouds.length(pair);
+  const int m = of_y.clouds.length(pair);
+  Scratch scratch;
+  const auto x = sorted_points(of_x.clouds, pair, problem.starting_mass(n, m), scratch);
+  auto y = sorted_points(of_y.clouds, pair, problem.starting_mass(m, n), scratch);
+  T* costs = Rows<T>(scratch, 1, m)[0];
+
+  const bool with_cost = problem.cost != Cost::kNone;
+  const auto work = [&](Pass<T> pass, const Side<T>& side, const auto& owners, const auto& sources) {
+    return CpuPass<T>{pass, owners, sources, with_cost ? side.grads_of(pair) : nullptr, costs,
+                      with_cost ? nullptr : side.potentials_of(pair, pass.round)};
+  };
+  const int points = std::max(n, m);
+  for (int round = 0; round < kRounds; ++round) {
+    run_pass<true>(work(Pass<T>::over_x(round, points), of_x, x, y), problem.cost);
+    drop_spent(y);
+    run_pass<false>(work(Pass<T>::over_y(round, points), of_y, y, x), problem.cost);
+  }
+  if (with_cost) run_pass<true>(work(Pass<T>::over_x(kRounds, points), of_x, x, y), problem.cost);
+  return std::accumulate(costs, costs + m, 0.0);
+}
+
+template <typename T>
+void solve_pair(const Problem<T>& problem, int pair) {
+  const bool with_cost = problem.cost != Cost::kNone;
+  bool finite = true;
+  for (const Side<T>& side : problem.sides) {
+    const Clouds<T>& clouds = side.clouds;
+    finite &= std::all_of(clouds.point(pair, 0), clouds.point(pair, clouds.length(pair)),
+                          [](T value) { return std::isfinite(value); });
+    if (with_cost) std::fill(side.grads_of(pair), side.grads_of(pair + 1), T{0});
+  }
+  const int n = problem.sides[0].clouds.length(pair);
+  const int m = problem.sides[1].clouds.length(pair);
+  const bool empty = n == 0 || m == 0;
+  const double cost = finite && !empty ? run_rounds(problem, pair) : 0;
+  const T scale = empty ? 0 : finite ? T{1} / std::max(n, m) : kNaN<T>;
+
+  if (with_cost) problem.losses[pair] = static_cast<T>(cost * scale);
+  for (const Side<T>& side : problem.sides) {
+    const int64_t length = side.clouds.length(pair);
+    if (with_cost) {
+      const T factor = scale * gradient_factor<T>(problem.cost);
+      for (int64_t i = 0; i < length * side.clouds.dims; ++i) side.grads_of(pair)[i] *= factor;
+    } else if (!finite) {
+      std::fill_n(side.potentials_of(pair, 0), length, scale);
+    }
+  }
+}
+
+}  // namespace
+
+template <typename T>
+void solve(Cpu /*cpu*/, const Problem<T>& problem) {
+  const Clouds<T>& x = problem.sides[0].clouds;
+  const int64_t cost = (int64_t{x.capacity} + 16) * (problem.sides[1].clouds.capacity + 16);
+  parallel_for_outer(x.count, cost, [&](int64_t pair) { solve_pair(problem, static_cast<int>(pair)); });
+}
+
+template void solve(Cpu, const Problem<float>&);
+template void solve(Cpu, const Problem<double>&);
+
+}  // namespace pointops::emd

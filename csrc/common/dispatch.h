@@ -1,0 +1,48 @@
+// From tensors to a kernel's device and type.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+#include "common/backend.h"
+
+#ifdef POINTOPS_WITH_CUDA
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
+#endif
+
+namespace pointops {
+
+// Calls `body` with `Cpu`, or with `Cuda` on the device's current stream.
+template <typename Body>
+void on_device(at::Device device, Body&& body) {
+  if (device.is_cpu()) return body(Cpu{});
+#ifdef POINTOPS_WITH_CUDA
+  const c10::cuda::CUDAGuard guard(device);
+  Scratch scratch(c10::cuda::CUDACachingAllocator::get());
+  body(Cuda{c10::cuda::getCurrentCUDAStream().stream(), scratch});
+#else
+  TORCH_CHECK(false, "got a tensor on ", device, ", but this build of pointops has no CUDA kernels.",
+              " With nvcc on the PATH, reinstall it from its source folder: POINTOPS_CUDA=1 pip",
+              " install --force-reinstall --no-deps --no-cache-dir .");
+#endif
+}
+
+// Calls `body(backend, T{})` for the device of `like` and its type, float32 or float64.
+template <typename Body>
+void dispatch(const at::Tensor& like, Body&& body) {
+  on_device(like.device(), [&](const auto& backend) {
+    if (like.scalar_type() == at::kDouble) return body(backend, double{});
+    body(backend, float{});
+  });
+}
+
+// The data of a result that may not have been asked for.
+template <typename T>
+T* data_or_null(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.mutable_data_ptr<T>() : nullptr;
+}
+
+}  // namespace pointops

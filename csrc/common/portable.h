@@ -1,0 +1,67 @@
+// The few helpers that host and device code share.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#ifdef __CUDACC__
+#undef NDEBUG  // Device assertions guard memory, so release builds keep them.
+#include <cassert>
+#define POINTOPS_INLINE __host__ __device__ __forceinline__
+#define POINTOPS_UNROLL _Pragma("unroll")
+#else
+#define POINTOPS_INLINE inline __attribute__((always_inline))
+#define POINTOPS_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+// Checks a value that lives on the GPU. For CPU tensors the op has checked it before the kernel.
+#ifdef __CUDA_ARCH__
+#define POINTOPS_DEVICE_ASSERT(condition, message) assert((condition) && message)
+#else
+#define POINTOPS_DEVICE_ASSERT(condition, message)
+#endif
+
+namespace pointops {
+
+template <typename T>
+constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+template <typename T>
+constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
+
+template <typename Int>
+POINTOPS_INLINE constexpr Int ceil_div(Int value, int divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <typename Int>
+POINTOPS_INLINE constexpr Int round_up(Int value, int step) {
+  return ceil_div(value, step) * step;
+}
+
+// The number of bits that tell `count` things apart.
+POINTOPS_INLINE constexpr int bits_for(int64_t count) {
+  int bits = 0;
+  while ((int64_t{1} << bits) < count) ++bits;
+  return bits;
+}
+
+// Turns infinities into NaN, which fails every comparison and so needs no test in a hot loop.
+template <typename T>
+POINTOPS_INLINE T finite_or_nan(T value) {
+  return std::isfinite(value) ? value : kNaN<T>;
+}
+
+// Calls `body` with whichever of the listed constants equals `value`, as a compile-time value.
+// The last one stands for everything else.
+template <auto kFirst, auto... kRest, typename Body>
+void with_constant(decltype(kFirst) value, Body&& body) {
+  if constexpr (sizeof...(kRest) > 0) {
+    if (value != kFirst) return with_constant<kRest...>(value, body);
+  }
+  body(std::integral_constant<decltype(kFirst), kFirst>{});
+}
+
+}  // namespace pointops

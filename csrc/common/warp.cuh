@@ -1,0 +1,86 @@
+// Exchanges within a warp or a block. Every thread of it must make the call.
+#pragma once
+
+#include "common/portable.h"
+
+namespace pointops {
+
+constexpr int kWarpSize = 32;
+constexpr unsigned kAllLanes = 0xffffffff;
+
+__device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
+__device__ inline int warp_index() { return threadIdx.x / kWarpSize; }
+__device__ inline int warp_count() { return blockDim.x / kWarpSize; }
+
+__device__ inline unsigned lanes_with(bool condition) { return __ballot_sync(kAllLanes, condition); }
+__device__ inline int first_lane(unsigned lanes) { return __ffs(lanes) - 1; }
+
+// How many of `lanes` come before this one.
+__device__ inline int rank_among(unsigned lanes) {
+  return __popc(lanes & ((1U << lane_index()) - 1));
+}
+
+template <typename T>
+__device__ T from_lane(T value, int lane) {
+  return __shfl_sync(kAllLanes, value, lane);
+}
+
+template <typename T, typename Combine>
+__device__ T warp_reduce(T value, Combine combine) {
+#pragma unroll
+  for (int step = kWarpSize / 2; step > 0; step /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, step));
+  }
+  return value;
+}
+
+template <typename T>
+__device__ T warp_sum(T value) {
+  return warp_reduce(value, [](T a, T b) { return a + b; });
+}
+
+// The minimum and maximum pass over NaN.
+template <typename T>
+__device__ T warp_min(T value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, int>) return __reduce_min_sync(kAllLanes, value);
+#endif
+  return warp_reduce(value, [](T a, T b) { return min(a, b); });
+}
+
+template <typename T>
+__device__ T warp_max(T value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, int>) return __reduce_max_sync(kAllLanes, value);
+#endif
+  return warp_reduce(value, [](T a, T b) { return max(a, b); });
+}
+
+// Floats that are not negative sort as their bits do, with NaN last, and integers reduce in one
+// instruction.
+__device__ inline float warp_min_distance(float value) {
+  return __int_as_float(warp_min(__float_as_int(value)));
+}
+__device__ inline float warp_max_distance(float value) {
+  return __int_as_float(warp_max(__float_as_int(value)));
+}
+__device__ inline double warp_min_distance(double value) { return warp_min(value); }
+__device__ inline double warp_max_distance(double value) { return warp_max(value); }
+
+// The sum over a block of any whole number of warps, in every thread.
+template <typename T>
+__device__ T block_sum(T value) {
+  __shared__ T of_warp[kWarpSize];
+  value = warp_sum(value);
+  __syncthreads();
+  if (lane_index() == 0) of_warp[warp_index()] = value;
+  __syncthreads();
+  return warp_sum(lane_index() < warp_count() ? of_warp[lane_index()] : T{0});
+}
+
+// The size of a block that strides over `count` items.
+inline int threads_for(int64_t count) {
+  return count >= 1024 ? 1024 : round_up(static_cast<int>(count) + (count == 0), kWarpSize);
+}
+
+}  // namespace pointops

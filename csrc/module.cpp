@@ -1,0 +1,73 @@
+// pointops._C, which also fills torch.ops.pointops.
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+#include <torch/library.h>
+
+#include "common/isa.h"
+#include "ops.h"
+
+namespace pointops {
+namespace {
+
+class Registry {
+ public:
+  Registry(torch::Library& library, pybind11::module_& module) : library_(library), module_(module) {}
+
+  // Registers `op` with the dispatcher, and binds a quicker way into it for eager mode. That way
+  // skips autograd, which the caller has dealt with, but not profilers, fake tensors or modes.
+  template <typename Result, typename... Arguments>
+  void add(Result (*op)(Arguments...), const std::string& schema) {
+    const std::string name = schema.substr(0, schema.find('('));
+    library_.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
+    library_.impl(name.c_str(), torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, op));
+
+    const auto handle = c10::Dispatcher::singleton()
+                            .findSchemaOrThrow(("pointops::" + name).c_str(), "")
+                            .typed<Result(Arguments...)>();
+    module_.def(name.c_str(), torch::wrap_pybind_function_no_gil([handle](Arguments... arguments) {
+                  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+                  return handle.call(arguments...);
+                }));
+  }
+
+ private:
+  torch::Library& library_;
+  pybind11::module_& module_;
+};
+
+void add_ops(Registry ops) {
+  const std::string pair = "Tensor x, Tensor y, Tensor? x_lengths, Tensor? y_lengths";
+  const auto tensors = [](int count) {
+    return " -> (" + c10::Join(", ", std::vector<std::string>(count, "Tensor")) + ")";
+  };
+  // clang-format off
+  ops.add(nearest_neighbor, "nearest_neighbor(" + pair + ", int norm)" + tensors(3));
+  ops.add(chamfer_neighbors, "chamfer_neighbors(" + pair + ", int norm)" + tensors(6));
+  ops.add(neighbors_backward, "neighbors_backward(Tensor grad1, Tensor? grad2, Tensor x, Tensor y, Tensor routes1, Tensor? routes2, int norm)" + tensors(2));
+  ops.add(chamfer_distance, "chamfer_distance(" + pair + ", bool squared, str reduction)" + tensors(3));
+  ops.add(chamfer_distance_backward, "chamfer_distance_backward(Tensor grad, " + pair + ", Tensor routes1, Tensor routes2, bool squared, str reduction)" + tensors(2));
+  ops.add(approx_match, "approx_match(Tensor x, Tensor y, bool whole_masses, bool transposed)" + tensors(1));
+  ops.add(match_cost, "match_cost(Tensor x, Tensor y, Tensor match, bool squared)" + tensors(3));
+  ops.add(approx_emd, "approx_emd(" + pair + ", bool squared, str reduction, bool whole_masses)" + tensors(3));
+  ops.add(fixed_match_backward, "fixed_match_backward(Tensor grad, Tensor x, Tensor y, Tensor x_grads, Tensor y_grads, str reduction)" + tensors(2));
+  // clang-format on
+}
+
+}  // namespace
+}  // namespace pointops
+
+PYBIND11_MODULE(_C, module) {
+  static torch::Library library(torch::Library::DEF, "pointops", std::nullopt, __FILE__, __LINE__);
+  pointops::add_ops({library, module});
+  module.def("current_isa", pointops::current_isa_name);
+  module.def("supported_isas", pointops::supported_isa_names);
+  module.def("select_isa", torch::wrap_pybind_function(pointops::select_isa));
+#ifdef POINTOPS_WITH_CUDA
+  module.attr("with_cuda") = true;
+#else
+  module.attr("with_cuda") = false;
+#endif
+}

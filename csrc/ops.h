@@ -1,0 +1,46 @@
+// Every op, as PyTorch's dispatcher sees it. Each checks its own arguments. The Python function of
+// the same name documents shapes and meaning; results beyond those serve the backward pass.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <string_view>
+#include <tuple>
+
+namespace pointops {
+
+using at::Tensor;
+using MaybeTensor = std::optional<Tensor>;
+using Tensors2 = std::tuple<Tensor, Tensor>;
+using Tensors3 = std::tuple<Tensor, Tensor, Tensor>;
+using Tensors6 = std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor>;
+
+// chamfer/chamfer.cpp
+Tensors3 nearest_neighbor(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengths,
+                          const MaybeTensor& y_lengths, int64_t norm);
+Tensors6 chamfer_neighbors(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengths,
+                           const MaybeTensor& y_lengths, int64_t norm);
+Tensors2 neighbors_backward(const Tensor& grad1, const MaybeTensor& grad2, const Tensor& x,
+                            const Tensor& y, const Tensor& routes1, const MaybeTensor& routes2,
+                            int64_t norm);
+Tensors3 chamfer_distance(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengths,
+                          const MaybeTensor& y_lengths, bool squared, std::string_view reduction);
+Tensors2 chamfer_distance_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
+                                   const MaybeTensor& x_lengths, const MaybeTensor& y_lengths,
+                                   const Tensor& routes1, const Tensor& routes2, bool squared,
+                                   std::string_view reduction);
+
+// approx_emd/approx_emd.cpp
+Tensor approx_match(const Tensor& x, const Tensor& y, bool whole_masses, bool transposed);
+Tensors3 match_cost(const Tensor& x, const Tensor& y, const Tensor& match, bool squared);
+Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengths,
+                    const MaybeTensor& y_lengths, bool squared, std::string_view reduction,
+                    bool whole_masses);
+
+// common/scale_grads.cpp
+Tensors2 fixed_match_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
+                              const Tensor& x_grads, const Tensor& y_grads,
+                              std::string_view reduction);
+
+}  // namespace pointops

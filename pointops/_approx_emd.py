@@ -1,0 +1,89 @@
+"""The approximate earth mover's distance of Fan, Su and Guibas (2017)."""
+
+from typing import Any
+
+from torch import Tensor
+
+from pointops._clouds import Reduction, empty_grads, empty_loss, fixed_match_backward, widened
+from pointops._op import NO_GRADIENT, Gradient, Op
+
+
+def approx_match(x: Tensor, y: Tensor) -> Tensor:
+    """The mass that the approximate matching moves from each point of `x` to each point of `y`.
+
+    Args:
+        x: (B, N, D) or (N, D), of about unit size: the matching's scales are absolute.
+        y: (B, M, D) or (M, D).
+
+    Returns:
+        (B, N, M), with no gradient. Each pair's entries sum to about max(N, M).
+    """
+    match: Tensor = approx_match_op(*widened(x, y), False, False)
+    return match
+
+
+def match_cost(x: Tensor, y: Tensor, match: Tensor, *, squared: bool = True) -> Tensor:
+    """The sum of `match[b, n, m]` times the distance from `x[b, n]` to `y[b, m]`, as (B,).
+
+    Gradients reach both clouds. `match`, (B, N, M), is held fixed and must not require one.
+    """
+    if isinstance(match, Tensor) and match.requires_grad:
+        raise ValueError("match must not require a gradient, as it gets none: pass match.detach()")
+    cost: Tensor = match_cost_op(*widened(x, y, match), squared)[0]
+    return cost
+
+
+def approx_emd(
+    x: Tensor,
+    y: Tensor,
+    *,
+    x_lengths: Tensor | None = None,
+    y_lengths: Tensor | None = None,
+    squared: bool = True,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """`match_cost(x, y, approx_match(x, y)) / max(N, M)`, without ever storing the match.
+
+    This is well above the true earth mover's distance, and not symmetric in `x` and `y`.
+
+    Args:
+        x: (B, N, D) or (N, D), of about unit size: the matching's scales are absolute.
+        y: (B, M, D) or (M, D).
+        x_lengths, y_lengths: (B,), the points in use in each cloud. The rest is padding.
+        squared: Whether moving mass costs the squared Euclidean distance.
+        reduction: "mean" or "sum" over the batch, or "none" for (B,).
+
+    A pair with an empty side has loss 0, and one with a point that is not finite has loss NaN.
+    """
+    loss: Tensor = approx_emd_op(*widened(x, y), x_lengths, y_lengths, squared, reduction, False)[0]
+    return loss
+
+
+def _fake_approx_match(x: Tensor, y: Tensor, whole_masses: bool, transposed: bool) -> Tensor:
+    rows, columns = (y, x) if transposed else (x, y)
+    return x.new_empty((*rows.shape[:-1], columns.shape[-2]))
+
+
+def _fake_match_cost(x: Tensor, y: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    return empty_loss(x, "none"), *empty_grads(x, y)
+
+
+def _fake_approx_emd(x: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    return empty_loss(x, options[-2]), *empty_grads(x, y)
+
+
+approx_match_op = Op("approx_match", _fake_approx_match, NO_GRADIENT)
+
+# After the loss, these two return its gradients for each pair.
+match_cost_op = Op(
+    "match_cost",
+    _fake_match_cost,
+    Gradient(1, lambda inputs, results: ((*inputs[:2], *results[1:]), ["none"]), fixed_match_backward),
+)
+approx_emd_op = Op(
+    "approx_emd",
+    _fake_approx_emd,
+    Gradient(
+        1, lambda inputs, results: ((*inputs[:2], *results[1:]), [inputs[5]]), fixed_match_backward
+    ),
+)

@@ -1,0 +1,66 @@
+"""Builds pointops._C. docs/install.md describes the environment variables that steer it."""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+from setuptools import setup
+from torch.utils import cpp_extension
+
+# Turing onward. The PTX of the last serves GPUs that are newer still.
+ARCHITECTURES = "7.5;8.0;8.6;9.0+PTX"
+
+
+def sources(*patterns: str) -> list[str]:
+    return sorted(str(path) for pattern in patterns for path in Path("csrc").rglob(pattern))
+
+
+def obstacle_to_cuda() -> str | None:
+    if torch.version.cuda is None:
+        return f"PyTorch {torch.__version__} is not a CUDA build"
+    home = cpp_extension.CUDA_HOME
+    if home is None or not Path(home, "bin", "nvcc").exists():
+        return "nvcc was not found (put it on the PATH, or set CUDA_HOME)"
+    return None
+
+
+def builds_cuda() -> bool:
+    switch = os.environ.get("POINTOPS_CUDA", "")
+    if switch not in ("", "0", "1"):
+        sys.exit(f"POINTOPS_CUDA must be 0 or 1, got {switch!r}")
+    obstacle = "POINTOPS_CUDA is 0" if switch == "0" else obstacle_to_cuda()
+    if obstacle and switch == "1":
+        sys.exit(f"POINTOPS_CUDA is 1, but {obstacle}")
+    if obstacle:
+        print(f"pointops: building the CPU kernels only, because {obstacle}", file=sys.stderr)
+    return obstacle is None
+
+
+def extension() -> object:
+    # Without -fopenmp, ATen's parallel_for runs on one thread. The two math flags change no
+    # result; they let loops with square roots and comparisons be vectorised.
+    cxx = ["-O3", "-g0", "-fopenmp", "-fno-math-errno", "-fno-trapping-math"]
+    nvcc = ["-O3"]
+    if os.environ.get("POINTOPS_WERROR") == "1":
+        theirs = [f"-isystem{path}" for path in cpp_extension.include_paths()]
+        cxx += ["-Wall", "-Wextra", "-Werror", *theirs]
+        nvcc += ["-Werror=all-warnings"]
+    options = {
+        "include_dirs": [str(Path("csrc").resolve())],
+        "depends": sources("*.h", "*.cuh"),
+        "extra_compile_args": {"cxx": cxx, "nvcc": nvcc},
+    }
+    if not builds_cuda():
+        return cpp_extension.CppExtension("pointops._C", sources("*.cpp"), **options)
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ARCHITECTURES
+    return cpp_extension.CUDAExtension(
+        "pointops._C",
+        sources("*.cpp", "*.cu"),
+        define_macros=[("POINTOPS_WITH_CUDA", None)],
+        **options,
+    )
+
+
+setup(ext_modules=[extension()], cmdclass={"build_ext": cpp_extension.BuildExtension})

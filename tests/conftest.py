@@ -1,0 +1,79 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+import torch
+
+from pointops import _C
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
+)
+hypothesis.settings.load_profile("seeded")
+
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    torch.set_num_threads(max(2, torch.get_num_threads() // int(workers)))
+
+CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not (torch.cuda.is_available() and _C.with_cuda):
+        pytest.skip("needs a GPU and a CUDA build")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["portable", "avx2", "avx512", CUDA])
+def backend(request):
+    """As `device`, but the CPU comes once with each instruction set."""
+    if request.param == "cuda":
+        yield "cuda"
+        return
+    if request.param not in _C.supported_isas():
+        pytest.skip(f"needs a processor with {request.param}")
+    before = _C.current_isa()
+    _C.select_isa(request.param)
+    yield "cpu"
+    _C.select_isa(before)
+
+
+@pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def upstream(device):
+    """Loads one case of the original kernels' inputs and outputs."""
+
+    def load(case):
+        with np.load(Path(__file__).parent / "data" / "upstream.npz") as arrays:
+            return {
+                key.split("/")[1]: torch.from_numpy(arrays[key]).to(device)
+                for key in arrays
+                if key.startswith(f"{case}/")
+            }
+
+    return load

@@ -1,0 +1,123 @@
+"""The ops that the contract suite checks. A new op joins it with one entry."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import pytest
+import torch
+from support import assert_near
+
+import pointops
+
+
+@dataclass(frozen=True)
+class Entry:
+    function: Callable
+    # From a batch and a size to tensors by keyword, float64 or int64, on the CPU.
+    make: Callable
+    # The inputs that get gradients.
+    trained: tuple = ("x", "y")
+    # How far float32 results, and then gradients, may be off, as a share of their largest entry.
+    tolerance: float = 1e-5
+    grad_tolerance: float = 1e-5
+    # False where the gradient holds fixed something that moves with the inputs.
+    gradcheck: bool = True
+    second_derivative: bool = False
+
+    def inputs(self, device="cpu", dtype=torch.float32, batch=3, size=21):
+        """The same values for every device and dtype."""
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(size)
+            made = self.make(batch, size)
+        return {
+            name: (value.float().to(dtype) if value.is_floating_point() else value).to(device)
+            for name, value in made.items()
+        }
+
+    def __call__(self, inputs):
+        results = self.function(**inputs)
+        return (results,) if isinstance(results, torch.Tensor) else tuple(results)
+
+    def tracked(self, inputs):
+        return {
+            name: value.detach().requires_grad_(name in self.trained)
+            for name, value in inputs.items()
+        }
+
+    def gradients(self, results, inputs, **options):
+        if not self.trained:
+            return ()
+        return torch.autograd.grad(scalar(results), [inputs[n] for n in self.trained], **options)
+
+    def run(self, inputs, call=None):
+        """The results, and the gradients of a weighted sum of them."""
+        inputs = self.tracked(inputs)
+        results = (self if call is None else call)(inputs)
+        return tuple(result.detach() for result in results), self.gradients(results, inputs)
+
+    def assert_agree(self, actual, expected):
+        """Compares two outcomes of `run`."""
+        tolerances = self.tolerance, self.grad_tolerance
+        for group, wanted, tolerance in zip(actual, expected, tolerances, strict=True):
+            for value, reference in zip(group, wanted, strict=True):
+                assert_near(value, reference, tolerance if value.is_floating_point() else 0)
+
+
+def scalar(results):
+    """A sum with uneven weights, so that a misplaced gradient shows."""
+    return sum(
+        (result.flatten() * (torch.arange(result.numel(), device=result.device) % 7 + 1)).sum()
+        for result in results
+        if result.is_floating_point()
+    )
+
+
+def clouds(batch, size):
+    return {"x": torch.rand(batch, size, 3), "y": torch.rand(batch, size + size // 3, 3)}
+
+
+def ragged_clouds(batch, size):
+    made = clouds(batch, size)
+    for name in "xy":
+        capacity = made[name].shape[1]
+        made[f"{name}_lengths"] = torch.randint(capacity // 2, capacity + 1, (batch,))
+    return made
+
+
+def matched_clouds(batch, size):
+    made = clouds(batch, size)
+    return {**made, "match": torch.rand(batch, size, made["y"].shape[1])}
+
+
+chamfer = partial(Entry, second_derivative=True)
+emd = partial(Entry, tolerance=1e-4, grad_tolerance=5e-3, gradcheck=False)
+
+ENTRIES = {
+    "nearest_neighbor": chamfer(pointops.nearest_neighbor, ragged_clouds),
+    "manhattan": chamfer(partial(pointops.nearest_neighbor, norm=1), clouds),
+    "chamfer_neighbors": chamfer(pointops.chamfer_neighbors, ragged_clouds),
+    "chamfer_distance": chamfer(pointops.chamfer_distance, clouds),
+    "chamfer_unsquared": chamfer(
+        partial(pointops.chamfer_distance, squared=False, reduction="none"), ragged_clouds
+    ),
+    "approx_match": emd(pointops.approx_match, clouds, trained=(), tolerance=5e-3),
+    "match_cost": Entry(pointops.match_cost, matched_clouds),
+    "approx_emd": emd(pointops.approx_emd, clouds),
+    "approx_emd_unsquared": emd(
+        partial(pointops.approx_emd, squared=False, reduction="none"), ragged_clouds
+    ),
+}
+
+
+def each_entry(keep=lambda entry: True):
+    kept = {name: entry for name, entry in ENTRIES.items() if keep(entry)}
+    return pytest.mark.parametrize("entry", kept.values(), ids=kept.keys())
+
+
+def takes(*names):
+    return lambda entry: set(names) <= set(entry.make(1, 1))
+
+
+def has_gradients(entry):
+    return bool(entry.trained)

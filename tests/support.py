@@ -1,0 +1,33 @@
+"""Small helpers that several test files use."""
+
+import torch
+
+
+def example_pair(device="cpu"):
+    """Nearest distances are 0 and 1 from x, and 0, 5 and 2 from y."""
+    x = torch.tensor([[[0.0, 0, 0], [1, 0, 0]]], device=device)
+    y = torch.tensor([[[0.0, 0, 0], [1, 3, 4], [1, 0, 2]]], device=device)
+    return x, y
+
+
+def random_pair(batch, n, m, dims=3, *, device="cpu", dtype=torch.float32):
+    """Two clouds in the unit cube that require gradients, the same on every device."""
+    return tuple(
+        torch.rand(batch, size, dims).to(device, dtype).requires_grad_() for size in (n, m)
+    )
+
+
+def assert_near(actual, expected, tolerance):
+    """No entry is further off than `tolerance` times the largest expected one."""
+    scale = expected.detach().abs().nan_to_num().max().item() if expected.numel() else 0
+    torch.testing.assert_close(
+        actual.detach().cpu().double(),
+        expected.detach().cpu().double(),
+        rtol=0,
+        atol=tolerance * scale,
+        equal_nan=True,
+    )
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
