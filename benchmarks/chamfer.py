@@ -9,7 +9,7 @@ from torch import Tensor
 
 import pointops
 from benchmarks.data import Data, Pair
-from benchmarks.measure import Case, with_backward
+from benchmarks.measure import Case, plain_and_compiled, with_backward
 
 PLAIN_DISTANCES_AT_ONCE = 2**28
 
@@ -73,7 +73,7 @@ def search_case(clouds: Callable[[], Pair], device: str) -> Case:
 
 def loss_case(data: Data, device: str) -> Case:
     x, y = (cloud.to(device) for cloud in data.shape_pair(32, 2048))
-    peers = {"PyTorch": plain_loss, "torch.compile": torch.compile(plain_loss, dynamic=False)}
+    peers = plain_and_compiled(plain_loss)
     calls = {name: with_backward(loss, x, y) for name, loss in peers.items()}
     return Case(with_backward(pointops.chamfer_distance, x, y), calls, wall=True)
 

@@ -37,7 +37,7 @@ class Data:
             return np.fromfile(self.folder / "kitti" / f"{name}.bin", np.float32).reshape(-1, 4)
         # 64 spinning beams that end on the ground or on a wall.
         rng = np.random.default_rng(list(name.encode()))
-        turn, tilt = np.meshgrid(np.linspace(-np.pi, np.pi, 1950), np.linspace(-0.43, 0.03, 64))
+        turn, tilt = np.meshgrid(np.linspace(-np.pi, np.pi, 2000), np.linspace(-0.43, 0.03, 64))
         to_wall = 22 + 14 * np.sin(7 * turn) + rng.normal(0, 0.3)
         reach = np.minimum(to_wall, 1.7 / np.tan(np.maximum(-tilt, 1e-3)))
         reach += rng.normal(0, 0.02, reach.shape)

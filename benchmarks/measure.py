@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
@@ -22,6 +23,14 @@ class Case:
     ours: Call
     peers: dict[str, Call] = field(default_factory=dict)
     wall: bool = False  # Whether the host's time counts.
+
+    @classmethod
+    def beside(cls, ours: Call, plain: Callable[..., object], *inputs: object) -> "Case":
+        return cls(ours, {n: partial(f, *inputs) for n, f in plain_and_compiled(plain).items()})
+
+
+def plain_and_compiled(function: Callable) -> dict[str, Callable]:
+    return {"PyTorch": function, "torch.compile": torch.compile(function, dynamic=False)}
 
 
 def milliseconds(call: Call, device: str, wall: bool = False) -> float:
@@ -67,7 +76,7 @@ def _wall_sample(call: Call, loop: int = 20) -> float:
     return (time.perf_counter() - start) * 1000 / loop
 
 
-def with_backward(loss: Callable[..., torch.Tensor], *inputs: torch.Tensor) -> Call:
+def with_backward(loss: Callable[..., torch.Tensor], *inputs: torch.Tensor, grad: object = None) -> Call:
     """A call that finds `loss(*inputs)` and its gradients."""
     tracked = [value.detach().requires_grad_() for value in inputs]
-    return lambda: torch.autograd.grad(loss(*tracked), tracked)
+    return lambda: torch.autograd.grad(loss(*tracked), tracked, grad)

@@ -53,6 +53,15 @@ void add_ops(Registry ops) {
   ops.add(match_cost, "match_cost(Tensor x, Tensor y, Tensor match, bool squared)" + tensors(3));
   ops.add(approx_emd, "approx_emd(" + pair + ", bool squared, str reduction, bool whole_masses)" + tensors(3));
   ops.add(fixed_match_backward, "fixed_match_backward(Tensor grad, Tensor x, Tensor y, Tensor x_grads, Tensor y_grads, str reduction)" + tensors(2));
+  ops.add(roi_mask, "roi_mask(Tensor xyz, Tensor boxes, Tensor batch_indices, float margin, bool pointnet2_boxes)" + tensors(1));
+  ops.add(points_in_boxes, "points_in_boxes(Tensor xyz, Tensor boxes)" + tensors(1));
+  ops.add(roi_pool, "roi_pool(Tensor features, Tensor xyz, Tensor boxes, Tensor batch_indices, str reduce)" + tensors(2));
+  ops.add(roi_pool_backward, "roi_pool_backward(Tensor grad, Tensor trace, Tensor xyz, Tensor boxes, Tensor batch_indices, str reduce)" + tensors(1));
+  ops.add(mask_pool, "mask_pool(Tensor features, Tensor mask, Tensor batch_indices, str reduce)" + tensors(2));
+  ops.add(mask_pool_backward, "mask_pool_backward(Tensor grad, Tensor trace, Tensor mask, Tensor batch_indices, SymInt batch_size, str reduce)" + tensors(1));
+  ops.add(voxel_grid, "voxel_grid(Tensor coords, SymInt[] grid_shape)" + tensors(2));
+  ops.add(voxel_query, "voxel_query(Tensor xyz, Tensor grid, Tensor? runs, SymInt[] grid_shape, Tensor new_xyz, Tensor new_coords, int[] max_range, float radius, int nsample, str order)" + tensors(2));
+  ops.add(voxel_group, "voxel_group(Tensor features, Tensor idx)" + tensors(1));
   // clang-format on
 }
 

@@ -38,6 +38,27 @@ Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengt
                     const MaybeTensor& y_lengths, bool squared, std::string_view reduction,
                     bool whole_masses);
 
+// roi/roi.cpp
+Tensor roi_mask(const Tensor& xyz, const Tensor& boxes, const Tensor& batch_indices, double margin,
+                bool pointnet2_boxes);
+Tensor points_in_boxes(const Tensor& xyz, const Tensor& boxes);
+Tensors2 roi_pool(const Tensor& features, const Tensor& xyz, const Tensor& boxes,
+                  const Tensor& batch_indices, std::string_view reduce);
+Tensor roi_pool_backward(const Tensor& grad, const Tensor& trace, const Tensor& xyz,
+                         const Tensor& boxes, const Tensor& batch_indices, std::string_view reduce);
+Tensors2 mask_pool(const Tensor& features, const Tensor& mask, const Tensor& batch_indices,
+                   std::string_view reduce);
+Tensor mask_pool_backward(const Tensor& grad, const Tensor& trace, const Tensor& mask,
+                          const Tensor& batch_indices, c10::SymInt batch_size, std::string_view reduce);
+
+// voxel/voxel.cpp
+Tensors2 voxel_grid(const Tensor& coords, at::IntArrayRef grid_shape);
+Tensors2 voxel_query(const Tensor& xyz, const Tensor& grid, const MaybeTensor& runs,
+                     at::IntArrayRef grid_shape, const Tensor& new_xyz, const Tensor& new_coords,
+                     at::IntArrayRef max_range, double radius, int64_t nsample,
+                     std::string_view order);
+Tensor voxel_group(const Tensor& features, const Tensor& idx);
+
 // common/scale_grads.cpp
 Tensors2 fixed_match_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
                               const Tensor& x_grads, const Tensor& y_grads,

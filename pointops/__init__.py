@@ -8,6 +8,8 @@ from pointops._chamfer import (
     chamfer_neighbors,
     nearest_neighbor,
 )
+from pointops._roi import points_in_boxes, roi_avg_pool, roi_mask, roi_pool
+from pointops._voxel import VoxelGrid, VoxelQuery, voxel_group, voxel_query
 
 __version__ = "0.1.0"
 
@@ -20,4 +22,12 @@ __all__ = [
     "chamfer_neighbors",
     "match_cost",
     "nearest_neighbor",
+    "points_in_boxes",
+    "roi_avg_pool",
+    "roi_mask",
+    "roi_pool",
+    "VoxelGrid",
+    "VoxelQuery",
+    "voxel_group",
+    "voxel_query",
 ]

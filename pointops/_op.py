@@ -28,6 +28,7 @@ _PYTHON_TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {
     "Tensor": (Tensor, "a tensor"),
     "Optional[Tensor]": ((Tensor, type(None)), "a tensor or None"),
     "int": (int, "an int"),
+    "List[int]": (tuple, "a tuple of ints"),
     "float": ((int, float), "a number"),
     "bool": (bool, "a bool"),
     "str": (str, "a string"),

@@ -18,6 +18,8 @@ class Entry:
     make: Callable
     # The inputs that get gradients.
     trained: tuple = ("x", "y")
+    # The inputs whose type the result keeps. Other floating-point inputs are coordinates.
+    features: tuple = ()
     # How far float32 results, and then gradients, may be off, as a share of their largest entry.
     tolerance: float = 1e-5
     grad_tolerance: float = 1e-5
@@ -90,6 +92,62 @@ def matched_clouds(batch, size):
     return {**made, "match": torch.rand(batch, size, made["y"].shape[1])}
 
 
+def boxes_in_the_unit_cube(*count):
+    return torch.rand(*count, 7) * torch.tensor([1, 1, 1, 1, 1, 1, 6.3]) + 0.2
+
+
+def scenes(*names):
+    def make(batch, size):
+        regions = 2 * batch + 1 if batch else 0
+        made = {
+            "xyz": torch.rand(batch, size, 3) + 0.2,
+            "features": torch.randn(batch, size, 4),
+            "boxes": boxes_in_the_unit_cube(regions),
+            "mask": torch.rand(regions, size) < 0.3,
+        }
+        indices = torch.randint(max(batch, 1), (regions,))
+        return {name: made[name] for name in names} | {"batch_indices": indices}
+
+    return make
+
+
+def boxes_by_scene(batch, size):
+    return {"xyz": torch.rand(batch, size, 3), "boxes": boxes_in_the_unit_cube(batch, 9)}
+
+
+VOXELS = (3, 4, 40)
+
+
+def voxels(batch, size):
+    def points(count):
+        cells = torch.stack([torch.randint(n, (count,)) for n in (max(batch, 1), *VOXELS)], 1)
+        return cells[:, 1:] + torch.randint(8, (count, 3)) / 8, cells
+
+    (xyz, coords), (new_xyz, new_coords) = points(batch * size), points(batch * (size + 2))
+    return {"xyz": xyz, "coords": coords, "new_xyz": new_xyz, "new_coords": new_coords}
+
+
+def dense_voxels(batch, size):
+    made = voxels(batch, size)
+    grid = torch.full((batch, *VOXELS), -1)
+    cells = (made.pop("coords") * torch.tensor(grid.stride())).sum(1)
+    grid.view(-1).scatter_reduce_(0, cells, torch.arange(len(cells)), "amax")
+    return made | {"grid": grid}
+
+
+query = partial(pointops.voxel_query, max_range=(1, 2, 3), radius=2.5, nsample=4)
+
+
+def sparse_query(xyz, coords, new_xyz, new_coords):
+    grid = pointops.VoxelGrid(coords, (70_000, *VOXELS))
+    return query(xyz, grid, new_xyz, new_coords, order="nearest")
+
+
+def groups(batch, size):
+    return {"features": torch.randn(size, 4), "idx": torch.randint(-1, size, (batch, 7))}
+
+
+pooling = partial(Entry, trained=("features",), features=("features",))
 chamfer = partial(Entry, second_derivative=True)
 emd = partial(Entry, tolerance=1e-4, grad_tolerance=5e-3, gradcheck=False)
 
@@ -107,6 +165,16 @@ ENTRIES = {
     "approx_emd_unsquared": emd(
         partial(pointops.approx_emd, squared=False, reduction="none"), ragged_clouds
     ),
+    "roi_mask": Entry(pointops.roi_mask, scenes("xyz", "boxes"), trained=()),
+    "points_in_boxes": Entry(pointops.points_in_boxes, boxes_by_scene, trained=()),
+    "roi_avg_pool": pooling(pointops.roi_avg_pool, scenes("features", "mask")),
+    "roi_pool": pooling(pointops.roi_pool, scenes("features", "xyz", "boxes")),
+    "roi_max_pool": pooling(
+        partial(pointops.roi_pool, reduce="max"), scenes("xyz", "features", "boxes")
+    ),
+    "voxel_query": Entry(sparse_query, voxels, trained=()),
+    "voxel_query_dense": Entry(query, dense_voxels, trained=()),
+    "voxel_group": pooling(pointops.voxel_group, groups, second_derivative=True),
 }
 
 

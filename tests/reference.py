@@ -1,4 +1,6 @@
-"""Slow and obvious versions of the ops, for one pair of clouds at a time."""
+"""Slow and obvious versions of the ops, in float64."""
+
+import itertools
 
 import torch
 
@@ -45,3 +47,36 @@ def approx_match(x, y):
 def match_cost(x, y, match, squared=True):
     table = distances(x, y)
     return (match * (table if squared else root(table))).sum()
+
+
+def roi_mask(xyz, boxes, batch_indices):
+    boxes = boxes.double()[:, None]
+    x, y, z = (xyz.double()[batch_indices] - boxes[..., :3]).unbind(-1)
+    local = torch.complex(x, y) * torch.exp(-1j * boxes[..., 6])
+    dx, dy, dz = boxes[..., 3:6].unbind(-1)
+    footprint = (local.real.abs() < dx / 2 + 1e-5) & (local.imag.abs() < dy / 2 + 1e-5)
+    return footprint & (z.abs() <= dz / 2)
+
+
+def pool(features, mask, batch_indices, reduce):
+    def over(members):
+        if len(members) == 0 or reduce == "sum":
+            return members.sum(0)
+        return members.mean(0) if reduce == "mean" else members.max(0).values
+
+    wide = features.double()
+    return torch.stack([over(wide[b][row]) for row, b in zip(mask, batch_indices, strict=True)])
+
+
+def voxel_query(xyz, coords, new_xyz, new_coords, max_range, radius, nsample, order):
+    """Lists of the rows of `idx`, and of the counts."""
+    owners = {tuple(cell): i for i, cell in reversed(list(enumerate(coords.tolist())))}
+    rows, counts = [], []
+    for away, (batch, *centre) in zip(distances(new_xyz, xyz).tolist(), new_coords.tolist(), strict=True):
+        axes = [range(c - r, c + r + 1) for c, r in zip(centre, max_range, strict=True)]
+        met = [owners[cell] for cell in itertools.product([batch], *axes) if cell in owners]
+        hits = [i for i in met if away[i] <= radius**2]
+        hits = (sorted(hits, key=away.__getitem__) if order == "nearest" else hits)[:nsample]
+        rows.append(hits + (hits[:1] or [-1]) * (nsample - len(hits)))
+        counts.append(len(hits))
+    return rows, counts

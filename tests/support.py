@@ -1,5 +1,8 @@
 """Small helpers that several test files use."""
 
+import subprocess
+import sys
+
 import torch
 
 
@@ -19,7 +22,7 @@ def random_pair(batch, n, m, dims=3, *, device="cpu", dtype=torch.float32):
 
 def assert_near(actual, expected, tolerance):
     """No entry is further off than `tolerance` times the largest expected one."""
-    scale = expected.detach().abs().nan_to_num().max().item() if expected.numel() else 0
+    scale = expected.detach().double().abs().nan_to_num().max().item() if expected.numel() else 0
     torch.testing.assert_close(
         actual.detach().cpu().double(),
         expected.detach().cpu().double(),
@@ -31,3 +34,17 @@ def assert_near(actual, expected, tolerance):
 
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def assert_trips_on_the_gpu(statement, message):
+    """In a process of its own, since a device assertion ends all use of CUDA."""
+    program = f"""
+import torch
+from pointops import *
+torch.set_default_device("cuda")
+{statement}
+torch.cuda.synchronize()
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "device-side assert" in run.stderr
+    assert message in run.stdout + run.stderr

@@ -26,10 +26,16 @@ def test_every_backend_agrees_with_float64(entry, backend, dtype, size):
 def test_half_precision_is_computed_in_float32(entry, device, half, mixed):
     inputs = entry.inputs(device)
     narrowed = floating(inputs)[: 1 if mixed else None]
+    if set(narrowed) & set(entry.features):
+        narrowed += entry.features
     inputs |= {name: inputs[name].to(half) for name in narrowed}
     results, grads = entry.run(inputs)
     expected, expected_grads = entry.run(inputs | {name: inputs[name].float() for name in narrowed})
-    assert_same(results, expected)
+    if set(narrowed) & set(entry.features):
+        assert results[0].dtype == half
+        assert_near(results[0], expected[0], torch.finfo(half).eps)
+    else:
+        assert_same(results, expected)
     for name, grad, wanted in zip(entry.trained, grads, expected_grads, strict=True):
         assert grad.dtype == inputs[name].dtype
         assert_near(grad, wanted, torch.finfo(half).eps)
@@ -146,11 +152,17 @@ def test_bad_arguments_are_named(entry, device):
 
 @each_entry()
 @pytest.mark.parametrize("other", [torch.float32, torch.float16])
-def test_float64_does_not_mix(entry, device, other):
+def test_float64_mixes_only_between_features_and_coordinates(entry, device, other):
     inputs = entry.inputs(device, torch.float64)
-    for name in floating(inputs):
-        with pytest.raises(TypeError, match=r"same dtype.*float64"):
-            entry(inputs | {name: inputs[name].to(other)})
+    coordinates = [name for name in floating(inputs) if name not in entry.features]
+    for group in (coordinates, entry.features):
+        for name in group:
+            mixed = inputs | {name: inputs[name].to(other)}
+            if len(group) > 1:
+                with pytest.raises(TypeError, match=r"same dtype.*float64"):
+                    entry(mixed)
+            else:
+                assert entry(mixed)[0].dtype == mixed[entry.features[0]].dtype
 
 
 @each_entry()
@@ -199,8 +211,9 @@ def test_a_second_derivative_is_right_or_raises(entry, device):
         function, trained = as_function_of_trained(entry, inputs)
         assert torch.autograd.gradgradcheck(function, trained, nondet_tol=1e-12)
     else:
+        squares = [result * result for result in entry(inputs)]  # Pooling alone is linear.
         with pytest.raises(RuntimeError, match="no second derivative"):
-            scalar(grads).backward()
+            scalar(entry.gradients(squares, inputs, create_graph=True)).backward()
 
 
 @each_entry(has_gradients)

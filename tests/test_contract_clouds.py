@@ -1,13 +1,11 @@
 """The rules that every op on two batches of clouds keeps."""
 
-import subprocess
-import sys
 from functools import partial
 
 import pytest
 import torch
 from entries import each_entry, takes
-from support import assert_near, assert_same, random_pair
+from support import assert_near, assert_same, assert_trips_on_the_gpu, random_pair
 
 import pointops
 
@@ -59,14 +57,10 @@ def test_lengths_out_of_range_raise_on_the_cpu(entry, length):
 @pytest.mark.slow
 @LOSSES
 def test_lengths_out_of_range_trip_a_device_assertion(loss):
-    program = f"""
-import torch, pointops
-x = torch.rand(1, 5, 3, device="cuda")
-pointops.{loss.__name__}(x, x, y_lengths=torch.tensor([6], device="cuda")).item()
-"""
-    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert run.returncode != 0
-    assert "a length must lie between 0 and its cloud's size" in run.stdout + run.stderr
+    assert_trips_on_the_gpu(
+        f"{loss.__name__}(torch.rand(1, 5, 3), torch.rand(1, 5, 3), y_lengths=torch.tensor([6]))",
+        "a length must lie between 0 and its cloud's size",
+    )
 
 
 @each_entry(lambda entry: takes("x", "y")(entry) and entry.trained)

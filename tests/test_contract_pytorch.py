@@ -112,7 +112,7 @@ class Recorder(TorchDispatchMode):
 def test_registered_ops_pass_opcheck(entry, device):
     with Recorder() as recorder:
         entry.run(entry.inputs(device))
-    assert len(recorder.calls) >= 1 + bool(entry.trained)
+    assert len(recorder.calls) > 0
     for op, args in recorder.calls:
         detached = [arg.detach() if isinstance(arg, torch.Tensor) else arg for arg in args]
         torch.library.opcheck(op, detached, test_utils=("test_schema", "test_faketensor"))

@@ -13,7 +13,7 @@ constexpr int kWarps = 4;
 
 // Up to this many queries, it is quicker for the whole warp to serve them one at a time.
 #ifndef FEW
-#define FEW 12
+#define FEW 6
 #endif
 constexpr int kFewQueries = FEW;
 

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/aminmax.h>
 
+#include <algorithm>
+
 namespace pointops {
 
 std::string describe(at::IntArrayRef shape) {
@@ -47,6 +49,24 @@ void check_integer(Argument argument, Argument first) {
 void check_shape(Argument argument, at::IntArrayRef expected) {
   TORCH_CHECK_VALUE(argument.tensor.sizes() == expected, argument.name, " must have shape ",
                     describe(expected), ", got ", describe(argument.tensor.sizes()));
+}
+
+void check_shape(Argument argument, const char* pattern, at::IntArrayRef expected) {
+  const auto sizes = argument.tensor.sizes();
+  const auto fits = [](int64_t wanted, int64_t size) { return wanted == kAnySize || wanted == size; };
+  if (std::equal(expected.begin(), expected.end(), sizes.begin(), sizes.end(), fits)) return;
+  std::vector<std::string> wanted;
+  for (const int64_t size : expected) wanted.push_back(size == kAnySize ? "any" : c10::str(size));
+  TORCH_CHECK_VALUE(false, argument.name, " must have shape ", pattern, ", here (",
+                    c10::Join(", ", wanted), "), got ", describe(sizes));
+}
+
+void check_features(Argument argument, Argument first) {
+  check_device(argument, first);
+  const auto type = argument.tensor.scalar_type();
+  TORCH_CHECK_TYPE(
+      type == at::kHalf || type == at::kBFloat16 || type == at::kFloat || type == at::kDouble,
+      argument.name, " must be float16, bfloat16, float32 or float64, got ", describe(type));
 }
 
 void check_range_on_cpu(Argument argument, int64_t low, int64_t high) {

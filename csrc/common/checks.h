@@ -26,7 +26,14 @@ void check_floating(std::initializer_list<Argument> arguments);
 // `argument` is int32 or int64, and on the device of `first`.
 void check_integer(Argument argument, Argument first);
 
+// `argument` is float16, bfloat16, float32 or float64, and on the device of `first`.
+void check_features(Argument argument, Argument first);
+
 void check_shape(Argument argument, at::IntArrayRef expected);
+
+// As `check_shape`, where some sizes are free. `pattern` names the axes: "(B, N, 3)".
+constexpr int64_t kAnySize = -1;
+void check_shape(Argument argument, const char* pattern, at::IntArrayRef expected);
 
 // Every value of a CPU tensor lies in [low, high]. CUDA kernels assert this as they read.
 void check_range_on_cpu(Argument argument, int64_t low, int64_t high);

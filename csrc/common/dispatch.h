@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "common/backend.h"
+#include "common/features.h"
 
 #ifdef POINTOPS_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -30,13 +31,39 @@ void on_device(at::Device device, Body&& body) {
 #endif
 }
 
-// Calls `body(backend, T{})` for the device of `like` and its type, float32 or float64.
+// Calls `body(T{})` for the type of `like`, float32 or float64.
+template <typename Body>
+void with_coordinate_type(const at::Tensor& like, Body&& body) {
+  if (like.scalar_type() == at::kDouble) return body(double{});
+  body(float{});
+}
+
+// The same, for float16 and bfloat16 too.
+template <typename Body>
+void with_feature_type(const at::Tensor& like, Body&& body) {
+  if (like.scalar_type() == at::kHalf) return body(c10::Half{});
+  if (like.scalar_type() == at::kBFloat16) return body(c10::BFloat16{});
+  with_coordinate_type(like, body);
+}
+
+// Calls `body(backend, T{})` for the device and type of some coordinates.
 template <typename Body>
 void dispatch(const at::Tensor& like, Body&& body) {
   on_device(like.device(), [&](const auto& backend) {
-    if (like.scalar_type() == at::kDouble) return body(backend, double{});
-    body(backend, float{});
+    with_coordinate_type(like, [&](auto zero) { body(backend, zero); });
   });
+}
+
+// The same, for features.
+template <typename Body>
+void dispatch_features(const at::Tensor& like, Body&& body) {
+  on_device(like.device(), [&](const auto& backend) {
+    with_feature_type(like, [&](auto zero) { body(backend, zero); });
+  });
+}
+
+inline Indices indices_of(const at::Tensor& contiguous) {
+  return {contiguous.const_data_ptr(), contiguous.scalar_type() == at::kLong};
 }
 
 // The data of a result that may not have been asked for.

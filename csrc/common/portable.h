@@ -48,6 +48,14 @@ POINTOPS_INLINE constexpr int bits_for(int64_t count) {
   return bits;
 }
 
+POINTOPS_INLINE int count_bits(uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return __popc(word);
+#else
+  return __builtin_popcount(word);
+#endif
+}
+
 // Turns infinities into NaN, which fails every comparison and so needs no test in a hot loop.
 template <typename T>
 POINTOPS_INLINE T finite_or_nan(T value) {

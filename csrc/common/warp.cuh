@@ -15,6 +15,13 @@ __device__ inline int warp_count() { return blockDim.x / kWarpSize; }
 __device__ inline unsigned lanes_with(bool condition) { return __ballot_sync(kAllLanes, condition); }
 __device__ inline int first_lane(unsigned lanes) { return __ffs(lanes) - 1; }
 
+// Removes the first of `lanes` and returns it, or -1 if there is none.
+__device__ inline int take_lane(unsigned& lanes) {
+  const int lane = first_lane(lanes);
+  lanes &= lanes - 1;
+  return lane;
+}
+
 // How many of `lanes` come before this one.
 __device__ inline int rank_among(unsigned lanes) {
   return __popc(lanes & ((1U << lane_index()) - 1));
@@ -37,6 +44,16 @@ __device__ T warp_reduce(T value, Combine combine) {
 template <typename T>
 __device__ T warp_sum(T value) {
   return warp_reduce(value, [](T a, T b) { return a + b; });
+}
+
+// The sum over this lane and those before it.
+__device__ inline int warp_running_sum(int value) {
+#pragma unroll
+  for (int step = 1; step < kWarpSize; step *= 2) {
+    const int earlier = __shfl_up_sync(kAllLanes, value, step);
+    if (lane_index() >= step) value += earlier;
+  }
+  return value;
 }
 
 // The minimum and maximum pass over NaN.

@@ -1,0 +1,120 @@
+// The query. A warp serves one, testing 32 points at a time; ballots keep the hits in scan order.
+
+#include "common/launch.cuh"
+#include "voxel/scan.cuh"
+
+namespace pointops::voxel {
+namespace {
+
+template <typename Grid, typename T>
+class Answer {
+ public:
+  __device__ Answer(const Grid& grid, const Query<T>& query, int64_t row)
+      : grid_(grid), query_(query), window_(query.window(row, grid.shape)), row_(row),
+        idx_(query.idx + row * query.nsample) {
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) centre_[axis] = query.new_xyz[row * 3 + axis];
+  }
+
+  __device__ void take_first() {
+    for_each_hit([&](unsigned hits, int point, T /*away*/) {
+      if (count_ == 0) first_ = from_lane(point, first_lane(hits));
+      const int place = count_ + rank_among(hits);
+      if ((hits >> lane_index() & 1) && place < query_.nsample) idx_[place] = point;
+      count_ = min(count_ + __popc(hits), query_.nsample);
+      return count_ < query_.nsample;
+    });
+  }
+
+  // Each scan finds the next 32, and keeps them sorted across the lanes.
+  __device__ void take_nearest() {
+    Hit last{-1, 0, 0};
+    while (count_ < query_.nsample && last.point >= 0) {
+      Hit own{kInfinity<T>, 0, -1};
+      int seen = 0;
+      const int wanted = min(kWarpSize, query_.nsample - count_);
+      for_each_hit([&](unsigned hits, int point, T away) {
+        const int order = seen + rank_among(hits);
+        seen += __popc(hits);
+        const bool is_new = away > last.away || (away == last.away && order > last.order);
+        const T worst = from_lane(own.away, wanted - 1);
+        for (hits &= lanes_with(is_new && away < worst); hits != 0;) {
+          insert(own, Hit{away, order, point}.of_lane(take_lane(hits)));
+        }
+        return true;
+      });
+      const bool keeps = own.point >= 0 && lane_index() < wanted;
+      if (keeps) idx_[count_ + lane_index()] = own.point;
+      if (count_ == 0) first_ = from_lane(own.point, 0);
+      count_ += __popc(lanes_with(keeps));
+      last = own.of_lane(wanted - 1);
+    }
+  }
+
+  __device__ void finish() const {
+    for (int i = count_ + lane_index(); i < query_.nsample; i += kWarpSize) idx_[i] = first_;
+    if (lane_index() == 0) query_.count[row_] = count_;
+  }
+
+ private:
+  struct Hit {
+    T away;
+    int order;  // Among the hits, in scan order.
+    int point;
+
+    __device__ Hit of_lane(int lane) const {
+      return {from_lane(away, lane), from_lane(order, lane), from_lane(point, lane)};
+    }
+  };
+
+  // `hit` comes later in the scan than all that the lanes hold, so it goes behind its equals.
+  __device__ static void insert(Hit& own, const Hit& hit) {
+    const Hit before = own.of_lane(max(lane_index() - 1, 0));
+    if (own.away > hit.away) own = lane_index() > 0 && before.away > hit.away ? before : hit;
+  }
+
+  // Calls `take(lanes with a hit, point, squared distance)` until it returns false.
+  template <typename Take>
+  __device__ void for_each_hit(Take take) const {
+    if (window_.empty()) return;
+    scan(grid_, window_, query_.points, [&](int point) {
+      const T away = point < 0 ? kNaN<T> : distance(centre_, query_.xyz + int64_t{point} * 3, 3);
+      const unsigned hits = lanes_with(away <= query_.squared_radius);
+      return hits == 0 || take(hits, point, away);
+    });
+  }
+
+  const Grid& grid_;
+  const Query<T>& query_;
+  const Window window_;
+  const int64_t row_;
+  int64_t* const idx_;
+  T centre_[3];
+  int count_ = 0;
+  int first_ = -1;
+};
+
+template <typename Grid, typename T, bool kNearest>
+__global__ void __launch_bounds__(kQueryWarps* kWarpSize)
+    answer(const __grid_constant__ Grid grid, const __grid_constant__ Query<T> query) {
+  const int row = blockIdx.x * kQueryWarps + warp_index();
+  if (row >= query.queries) return;
+  Answer<Grid, T> answer(grid, query, row);
+  kNearest ? answer.take_nearest() : answer.take_first();
+  answer.finish();
+}
+
+}  // namespace
+
+template <typename Grid, typename T>
+void query(const Cuda& cuda, const Grid& grid, const Query<T>& query) {
+  launch(cuda, query.nearest ? answer<Grid, T, true> : answer<Grid, T, false>,
+         {ceil_div(query.queries, kQueryWarps), kQueryWarps * kWarpSize}, grid, query);
+}
+
+template void query(const Cuda&, const SparseGrid&, const Query<float>&);
+template void query(const Cuda&, const SparseGrid&, const Query<double>&);
+template void query(const Cuda&, const DenseGrid&, const Query<float>&);
+template void query(const Cuda&, const DenseGrid&, const Query<double>&);
+
+}  // namespace pointops::voxel

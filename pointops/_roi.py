@@ -1,0 +1,117 @@
+"""Points in rotated boxes, and pooling over them.
+
+A box is `[x, y, z, dx, dy, dz, heading]`: its centre, its full size, and an anticlockwise turn
+about z.
+"""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from pointops._clouds import widened
+from pointops._op import NO_GRADIENT, Gradient, Op
+
+_MARGIN = 1e-5
+
+
+def roi_mask(xyz: Tensor, boxes: Tensor, batch_indices: Tensor) -> Tensor:
+    """Which points of its scene each box holds, as bool (R, N).
+
+    Args:
+        xyz: (B, N, 3).
+        boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`. They may overlap.
+        batch_indices: (R,), the scene of each box, in any order.
+    """
+    mask: Tensor = roi_mask_op(*widened(xyz, boxes), batch_indices, _MARGIN, False)
+    return mask
+
+
+def roi_avg_pool(features: Tensor, mask: Tensor, batch_indices: Tensor) -> Tensor:
+    """The mean of the features that each row of `mask` selects, as (R, C); zeros for none.
+
+    Args:
+        features: (B, N, C). They get gradients.
+        mask: (R, N), bool or uint8.
+        batch_indices: (R,), the scene of each row.
+    """
+    pooled: Tensor = mask_pool_op(features, mask, batch_indices, "mean")[0]
+    return pooled
+
+
+def roi_pool(
+    xyz: Tensor,
+    features: Tensor,
+    boxes: Tensor,
+    batch_indices: Tensor,
+    *,
+    reduce: Literal["mean", "sum", "max"] = "mean",
+) -> Tensor:
+    """Pools the features of the points in each box to (R, C), without building a mask.
+
+    Args:
+        xyz: (B, N, 3).
+        features: (B, N, C). They get gradients; a tied maximum goes to the lowest index.
+        boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`. An empty one pools to zeros.
+        batch_indices: (R,), the scene of each box, in any order.
+    """
+    xyz, boxes = (t.detach() if isinstance(t, Tensor) else t for t in widened(xyz, boxes))
+    pooled: Tensor = _roi_pool(features, xyz, boxes, batch_indices, reduce)[0]
+    return pooled
+
+
+def points_in_boxes(xyz: Tensor, boxes: Tensor) -> Tensor:
+    """For each point of `xyz` (B, N, 3), the first of `boxes` (B, T, 7) that holds it, or -1."""
+    first: Tensor = _points_in_boxes(*widened(xyz, boxes))
+    return first
+
+
+def _fake_roi_mask(xyz: Tensor, boxes: Tensor, *_: Any) -> Tensor:
+    return xyz.new_empty((boxes.shape[0], xyz.shape[1]), dtype=torch.bool)
+
+
+def _fake_points_in_boxes(xyz: Tensor, boxes: Tensor) -> Tensor:
+    return xyz.new_empty(xyz.shape[:2], dtype=torch.int64)
+
+
+def _fake_pool(features: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    *_, batch_indices, reduce = others
+    shape = batch_indices.shape[0], features.shape[2]
+    trace = features.new_empty(shape if reduce == "max" else shape[:1], dtype=torch.int32)
+    return features.new_empty(shape), trace
+
+
+def _fake_roi_pool_backward(grad: Tensor, trace: Tensor, xyz: Tensor, *_: Any) -> Tensor:
+    return grad.new_empty((*xyz.shape[:2], grad.shape[1]))
+
+
+def _fake_mask_pool_backward(
+    grad: Tensor, trace: Tensor, mask: Tensor, batch_indices: Tensor, batch_size: int, reduce: str
+) -> Tensor:
+    return grad.new_empty((batch_size, mask.shape[1], grad.shape[1]))
+
+
+roi_mask_op = Op("roi_mask", _fake_roi_mask, NO_GRADIENT)
+_points_in_boxes = Op("points_in_boxes", _fake_points_in_boxes, NO_GRADIENT)
+_roi_pool_backward = Op("roi_pool_backward", _fake_roi_pool_backward)
+_mask_pool_backward = Op("mask_pool_backward", _fake_mask_pool_backward)
+
+# After the pooled features, these two return a trace: counts, or the points that were largest.
+_roi_pool = Op(
+    "roi_pool",
+    _fake_pool,
+    Gradient(
+        1,
+        lambda inputs, results: ((results[1], *inputs[1:4]), inputs[4:]),
+        lambda *kept: [_roi_pool_backward(*kept)],
+    ),
+)
+mask_pool_op = Op(
+    "mask_pool",
+    _fake_pool,
+    Gradient(
+        1,
+        lambda inputs, results: ((results[1], *inputs[1:3]), (inputs[0].shape[0], inputs[3])),
+        lambda *kept: [_mask_pool_backward(*kept)],
+    ),
+)

@@ -1,0 +1,118 @@
+"""The voxel query of Voxel R-CNN (Deng et al., 2021)."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pointops._clouds import widened
+from pointops._op import NO_GRADIENT, Gradient, Op
+
+
+class VoxelGrid:
+    """A sparse index from voxels to points, with memory in proportion to the points.
+
+    Args:
+        coords: (N, 4) integers, `[batch, z, y, x]`: row i is the voxel of point i. Where points
+            share a voxel, the lowest index stands for it.
+        grid_shape: (B, Z, Y, X), of fewer than 2^63 cells.
+    """
+
+    def __init__(self, coords: Tensor, grid_shape: Sequence[int]) -> None:
+        self._grid_shape = _whole_numbers("grid_shape", grid_shape)
+        self._points, self._runs = _voxel_grid(coords, self._grid_shape)
+
+    @property
+    def grid_shape(self) -> tuple[int, ...]:
+        return self._grid_shape
+
+    def __repr__(self) -> str:
+        return f"VoxelGrid({len(self._points)} points in {self._grid_shape} on {self._points.device})"
+
+
+class VoxelQuery(NamedTuple):
+    idx: Tensor
+    count: Tensor  # type: ignore[assignment]  # It hides tuple.count.
+
+
+def voxel_query(
+    xyz: Tensor,
+    grid: VoxelGrid | Tensor,
+    new_xyz: Tensor,
+    new_coords: Tensor,
+    *,
+    max_range: Sequence[int],
+    radius: float,
+    nsample: int,
+    order: Literal["scan", "nearest"] = "scan",
+) -> VoxelQuery:
+    """Finds up to `nsample` points around each query, among the voxels near it.
+
+    Args:
+        xyz: (N, 3), the points that `grid` indexes.
+        grid: A `VoxelGrid`, or a dense tensor (B, Z, Y, X) of point indices, negative where empty.
+        new_xyz: (M, 3), the queries.
+        new_coords: (M, 4), their voxels as `[batch, z, y, x]`, which may lie outside the grid.
+        max_range: How many voxels to look each way, as (z, y, x).
+        radius: The greatest distance from a query to its points.
+        order: "scan" keeps the first points met, with z slowest and x fastest. "nearest" keeps
+            the nearest, closest first.
+
+    Returns:
+        `idx`, (M, nsample), in which unused slots repeat the first, and `count`, (M,), the slots
+        in use. A query that finds nothing has a row of -1.
+    """
+    index = (grid._points, grid._runs, grid.grid_shape) if isinstance(grid, VoxelGrid) else (grid, None, ())
+    xyz, new_xyz = widened(xyz, new_xyz)
+    reach = _whole_numbers("max_range", max_range)
+    return VoxelQuery(*_voxel_query(xyz, *index, new_xyz, new_coords, reach, radius, nsample, order))
+
+
+def voxel_group(features: Tensor, idx: Tensor) -> Tensor:
+    """Gathers `features` (N, C) by `idx` (M, nsample) to (M, nsample, C), with zeros for -1."""
+    grouped: Tensor = _voxel_group(features, idx)
+    return grouped
+
+
+def _whole_numbers(name: str, values: Sequence[int]) -> tuple[int, ...]:
+    try:
+        return tuple(v if isinstance(v, int | torch.SymInt) else operator.index(v) for v in values)
+    except TypeError:
+        raise TypeError(f"{name} must be a sequence of ints, got {values!r}") from None
+
+
+def _group_backward(grad: Tensor, idx: Tensor, points: int) -> list[Tensor]:
+    # Gradients of empty slots go to spare rows: several, as atomic adds to one row would queue up.
+    spare = 1024
+    idx = idx.flatten()
+    rows = torch.where(idx < 0, points + torch.arange(idx.shape[0], device=idx.device) % spare, idx)
+    terms = grad.flatten(0, 1).to(torch.promote_types(grad.dtype, torch.float32))
+    sums = terms.new_zeros((points + spare, terms.shape[1])).index_add(0, rows, terms)
+    return [sums[:points].to(grad.dtype, copy=True)]
+
+
+def _fake_voxel_grid(coords: Tensor, grid_shape: Sequence[int]) -> tuple[Tensor, Tensor]:
+    slots = 2 * coords.shape[0] + 17  # SparseGrid::slots_for in csrc/voxel/voxel.h.
+    points = coords.new_empty(coords.shape[:1], dtype=torch.int32)
+    return points, coords.new_empty((slots, 2), dtype=torch.int64)
+
+
+def _fake_voxel_query(*inputs: Any) -> tuple[Tensor, Tensor]:
+    *_, new_coords, _, _, nsample, _ = inputs
+    idx = new_coords.new_empty((new_coords.shape[0], nsample), dtype=torch.int64)
+    return idx, idx.new_empty(idx.shape[:1])
+
+
+def _fake_voxel_group(features: Tensor, idx: Tensor) -> Tensor:
+    return features.new_empty((*idx.shape, features.shape[1]))
+
+
+_voxel_grid = Op("voxel_grid", _fake_voxel_grid, NO_GRADIENT)
+_voxel_query = Op("voxel_query", _fake_voxel_query, NO_GRADIENT)
+_voxel_group = Op(
+    "voxel_group",
+    _fake_voxel_group,
+    Gradient(1, lambda inputs, results: (inputs[1:], inputs[0].shape[:1]), _group_backward),
+)

@@ -1,0 +1,24 @@
+"""The ROI kernels of Pointnet2_PyTorch, with their two habits: no rotation, and no division."""
+
+import torch
+from torch import Tensor
+
+from pointops._clouds import widened
+from pointops._roi import mask_pool_op, roi_mask_op
+
+__all__ = ["roi_avg_pool", "roi_mask"]
+
+
+def roi_mask(rois: Tensor, batch_indices: Tensor, xyz: Tensor) -> Tensor:
+    """A uint8 mask (R, N) for rois `[w, d, h, theta, cx, cy, cz]`, in half sizes.
+
+    This is not a rotated box: the angle only resizes an upright one. `pointops.roi_mask` rotates.
+    """
+    mask: Tensor = roi_mask_op(*widened(xyz, rois), batch_indices, 0.0, True)
+    return mask.view(torch.uint8)
+
+
+def roi_avg_pool(mask: Tensor, batch_indices: Tensor, points: Tensor) -> Tensor:
+    """The sum, despite the name, of the features `points` (B, N, C) under each row of `mask`."""
+    pooled: Tensor = mask_pool_op(points, mask, batch_indices, "sum")[0]
+    return pooled
