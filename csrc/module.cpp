@@ -40,6 +40,9 @@ class Registry {
 
 void add_ops(Registry ops) {
   const std::string pair = "Tensor x, Tensor y, Tensor? x_lengths, Tensor? y_lengths";
+  const std::string index = "Tensor volume, Tensor coords, int radius";
+  const std::string maps = "Tensor maps1, Tensor maps2, Tensor coords, Tensor? frames";
+  const std::string pyramid = "SymInt height2, SymInt width2, int num_levels, int radius, float scale";
   const auto tensors = [](int count) {
     return " -> (" + c10::Join(", ", std::vector<std::string>(count, "Tensor")) + ")";
   };
@@ -59,6 +62,12 @@ void add_ops(Registry ops) {
   ops.add(roi_pool_backward, "roi_pool_backward(Tensor grad, Tensor trace, Tensor xyz, Tensor boxes, Tensor batch_indices, str reduce)" + tensors(1));
   ops.add(mask_pool, "mask_pool(Tensor features, Tensor mask, Tensor batch_indices, str reduce)" + tensors(2));
   ops.add(mask_pool_backward, "mask_pool_backward(Tensor grad, Tensor trace, Tensor mask, Tensor batch_indices, SymInt batch_size, str reduce)" + tensors(1));
+  ops.add(corr_index, "corr_index(" + index + ")" + tensors(1));
+  ops.add(corr_index_backward, "corr_index_backward(Tensor grad, " + index + ")" + tensors(1));
+  ops.add(corr_index_coords_backward, "corr_index_coords_backward(Tensor grad, " + index + ")" + tensors(1));
+  ops.add(corr_lookup, "corr_lookup(" + maps + ", Tensor? volume, " + pyramid + ")" + tensors(1));
+  ops.add(corr_lookup_backward, "corr_lookup_backward(Tensor grad, " + maps + ", " + pyramid + ")" + tensors(2));
+  ops.add(corr_lookup_coords_backward, "corr_lookup_coords_backward(Tensor grad, " + maps + ", " + pyramid + ")" + tensors(1));
   ops.add(voxel_grid, "voxel_grid(Tensor coords, SymInt[] grid_shape)" + tensors(2));
   ops.add(voxel_query, "voxel_query(Tensor xyz, Tensor grid, Tensor? runs, SymInt[] grid_shape, Tensor new_xyz, Tensor new_coords, int[] max_range, float radius, int nsample, str order)" + tensors(2));
   ops.add(voxel_group, "voxel_group(Tensor features, Tensor idx)" + tensors(1));

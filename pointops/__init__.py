@@ -8,6 +8,7 @@ from pointops._chamfer import (
     chamfer_neighbors,
     nearest_neighbor,
 )
+from pointops._correlation import CorrPyramid, corr_index
 from pointops._roi import points_in_boxes, roi_avg_pool, roi_mask, roi_pool
 from pointops._voxel import VoxelGrid, VoxelQuery, voxel_group, voxel_query
 
@@ -20,6 +21,8 @@ __all__ = [
     "approx_match",
     "chamfer_distance",
     "chamfer_neighbors",
+    "CorrPyramid",
+    "corr_index",
     "match_cost",
     "nearest_neighbor",
     "points_in_boxes",

@@ -14,12 +14,13 @@ class Gradient(NamedTuple):
 
     The first `outputs` results are differentiable. `keep(inputs, results)` picks the tensors and
     the plain values that `backward(*grads, *tensors, *values)` needs to return the gradients of
-    the op's first inputs.
+    the op's first inputs. If it is `selective`, it takes before those which inputs need one.
     """
 
     outputs: int
     keep: Callable[[Sequence[Any], Sequence[Tensor]], tuple[Sequence[Tensor | None], Sequence[Any]]]
     backward: Callable[..., Sequence[Tensor | None]]
+    selective: bool = False
 
 
 NO_GRADIENT = Gradient(0, lambda inputs, results: ((), ()), lambda: ())
@@ -123,7 +124,8 @@ class Op:
         grads = grads[: self._gradient.outputs]
         if all(grad is None for grad in grads):
             return (None,) * ctx.input_count
-        found = self._gradient.backward(*grads, *ctx.saved_tensors, *ctx.values)
+        needs = (ctx.needs_input_grad,) if self._gradient.selective else ()
+        found = self._gradient.backward(*needs, *grads, *ctx.saved_tensors, *ctx.values)
         if True in ctx.needs_input_grad[len(found) :]:
             unserved = self._traceable._schema.arguments[ctx.needs_input_grad.index(True, len(found))]
             raise RuntimeError(f"pointops.{self._name} has no gradient for {unserved.name}")

@@ -26,6 +26,8 @@ class Entry:
     # False where the gradient holds fixed something that moves with the inputs.
     gradcheck: bool = True
     second_derivative: bool = False
+    # False where the backward pass adds with atomics, and so raises in deterministic mode.
+    repeats_on_cuda: bool = True
 
     def inputs(self, device="cpu", dtype=torch.float32, batch=3, size=21):
         """The same values for every device and dtype."""
@@ -147,6 +149,30 @@ def groups(batch, size):
     return {"features": torch.randn(size, 4), "idx": torch.randint(-1, size, (batch, 7))}
 
 
+def coords_around(batch, height, width):
+    """In and around an image of that size. No level's window starts on a whole number."""
+    whole = torch.randint(-2, max(height, width) + 2, (batch, 2, height, width))
+    return whole + torch.rand(whole.shape) * 0.8 + 0.1
+
+
+def volumes(batch, size):
+    width = min(size, 300)
+    return {"volume": torch.randn(batch, 2, width, 4, 5), "coords": coords_around(batch, 2, width) % 9 - 2}
+
+
+def maps(batch, size):
+    width = min(size, 300)
+    fmap1, fmap2 = torch.randn(batch, 7, 2, width), torch.randn(batch, 7, 4, width + 5)
+    return {"fmap1": fmap1, "fmap2": fmap2, "coords": coords_around(batch, 2, width)}
+
+
+def look_up(fmap1, fmap2, coords, store_volume=False):
+    return pointops.CorrPyramid(fmap1, fmap2, radius=1, num_levels=2, store_volume=store_volume)(coords)
+
+
+pyramid = partial(
+    Entry, trained=("fmap1", "fmap2", "coords"), features=("fmap1", "fmap2"), repeats_on_cuda=False
+)
 pooling = partial(Entry, trained=("features",), features=("features",))
 chamfer = partial(Entry, second_derivative=True)
 emd = partial(Entry, tolerance=1e-4, grad_tolerance=5e-3, gradcheck=False)
@@ -172,6 +198,11 @@ ENTRIES = {
     "roi_max_pool": pooling(
         partial(pointops.roi_pool, reduce="max"), scenes("xyz", "features", "boxes")
     ),
+    "corr_index": Entry(
+        partial(pointops.corr_index, radius=1), volumes, ("volume", "coords"), features=("volume",)
+    ),
+    "corr_pyramid": pyramid(look_up, maps),
+    "corr_pyramid_stored": pyramid(partial(look_up, store_volume=True), maps),
     "voxel_query": Entry(sparse_query, voxels, trained=()),
     "voxel_query_dense": Entry(query, dense_voxels, trained=()),
     "voxel_group": pooling(pointops.voxel_group, groups, second_derivative=True),

@@ -80,3 +80,26 @@ def voxel_query(xyz, coords, new_xyz, new_coords, max_range, radius, nsample, or
         rows.append(hits + (hits[:1] or [-1]) * (nsample - len(hits)))
         counts.append(len(hits))
     return rows, counts
+
+
+def corr_index(volume, coords, radius):
+    """By `grid_sample`. This and the next keep their inputs' type."""
+    batch, height, width, height2, width2 = volume.shape
+    steps = torch.arange(-radius, radius + 1, device=coords.device)
+    offsets = torch.stack(torch.meshgrid(steps, steps, indexing="ij"), -1)
+    at = coords.permute(0, 2, 3, 1).reshape(-1, 1, 1, 2) + offsets
+    grid = (2 * at + 1) / at.new_tensor([width2, height2]) - 1
+    # The grid cannot be rounded to half precision, so the slices are widened to meet it.
+    slices = volume.reshape(-1, 1, height2, width2).to(grid.dtype)
+    samples = torch.nn.functional.grid_sample(slices, grid, align_corners=False).to(volume.dtype)
+    return samples.view(batch, height, width, *offsets.shape[:2]).permute(0, 3, 4, 1, 2)
+
+
+def corr_pyramid(fmap1, fmap2, coords, radius, num_levels, scale=None):
+    volume = torch.einsum("nchw,ncyx->nhwyx", fmap1, fmap2) * (scale or fmap1.shape[1] ** -0.5)
+    levels = []
+    for level in range(num_levels):
+        if level:
+            volume = torch.nn.functional.avg_pool2d(volume.flatten(0, 1), 2).unflatten(0, volume.shape[:2])
+        levels.append(corr_index(volume, coords / 2**level, radius).flatten(1, 2))
+    return torch.cat(levels, 1)

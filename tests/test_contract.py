@@ -229,6 +229,11 @@ def test_forward_mode_raises(entry):
 @each_entry()
 def test_results_and_gradients_repeat_exactly(entry, device, deterministic):
     inputs = entry.inputs(device, size=700)
+    if device == "cuda" and not entry.repeats_on_cuda:
+        assert_same(entry(inputs), entry(inputs))
+        with pytest.raises(RuntimeError, match="does not have a deterministic implementation"):
+            entry.run(inputs)
+        return
     first = entry.run(inputs)
     for _ in range(3):
         assert_same(entry.run(inputs), first)

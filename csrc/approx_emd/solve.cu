@@ -6,7 +6,6 @@
 // to the same place, so results repeat exactly.
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "approx_emd/math.cuh"
 #include "approx_emd/state.cuh"
@@ -195,7 +194,6 @@ __device__ Sums<T, kAxes> add_warps(Sums<T, kAxes> sums, WarpSpace<T, kAxes>* sp
 // Lists the points of y that have mass for `round`, in order. Each warp takes one stretch.
 template <typename T>
 __device__ void list_active(const State<T>& state, int pair, int round) {
-  __shared__ int kept_by_warp[kMaxWarps];
   const Selection<T, kY> before(state, pair, round - 1);
   const int stretch = round_up(ceil_div(before.count, warp_count()), kWarpSize);
   const auto for_each_kept = [&](auto keep) {
@@ -213,13 +211,11 @@ __device__ void list_active(const State<T>& state, int pair, int round) {
   };
 
   const int kept = for_each_kept([](int, int) {});
-  if (lane_index() == 0) kept_by_warp[warp_index()] = kept;
-  __syncthreads();
-  const int earlier = warp_sum(lane_index() < warp_index() ? kept_by_warp[lane_index()] : 0);
+  const BlockSums sums = block_running_sum(lane_index() == kWarpSize - 1 ? kept : 0);
   const Active& active = state.active[round % 2];
-  int* positions = active.positions + before.points.slot(pair, earlier);
+  int* positions = active.positions + before.points.slot(pair, sums.before);
   for_each_kept([&](int rank, int position) { positions[rank] = position; });
-  if (threadIdx.x == blockDim.x - 1) active.counts[pair] = earlier + kept;
+  if (threadIdx.x == 0) active.counts[pair] = sums.total;
 }
 
 // In a pass over x, one more block for each pair lists the points for the next pass over y.
@@ -277,14 +273,16 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
 
 // Enough warps to fill the GPU, while each has enough sources to pay for its start.
 int warps_for(int64_t blocks, int sources, int side, int round) {
-  constexpr int kWarpsToFill = 16384;
+  constexpr int kWarpsToFill = 8192;
   constexpr int kFewSources = 64;
-  const int fill = getenv("FILL") ? atoi(getenv("FILL")) : kWarpsToFill;  // TUNE
-  const int shift = getenv("YSHIFT") ? atoi(getenv("YSHIFT")) : 2;
-  // Most blocks of the later passes over y have nothing to do.
-  if (side == kY) blocks >>= round / shift;
+  constexpr int kManySources = 1024;
+  // About half of the points of y drop out in each round, and their blocks have nothing to do.
+  if (side == kY) blocks >>= round;
   int warps = 1;
-  while (warps < kMaxWarps && blocks * warps < fill && warps * kFewSources < sources) warps *= 2;
+  while (warps < kMaxWarps &&
+         warps * (blocks * warps < kWarpsToFill ? kFewSources : kManySources) < sources) {
+    warps *= 2;
+  }
   return warps;
 }
 

@@ -1,7 +1,5 @@
 // The choice between the two searches, which give identical results.
 
-#include <cstdlib>
-
 #include "chamfer/exhaustive.cuh"
 #include "chamfer/pruned.cuh"
 
@@ -12,10 +10,9 @@ template <typename T>
 bool trees_pay(const Search<T>& search) {
   const Direction<T>& forth = search.directions[0];
   if (!is_tuned(forth.queries.dims) || forth.queries.slots() == 0) return false;
-  if (const char* forced = getenv("PRUNE")) return atoi(forced);  // TUNE
   constexpr int kFewTargets = 512;
   constexpr int kManyTargets = 4096;
-  constexpr int64_t kFewDistances = int64_t{1} << 25;
+  constexpr int64_t kFewDistances = int64_t{1} << 26;
   const int64_t distances =
       forth.queries.slots() * forth.targets.capacity * search.direction_count;
   return search.largest_target() > (distances > kFewDistances ? kFewTargets : kManyTargets);

@@ -24,6 +24,12 @@ void check_device(Argument argument, Argument first) {
                     first.name, " (", first.tensor.device(), "), got ", tensor.device());
 }
 
+void check_same_type(Argument argument, Argument first) {
+  TORCH_CHECK_TYPE(argument.tensor.scalar_type() == first.tensor.scalar_type(), argument.name,
+                   " must have the same dtype as ", first.name, " (", describe(first.tensor.scalar_type()),
+                   "), got ", describe(argument.tensor.scalar_type()));
+}
+
 void check_floating(std::initializer_list<Argument> arguments) {
   const Argument first = *arguments.begin();
   const auto expected = first.tensor.scalar_type();
@@ -32,8 +38,7 @@ void check_floating(std::initializer_list<Argument> arguments) {
     const auto type = argument.tensor.scalar_type();
     TORCH_CHECK_TYPE(at::isFloatingType(type), argument.name,
                      " must be a floating-point tensor, got ", describe(type));
-    TORCH_CHECK_TYPE(type == expected, argument.name, " must have the same dtype as ", first.name,
-                     " (", describe(expected), "), got ", describe(type));
+    check_same_type(argument, first);
   }
   TORCH_CHECK_TYPE(expected == at::kFloat || expected == at::kDouble, first.name,
                    " must be torch.float32 or torch.float64, got ", describe(expected));

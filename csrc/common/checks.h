@@ -20,6 +20,8 @@ std::string describe(at::ScalarType type);
 // `argument` is a dense tensor on the CPU or a CUDA device, the same one as `first`.
 void check_device(Argument argument, Argument first);
 
+void check_same_type(Argument argument, Argument first);
+
 // The arguments are all float32 or all float64, and on one device.
 void check_floating(std::initializer_list<Argument> arguments);
 

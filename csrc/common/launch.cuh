@@ -29,6 +29,11 @@ void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
             const Arguments&... arguments) {
   if (grid.blocks == 0) return;
   if (grid.blocks > INT32_MAX) check_cuda(cudaErrorInvalidConfiguration);
+  // Beyond 48 KB, with what it declares itself, a kernel must ask for its shared memory.
+  constexpr size_t kSurelyGranted = 32 * 1024;
+  if (grid.shared_bytes > kSurelyGranted) {
+    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
+  }
   kernel<<<dim3(grid.blocks, grid.layers), grid.threads, grid.shared_bytes, cuda.stream>>>(
       arguments...);
   check_cuda(cudaGetLastError());

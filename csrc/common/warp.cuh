@@ -43,6 +43,9 @@ __device__ T warp_reduce(T value, Combine combine) {
 
 template <typename T>
 __device__ T warp_sum(T value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, int>) return __reduce_add_sync(kAllLanes, value);
+#endif
   return warp_reduce(value, [](T a, T b) { return a + b; });
 }
 
@@ -93,6 +96,21 @@ __device__ T block_sum(T value) {
   if (lane_index() == 0) of_warp[warp_index()] = value;
   __syncthreads();
   return warp_sum(lane_index() < warp_count() ? of_warp[lane_index()] : T{0});
+}
+
+struct BlockSums {
+  int before;  // Over the threads before this one.
+  int total;
+};
+
+__device__ inline BlockSums block_running_sum(int value) {
+  __shared__ int of_warp[kWarpSize];
+  const int in_warp = warp_running_sum(value);
+  __syncthreads();
+  if (lane_index() == kWarpSize - 1) of_warp[warp_index()] = in_warp;
+  __syncthreads();
+  const int own = lane_index() < warp_count() ? of_warp[lane_index()] : 0;
+  return {warp_sum(lane_index() < warp_index() ? own : 0) + in_warp - value, warp_sum(own)};
 }
 
 // The size of a block that strides over `count` items.

@@ -1,5 +1,5 @@
 // Membership words on the GPU. A whole warp asks together, and each lane gets one word: either for
-// one region and a chunk of the lane's own, or for one chunk and a region of the lane's own.
+// one region and consecutive chunks, or for one chunk and consecutive regions.
 #pragma once
 
 #include <algorithm>
@@ -15,14 +15,14 @@ static_assert(kChunk == kWarpSize, "a lane tests one point of a chunk");
 // A chunk, with a point in each lane.
 template <typename T>
 struct LanePoint {
-  T at[3];  // NaN past the scene's end.
+  T at[3];  // Past the scene's end: the last point, but with NaN for x.
 
   __device__ LanePoint(const Boxes<T>& boxes, int scene, int chunk) {
     const int index = chunk * kChunk + lane_index();
+    const T* point = boxes.point(scene, min(index, boxes.layout.points - 1));
 #pragma unroll
-    for (int axis = 0; axis < 3; ++axis) {
-      at[axis] = index < boxes.layout.points ? __ldg(boxes.point(scene, index) + axis) : kNaN<T>;
-    }
+    for (int axis = 0; axis < 3; ++axis) at[axis] = __ldg(point + axis);
+    if (index >= boxes.layout.points) at[0] = kNaN<T>;
   }
 
   __device__ bool lies_in(const Region<T> region) const { return region.holds(at[0], at[1], at[2]); }
@@ -45,15 +45,20 @@ struct BoxWords {
       near = region.may_reach(box.low, box.high);
     }
     unsigned word = 0;
+    // Two chunks at a time, so that their reads overlap. The second may repeat the first.
     for (unsigned lanes = lanes_with(near); lanes != 0;) {
       const int lane = take_lane(lanes);
-      const unsigned inside = lanes_with(LanePoint(boxes, scene, from_lane(chunk, lane)).lies_in(region));
-      if (lane == lane_index()) word = inside;
+      const int next = max(take_lane(lanes), lane);
+      const LanePoint own(boxes, scene, chunk - lane_index() + lane);
+      const LanePoint other(boxes, scene, chunk - lane_index() + next);
+      const unsigned inside[2] = {lanes_with(own.lies_in(region)), lanes_with(other.lies_in(region))};
+      if (lane == lane_index()) word = inside[0];
+      if (next == lane_index()) word = inside[1];
     }
     return word;
   }
 
-  // Returns `word(region, wanted)`, for consecutive regions in the lanes.
+  // Returns the function `word(region, wanted)`.
   __device__ auto for_chunk(int scene, int chunk) const {
     const LanePoint point(boxes, scene, chunk);
     return [point, box = point.bounds(), regions = regions](int region, bool wanted) {

@@ -25,20 +25,13 @@ __global__ void mark_cell(const __grid_constant__ Build build, int* listed) {
 
 // A block claims room for all its runs with one atomic.
 __global__ void __launch_bounds__(1024) place_run(const __grid_constant__ SparseGrid grid, int* listed) {
-  __shared__ int starts[kWarpSize];
+  __shared__ int start;
   const int64_t slot = thread_index();
   const int cells = slot < grid.slots ? __popc(grid.runs[slot].bits) : 0;
-  const int in_warp = warp_running_sum(cells);
-  if (lane_index() == kWarpSize - 1) starts[warp_index()] = in_warp;
+  const auto [before, total] = block_running_sum(cells);
+  if (threadIdx.x == 0) start = atomicAdd(listed, total);
   __syncthreads();
-  if (warp_index() == 0) {
-    const int own = starts[lane_index()];
-    const int in_block = warp_running_sum(own);
-    const int start = lane_index() == kWarpSize - 1 ? atomicAdd(listed, in_block) : 0;
-    starts[lane_index()] = from_lane(start, kWarpSize - 1) + in_block - own;
-  }
-  __syncthreads();
-  if (cells > 0) grid.runs[slot].first = starts[warp_index()] + in_warp - cells;
+  if (cells > 0) grid.runs[slot].first = start + before;
 }
 
 __global__ void list_point(const __grid_constant__ Build build) {

@@ -1,4 +1,5 @@
-// The query. A warp serves one, testing 32 points at a time; ballots keep the hits in scan order.
+// The query. A block's first warp plans 32 queries, a lane for each. Then a whole warp serves each,
+// testing 32 points at a time; ballots keep the hits in scan order.
 
 #include "common/launch.cuh"
 #include "voxel/scan.cuh"
@@ -7,14 +8,16 @@ namespace pointops::voxel {
 namespace {
 
 template <typename Grid, typename T>
+struct Plan {
+  Scan<Grid> scan;
+  T centre[3];
+};
+
+template <typename Grid, typename T>
 class Answer {
  public:
-  __device__ Answer(const Grid& grid, const Query<T>& query, int64_t row)
-      : grid_(grid), query_(query), window_(query.window(row, grid.shape)), row_(row),
-        idx_(query.idx + row * query.nsample) {
-#pragma unroll
-    for (int axis = 0; axis < 3; ++axis) centre_[axis] = query.new_xyz[row * 3 + axis];
-  }
+  __device__ Answer(const Grid& grid, const Query<T>& query, const Plan<Grid, T>& plan, int row)
+      : grid_(grid), query_(query), plan_(plan), row_(row), idx_(query.idx + int64_t{row} * query.nsample) {}
 
   __device__ void take_first() {
     for_each_hit([&](unsigned hits, int point, T /*away*/) {
@@ -76,9 +79,8 @@ class Answer {
   // Calls `take(lanes with a hit, point, squared distance)` until it returns false.
   template <typename Take>
   __device__ void for_each_hit(Take take) const {
-    if (window_.empty()) return;
-    scan(grid_, window_, query_.points, [&](int point) {
-      const T away = point < 0 ? kNaN<T> : distance(centre_, query_.xyz + int64_t{point} * 3, 3);
+    plan_.scan.run(grid_, query_.points, [&](int point) {
+      const T away = point < 0 ? kNaN<T> : distance(plan_.centre, query_.xyz + int64_t{point} * 3, 3);
       const unsigned hits = lanes_with(away <= query_.squared_radius);
       return hits == 0 || take(hits, point, away);
     });
@@ -86,10 +88,9 @@ class Answer {
 
   const Grid& grid_;
   const Query<T>& query_;
-  const Window window_;
-  const int64_t row_;
+  const Plan<Grid, T> plan_;
+  const int row_;
   int64_t* const idx_;
-  T centre_[3];
   int count_ = 0;
   int first_ = -1;
 };
@@ -97,11 +98,20 @@ class Answer {
 template <typename Grid, typename T, bool kNearest>
 __global__ void __launch_bounds__(kQueryWarps* kWarpSize)
     answer(const __grid_constant__ Grid grid, const __grid_constant__ Query<T> query) {
-  const int row = blockIdx.x * kQueryWarps + warp_index();
-  if (row >= query.queries) return;
-  Answer<Grid, T> answer(grid, query, row);
-  kNearest ? answer.take_nearest() : answer.take_first();
-  answer.finish();
+  __shared__ Plan<Grid, T> plans[kWarpSize];
+  const int first = blockIdx.x * kWarpSize;
+  const int count = min(kWarpSize, query.queries - first);
+  if (threadIdx.x < count) {
+    const int64_t row = first + threadIdx.x;
+    const T* centre = query.new_xyz + row * 3;
+    plans[threadIdx.x] = {Scan<Grid>::plan(grid, query.window(row, grid.shape)), {centre[0], centre[1], centre[2]}};
+  }
+  __syncthreads();
+  for (int i = warp_index(); i < count; i += kQueryWarps) {
+    Answer<Grid, T> answer(grid, query, plans[i], first + i);
+    kNearest ? answer.take_nearest() : answer.take_first();
+    answer.finish();
+  }
 }
 
 }  // namespace
@@ -109,7 +119,7 @@ __global__ void __launch_bounds__(kQueryWarps* kWarpSize)
 template <typename Grid, typename T>
 void query(const Cuda& cuda, const Grid& grid, const Query<T>& query) {
   launch(cuda, query.nearest ? answer<Grid, T, true> : answer<Grid, T, false>,
-         {ceil_div(query.queries, kQueryWarps), kQueryWarps * kWarpSize}, grid, query);
+         {ceil_div(query.queries, kWarpSize), kQueryWarps * kWarpSize}, grid, query);
 }
 
 template void query(const Cuda&, const SparseGrid&, const Query<float>&);

@@ -1,0 +1,140 @@
+// The dot products of a patch's 16 pixels with 32 cells, by one warp, straight from the caches.
+//
+// The lanes form eight quads. A quad reads one slab of a cell, 16 bytes a lane, and takes four of
+// the cells. Each lane ends up with those cells' products with four of the pixels. This is the
+// layout of the tensor cores, in which the order of the channels is free.
+#pragma once
+
+#include "correlation/tile.cuh"
+
+namespace pointops::correlation {
+
+constexpr int kQuads = 8;
+constexpr int kCellsPerQuad = 4;
+constexpr int kPixelsPerLane = 4;
+
+__device__ inline int quad_index() { return lane_index() / 4; }
+__device__ inline int quad_lane() { return lane_index() % 4; }
+
+// Which pixel of the patch a lane's `p`-th product belongs to.
+__device__ inline int product_pixel(int p, int lane = quad_lane()) { return p / 2 * 8 + lane * 2 + p % 2; }
+
+template <typename F>
+struct alignas(16) Piece {
+  static constexpr int kChannels = 16 / sizeof(F);
+  F channels[kChannels];
+};
+
+template <typename F>
+class Products {
+  using A = Accumulator<F>;
+  static constexpr int kPiecesPerSlab = kSlabBytes / sizeof(uint4);
+
+ public:
+  using Result = A[kCellsPerQuad][kPixelsPerLane];
+
+  __device__ Products(const Maps<F>& maps, const Tile<A>& tile)
+      : maps_(maps), tile_(tile),
+        first_(reinterpret_cast<const uint4*>(maps.first + maps.first_offset(tile.pair)) + quad_lane()),
+        second_(reinterpret_cast<const uint4*>(maps.second + maps.second_offset(tile.pair)) + quad_lane()) {}
+
+  __device__ void multiply(const int2 (&cells)[kCellsPerQuad], Result& result) const {
+    const uint4* rows[kCellsPerQuad];
+#pragma unroll
+    for (int c = 0; c < kCellsPerQuad; ++c) rows[c] = second_ + tile_.level.cell(cells[c].x, cells[c].y) * kPiecesPerSlab;
+#if __CUDA_ARCH__ >= 800
+    constexpr bool kTensorCores = sizeof(F) == 2;
+#else
+    constexpr bool kTensorCores = false;
+#endif
+    if constexpr (kTensorCores) {
+      on_tensor_cores(rows, result);
+    } else {
+      by_multiply_add(rows, result);
+    }
+  }
+
+ private:
+  __device__ const uint4* row_of_pixel(int p) const {
+    return first_ + int64_t{tile_.pixel(tile_.in_patch(p))} * kPiecesPerSlab;
+  }
+
+  // Adds 16 channels' products: of two cells a quad, with two pixels a lane.
+  __device__ static void mma(float* upper, float* lower, uint2 upper_cell, uint2 lower_cell, uint2 pixel) {
+#define POINTOPS_MMA(type)                                                                      \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                    \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                    \
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])                          \
+      : "r"(upper_cell.x), "r"(lower_cell.x), "r"(upper_cell.y), "r"(lower_cell.y), "r"(pixel.x), "r"(pixel.y))
+    if constexpr (std::is_same_v<F, c10::Half>) {
+      POINTOPS_MMA("f16");
+    } else {
+      POINTOPS_MMA("bf16");
+    }
+#undef POINTOPS_MMA
+  }
+
+  __device__ void on_tensor_cores(const uint4* const (&rows)[kCellsPerQuad], Result& result) const {
+    const uint4* const pixel_rows[2] = {row_of_pixel(quad_index()), row_of_pixel(quad_index() + kQuads)};
+#pragma unroll 2
+    for (int slab = 0; slab < maps_.slabs; ++slab) {
+      uint4 cells[kCellsPerQuad];
+#pragma unroll
+      for (int c = 0; c < kCellsPerQuad; ++c) cells[c] = __ldg(rows[c] + slab * maps_.cells * kPiecesPerSlab);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint4 pixel = __ldg(pixel_rows[half] + slab * maps_.pixels * kPiecesPerSlab);
+#pragma unroll
+        for (int c = 0; c < kCellsPerQuad; c += 2) {
+          const uint4 a = cells[c];
+          const uint4 b = cells[c + 1];
+          mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.x, a.y}, {b.x, b.y}, {pixel.x, pixel.y});
+          mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.z, a.w}, {b.z, b.w}, {pixel.z, pixel.w});
+        }
+      }
+    }
+  }
+
+  __device__ static Piece<F> read(const uint4* from) {
+    const uint4 bytes = __ldg(from);
+    return reinterpret_cast<const Piece<F>&>(bytes);
+  }
+
+  // Each lane sums its own quarter of the channels for all 16 pixels; then the quad trades.
+  __device__ void by_multiply_add(const uint4* const (&rows)[kCellsPerQuad], Result& result) const {
+    A sums[kCellsPerQuad][kPatchPixels] = {};
+    for (int slab = 0; slab < maps_.slabs; ++slab) {
+      Piece<F> cells[kCellsPerQuad];
+#pragma unroll
+      for (int c = 0; c < kCellsPerQuad; ++c) cells[c] = read(rows[c] + slab * maps_.cells * kPiecesPerSlab);
+#pragma unroll
+      for (int p = 0; p < kPatchPixels; ++p) {
+        const Piece<F> pixel = read(row_of_pixel(p) + slab * maps_.pixels * kPiecesPerSlab);
+#pragma unroll
+        for (int k = 0; k < Piece<F>::kChannels; ++k) {
+#pragma unroll
+          for (int c = 0; c < kCellsPerQuad; ++c) sums[c][p] += A(cells[c].channels[k]) * A(pixel.channels[k]);
+        }
+      }
+    }
+    const auto trade = [](A low, A high, int bit) {
+      const bool keeps_high = quad_lane() & bit;
+      return (keeps_high ? high : low) + __shfl_xor_sync(kAllLanes, keeps_high ? low : high, bit);
+    };
+#pragma unroll
+    for (int c = 0; c < kCellsPerQuad; ++c) {
+#pragma unroll
+      for (int p = 0; p < kPixelsPerLane; ++p) {
+        const auto of = [&](int lane) { return sums[c][product_pixel(p, lane)]; };
+        result[c][p] = trade(trade(of(0), of(2), 2), trade(of(1), of(3), 2), 1);
+      }
+    }
+  }
+
+  const Maps<F>& maps_;
+  const Tile<A>& tile_;
+  const uint4* const first_;
+  const uint4* const second_;
+};
+
+}  // namespace pointops::correlation

@@ -1,0 +1,179 @@
+"""The correlation lookup of RAFT (Teed and Deng, 2020) and DROID-SLAM (Teed and Deng, 2021)."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
+
+from pointops._clouds import widened
+from pointops._op import Gradient, Op
+
+_SLAB_BYTES = 64  # As in csrc/correlation/correlation.h.
+_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def corr_index(volume: Tensor, coords: Tensor, radius: int) -> Tensor:
+    """Samples a window of each pixel's slice of `volume` bilinearly, with zeros outside.
+
+    Args:
+        volume: (N, H1, W1, H2, W2).
+        coords: (N, 2, H1, W1): the windows' centres, x then y, in pixels of the second image.
+
+    Returns:
+        (N, 2r+1, 2r+1, H1, W1), where `[n, i, j]` is taken at `(x + i - r, y + j - r)`: the x
+        offset is the slow axis, as pretrained weights expect.
+    """
+    samples: Tensor = _corr_index(volume, *widened(coords), radius)
+    return samples
+
+
+class CorrPyramid:
+    """The correlations of two feature maps at several scales. Call it to look windows up.
+
+    Gradients reach both maps and the coordinates, with memory linear in the pixels. The maps must
+    not be edited in place while the pyramid is in use.
+
+    Args:
+        fmap1: (N, C, H1, W1).
+        fmap2: (N, C, H2, W2).
+        radius: Windows are 2 * radius + 1 samples a side.
+        num_levels: Each further level averages 2 x 2 pixels of the second image.
+        scale: Multiplies the dot products; 1 / sqrt(C) by default.
+        store_volume: Works out all correlations at once, for quicker lookups and memory that grows
+            with the square of the pixels.
+    """
+
+    def __init__(
+        self,
+        fmap1: Tensor,
+        fmap2: Tensor,
+        *,
+        radius: int,
+        num_levels: int = 4,
+        scale: float | None = None,
+        store_volume: bool = False,
+    ) -> None:
+        check_maps(fmap1, fmap2)
+        self._pyramid = Pyramid(fmap1, fmap2, radius, num_levels, scale, store_volume)
+
+    def __call__(self, coords: Tensor) -> Tensor:
+        """(N, num_levels * (2r+1)², H1, W1) for `coords` (N, 2, H1, W1), as in `corr_index`."""
+        return self._pyramid.look_up(coords)
+
+
+class Pyramid:
+    """Maps laid out for the kernels. The two may hold different numbers of frames."""
+
+    def __init__(
+        self, fmap1: Tensor, fmap2: Tensor, radius: int, num_levels: int, scale: float | None, store_volume: bool
+    ) -> None:
+        _check_sizes(fmap2, radius, num_levels)
+        if scale is None:
+            scale = max(operator.index(fmap1.shape[1]), 1) ** -0.5
+        levels = [fmap2]
+        for _ in range(num_levels - 1):
+            levels.append(avg_pool2d(levels[-1], 2))
+        cells = torch.cat([level.flatten(2) for level in levels], dim=2)
+        self.options = (*fmap2.shape[2:], num_levels, radius, scale)
+        self.tensors = [_in_slabs(fmap1), _in_slabs(cells)]
+        if store_volume:
+            self.tensors.append(_volume(fmap1.detach(), cells.detach(), scale))
+
+    def look_up(self, coords: Tensor, frames: Tensor | None = None) -> Tensor:
+        """`frames`, (N, 2), pairs frames of the first map with frames of the second."""
+        maps1, maps2, volume, *_ = *self.tensors, None
+        samples: Tensor = _corr_lookup(maps1, maps2, *widened(coords), frames, volume, *self.options)
+        return samples
+
+
+def check_maps(fmap1: Tensor, fmap2: Tensor) -> None:
+    for name, fmap in (("fmap1", fmap1), ("fmap2", fmap2)):
+        if not isinstance(fmap, Tensor) or fmap.dtype not in _TYPES:
+            got = fmap.dtype if isinstance(fmap, Tensor) else type(fmap).__name__
+            raise TypeError(f"{name} must be a floating-point tensor, got {got}")
+        if fmap.dim() != 4:
+            raise ValueError(f"{name} must have shape (N, C, H, W), got {tuple(fmap.shape)}")
+    if fmap2.dtype != fmap1.dtype:
+        raise TypeError(f"fmap2 must have the same dtype as fmap1 ({fmap1.dtype}), got {fmap2.dtype}")
+    if fmap2.device != fmap1.device:
+        raise ValueError(f"fmap2 must be on the same device as fmap1 ({fmap1.device}), got {fmap2.device}")
+    if fmap2.shape[:2] != fmap1.shape[:2]:
+        raise ValueError(
+            f"fmap2 must have the batch size and channels of fmap1, {tuple(fmap1.shape[:2])}, "
+            f"got {tuple(fmap2.shape[:2])}"
+        )
+
+
+def _check_sizes(fmap2: Tensor, radius: int, num_levels: int) -> None:
+    for name, value, least in (("radius", radius, 0), ("num_levels", num_levels, 1)):
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"{name} must be an int, got {type(value).__name__}")
+        if value < least:
+            raise ValueError(f"{name} must be {least} or more, got {value}")
+    side = 2 ** (num_levels - 1)
+    if fmap2.shape[2] < side or fmap2.shape[3] < side:
+        raise ValueError(
+            f"fmap2 must have at least {side} x {side} pixels for num_levels={num_levels}, "
+            f"got {fmap2.shape[2]} x {fmap2.shape[3]}"
+        )
+
+
+def _in_slabs(fmap: Tensor) -> Tensor:
+    """From (N, C, ...) to (N, slabs, ..., channels of a slab)."""
+    slab = _SLAB_BYTES // fmap.element_size()
+    channels = operator.index(fmap.shape[1])
+    if channels % slab:
+        fmap = pad(fmap, (0, 0) * (fmap.dim() - 2) + (0, -channels % slab))
+    return fmap.unflatten(1, (-(-channels // slab), slab)).movedim(2, -1).contiguous()
+
+
+def _volume(fmap1: Tensor, cells: Tensor, scale: float) -> Tensor:
+    """(N, pixels, cells of all levels), with rows padded to the width that tensor cores want."""
+    with torch.autocast("cuda" if cells.is_cuda else "cpu", enabled=False):
+        padded = pad(cells, (0, (cells.shape[2] + 7) // 8 * 8 - cells.shape[2]))
+        return torch.baddbmm(cells.new_zeros(()), fmap1.flatten(2).mT, padded, beta=0, alpha=scale)
+
+
+def _index_grads(needs: Sequence[bool], *kept: Any) -> list[Tensor | None]:
+    return [
+        corr_index_backward_op(*kept) if needs[0] else None,
+        _corr_index_coords_backward(*kept) if needs[1] else None,
+    ]
+
+
+def _lookup_grads(needs: Sequence[bool], *kept: Any) -> list[Tensor | None]:
+    of_maps = _corr_lookup_backward(*kept) if needs[0] or needs[1] else (None, None)
+    return [*of_maps, _corr_lookup_coords_backward(*kept) if needs[2] else None]
+
+
+def _fake_corr_index(volume: Tensor, coords: Tensor, radius: int) -> Tensor:
+    return volume.new_empty((volume.shape[0], 2 * radius + 1, 2 * radius + 1, *volume.shape[1:3]))
+
+
+def _fake_corr_lookup(maps1: Tensor, maps2: Tensor, coords: Tensor, *others: Any) -> Tensor:
+    *_, levels, radius, _ = others
+    return maps1.new_empty((coords.shape[0], levels * (2 * radius + 1) ** 2, *coords.shape[2:]))
+
+
+def _like(tensor: Tensor) -> Tensor:
+    return tensor.new_empty(tensor.shape)
+
+
+corr_index_backward_op = Op("corr_index_backward", lambda *inputs: _like(inputs[1]))
+_corr_index_coords_backward = Op("corr_index_coords_backward", lambda *inputs: _like(inputs[2]))
+_corr_lookup_backward = Op("corr_lookup_backward", lambda *inputs: tuple(map(_like, inputs[1:3])))
+_corr_lookup_coords_backward = Op("corr_lookup_coords_backward", lambda *inputs: _like(inputs[3]))
+_corr_index = Op(
+    "corr_index",
+    _fake_corr_index,
+    Gradient(1, lambda inputs, results: (inputs[:2], inputs[2:]), _index_grads, selective=True),
+)
+# The volume is only a cache, so the backward pass does not keep it.
+_corr_lookup = Op(
+    "corr_lookup",
+    _fake_corr_lookup,
+    Gradient(1, lambda inputs, results: (inputs[:4], inputs[5:]), _lookup_grads, selective=True),
+)
