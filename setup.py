@@ -1,6 +1,8 @@
 """Builds pointops._C. docs/install.md describes the environment variables that steer it."""
 
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -23,6 +25,16 @@ def obstacle_to_cuda() -> str | None:
     if home is None or not Path(home, "bin", "nvcc").exists():
         return "nvcc was not found (put it on the PATH, or set CUDA_HOME)"
     return None
+
+
+def toolkit_behind(home: str) -> str:
+    """PyTorch guesses the toolkit's folder from where nvcc lies, which may be a wrapper script."""
+    if Path(home, "include", "cuda_runtime.h").exists():
+        return home
+    command = [str(Path(home, "bin", "nvcc")), "--dryrun", "-E", "-x", "cu", os.devnull]
+    steps = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    found = re.search(r"_HERE_=(.+)", steps)
+    return str(Path(found[1]).parent) if found else home
 
 
 def builds_cuda() -> bool:
@@ -53,6 +65,7 @@ def extension() -> object:
     }
     if not builds_cuda():
         return cpp_extension.CppExtension("pointops._C", sources("*.cpp"), **options)
+    cpp_extension.CUDA_HOME = toolkit_behind(cpp_extension.CUDA_HOME)
     if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
         os.environ["TORCH_CUDA_ARCH_LIST"] = ARCHITECTURES
     return cpp_extension.CUDAExtension(

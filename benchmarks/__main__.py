@@ -17,7 +17,9 @@ FAMILIES = [chamfer, approx_emd, roi, voxel, correlation]
 def parse_arguments() -> argparse.Namespace:
     has_gpu = torch.cuda.is_available() and _C.with_cuda
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="real data: see docs/benchmarks.md")
+    parser.add_argument(
+        "--data", type=Path, metavar="DIR", help="real data: see docs/benchmarks.md"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if has_gpu else "cpu")
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run")
     parser.add_argument("--peers", default="", metavar="REGEX", help="the peers to run, or 'none'")
@@ -47,7 +49,9 @@ def main() -> None:
     arguments = parse_arguments()
     device = arguments.device
     cpu = f"CPU, {torch.get_num_threads()} threads, {_C.current_isa()}"
-    print(f"{torch.cuda.get_device_name() if device == 'cuda' else cpu}; PyTorch {torch.__version__}")
+    print(
+        f"{torch.cuda.get_device_name() if device == 'cuda' else cpu}; PyTorch {torch.__version__}"
+    )
     if arguments.data is None:
         print("No --data given: the shapes and scans are made-up stand-ins.")
     data = Data(arguments.data)

@@ -38,7 +38,11 @@ class Plain:
     @torch.no_grad()
     def match(self, x: Tensor, y: Tensor) -> Tensor:
         table = self.table(x, y)
-        state = torch.zeros_like(table), torch.ones_like(table[..., :1]), torch.ones_like(table[:, :1])
+        state = (
+            torch.zeros_like(table),
+            torch.ones_like(table[..., :1]),
+            torch.ones_like(table[:, :1]),
+        )
         for scale in [4.0**power for power in range(7, -2, -1)] + [0.0]:
             state = self.round(table, table.new_full((), scale), *state)
         return state[0]

@@ -75,7 +75,11 @@ def index_case(setting: Setting, device: str, backward: bool) -> Case:
 
     return Case(
         backward_of(lambda values: pointops.corr_index(values, coords, setting.radius), volume),
-        {"PyTorch": backward_of(lambda values: plain_lookup([values], coords, setting.radius), level)},
+        {
+            "PyTorch": backward_of(
+                lambda values: plain_lookup([values], coords, setting.radius), level
+            )
+        },
     )
 
 
@@ -89,10 +93,17 @@ def lookup_case(setting: Setting, device: str, stored: bool) -> Case:
 def training_case(setting: Setting, device: str, stored: bool) -> Case:
     fmap1, fmap2, coords = setting.inputs(device)
     moves = [coords + 0.1 * step for step in range(LOOKUPS_IN_TRAINING)]
-    grads = [fmap1.new_ones(setting.pairs, 4 * (2 * setting.radius + 1) ** 2, *coords.shape[2:])] * len(moves)
+    grads = [
+        fmap1.new_ones(setting.pairs, 4 * (2 * setting.radius + 1) ** 2, *coords.shape[2:])
+    ] * len(moves)
 
     def ours(fmap1: Tensor, fmap2: Tensor) -> list[Tensor]:
-        return list(map(pointops.CorrPyramid(fmap1, fmap2, radius=setting.radius, store_volume=stored), moves))
+        return list(
+            map(
+                pointops.CorrPyramid(fmap1, fmap2, radius=setting.radius, store_volume=stored),
+                moves,
+            )
+        )
 
     def plain(lookup: Callable[..., Tensor], fmap1: Tensor, fmap2: Tensor) -> list[Tensor]:
         levels = plain_levels(fmap1, fmap2)
@@ -118,4 +129,7 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
             yield f"one lookup, {mode}, {name}", partial(lookup_case, setting, device, stored)
     training = on_cpu._replace(pairs=24 if device == "cuda" else 2)
     for mode, stored in modes.items():
-        yield f"build, 12 lookups and backward, {mode}", partial(training_case, training, device, stored)
+        yield (
+            f"build, 12 lookups and backward, {mode}",
+            partial(training_case, training, device, stored),
+        )

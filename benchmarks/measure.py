@@ -76,7 +76,9 @@ def _wall_sample(call: Call, loop: int = 20) -> float:
     return (time.perf_counter() - start) * 1000 / loop
 
 
-def with_backward(loss: Callable[..., torch.Tensor], *inputs: torch.Tensor, grad: object = None) -> Call:
+def with_backward(
+    loss: Callable[..., torch.Tensor], *inputs: torch.Tensor, grad: object = None
+) -> Call:
     """A call that finds `loss(*inputs)` and its gradients."""
     tracked = [value.detach().requires_grad_() for value in inputs]
     return lambda: torch.autograd.grad(loss(*tracked), tracked, grad)

@@ -38,9 +38,13 @@ def make_case(op: str, data: Data, device: str, points: int, count: int) -> Case
     xyz, features, boxes, indices = (t.to(device) for t in roi_scene(data, points, count))
     by_scene = boxes.view(SCENES, count, 7)
     if op == "roi_mask":
-        return Case.beside(partial(pointops.roi_mask, xyz, boxes, indices), plain_mask, xyz, by_scene)
+        return Case.beside(
+            partial(pointops.roi_mask, xyz, boxes, indices), plain_mask, xyz, by_scene
+        )
     if op == "points_in_boxes":
-        return Case.beside(partial(pointops.points_in_boxes, xyz, by_scene), plain_first, xyz, by_scene)
+        return Case.beside(
+            partial(pointops.points_in_boxes, xyz, by_scene), plain_first, xyz, by_scene
+        )
     if op == "roi_avg_pool":
         mask = pointops.roi_mask(xyz, boxes, indices)
         ours = partial(pointops.roi_avg_pool, features, mask, indices)

@@ -16,7 +16,9 @@ CAR = np.array([3.9, 1.6, 1.56])
 
 def front_views(data: Data) -> list[np.ndarray]:
     """Three scans, and the first again mirrored, each cut to a KITTI detector's range."""
-    scans = [data.scan(name)[:, :3].astype(np.float64) for name in ("object_1", "drive_0", "drive_1")]
+    scans = [
+        data.scan(name)[:, :3].astype(np.float64) for name in ("object_1", "drive_0", "drive_1")
+    ]
     scans.append(scans[0] * [1, -1, 1])
     return [scan[np.all((scan >= LOW) & (scan < HIGH), axis=1)] for scan in scans]
 

@@ -22,7 +22,9 @@ def dense_grid(scene: VoxelScene) -> Tensor:
     return grid
 
 
-def plain_query(xyz: Tensor, grid: Tensor, new_xyz: Tensor, new_coords: Tensor, radius: float) -> Tensor:
+def plain_query(
+    xyz: Tensor, grid: Tensor, new_xyz: Tensor, new_coords: Tensor, radius: float
+) -> Tensor:
     steps = torch.arange(-RANGE, RANGE + 1, device=grid.device)
     cells = (new_coords[:, None, 1:] + torch.cartesian_prod(steps, steps, steps)).unbind(2)
     clamped = [cell.clamp(0, size - 1) for cell, size in zip(cells, grid.shape[1:], strict=True)]
@@ -48,12 +50,19 @@ def make_case(data: Data, device: str, stride: int, dense: bool) -> Case:
     def in_chunks(query: Callable[..., Tensor]) -> Tensor:
         grid = given if dense else dense_grid(scene)
         chunks = (values.split(QUERIES_AT_ONCE) for values in (scene.new_xyz, scene.new_coords))
-        return torch.cat([query(scene.xyz, grid, *chunk, radius) for chunk in zip(*chunks, strict=True)])
+        return torch.cat(
+            [query(scene.xyz, grid, *chunk, radius) for chunk in zip(*chunks, strict=True)]
+        )
 
-    return Case(ours, {n: partial(in_chunks, q) for n, q in plain_and_compiled(plain_query).items()})
+    return Case(
+        ours, {n: partial(in_chunks, q) for n, q in plain_and_compiled(plain_query).items()}
+    )
 
 
 def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     for stride in (2, 8):
-        yield f"VoxelGrid and voxel_query, stride {stride}", partial(make_case, data, device, stride, False)
+        yield (
+            f"VoxelGrid and voxel_query, stride {stride}",
+            partial(make_case, data, device, stride, False),
+        )
     yield "voxel_query, dense grid given, stride 2", partial(make_case, data, device, 2, True)

@@ -14,7 +14,8 @@ namespace {
 
 class Registry {
  public:
-  Registry(torch::Library& library, pybind11::module_& module) : library_(library), module_(module) {}
+  Registry(torch::Library& library, pybind11::module_& module)
+      : library_(library), module_(module) {}
 
   // Registers `op` with the dispatcher, and binds a quicker way into it for eager mode. That way
   // skips autograd, which the caller has dealt with, but not profilers, fake tensors or modes.
@@ -29,7 +30,7 @@ class Registry {
                             .typed<Result(Arguments...)>();
     module_.def(name.c_str(), torch::wrap_pybind_function_no_gil([handle](Arguments... arguments) {
                   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-                  return handle.call(arguments...);
+                  return handle.call(std::forward<Arguments>(arguments)...);
                 }));
   }
 
@@ -42,7 +43,8 @@ void add_ops(Registry ops) {
   const std::string pair = "Tensor x, Tensor y, Tensor? x_lengths, Tensor? y_lengths";
   const std::string index = "Tensor volume, Tensor coords, int radius";
   const std::string maps = "Tensor maps1, Tensor maps2, Tensor coords, Tensor? frames";
-  const std::string pyramid = "SymInt height2, SymInt width2, int num_levels, int radius, float scale";
+  const std::string pyramid =
+      "SymInt height2, SymInt width2, int num_levels, int radius, float scale";
   const auto tensors = [](int count) {
     return " -> (" + c10::Join(", ", std::vector<std::string>(count, "Tensor")) + ")";
   };

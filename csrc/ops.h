@@ -49,15 +49,25 @@ Tensor roi_pool_backward(const Tensor& grad, const Tensor& trace, const Tensor& 
 Tensors2 mask_pool(const Tensor& features, const Tensor& mask, const Tensor& batch_indices,
                    std::string_view reduce);
 Tensor mask_pool_backward(const Tensor& grad, const Tensor& trace, const Tensor& mask,
-                          const Tensor& batch_indices, c10::SymInt batch_size, std::string_view reduce);
+                          const Tensor& batch_indices, c10::SymInt batch_size,
+                          std::string_view reduce);
 
 // correlation/correlation.cpp
 Tensor corr_index(const Tensor& volume, const Tensor& coords, int64_t radius);
-Tensor corr_index_backward(const Tensor& grad, const Tensor& volume, const Tensor& coords, int64_t radius);
-Tensor corr_index_coords_backward(const Tensor& grad, const Tensor& volume, const Tensor& coords, int64_t radius);
-Tensor corr_lookup(const Tensor& maps1, const Tensor& maps2, const Tensor& coords, const MaybeTensor& frames, const MaybeTensor& volume, c10::SymInt height2, c10::SymInt width2, int64_t levels, int64_t radius, double scale);
-Tensors2 corr_lookup_backward(const Tensor& grad, const Tensor& maps1, const Tensor& maps2, const Tensor& coords, const MaybeTensor& frames, c10::SymInt height2, c10::SymInt width2, int64_t levels, int64_t radius, double scale);
-Tensor corr_lookup_coords_backward(const Tensor& grad, const Tensor& maps1, const Tensor& maps2, const Tensor& coords, const MaybeTensor& frames, c10::SymInt height2, c10::SymInt width2, int64_t levels, int64_t radius, double scale);
+Tensor corr_index_backward(const Tensor& grad, const Tensor& volume, const Tensor& coords,
+                           int64_t radius);
+Tensor corr_index_coords_backward(const Tensor& grad, const Tensor& volume, const Tensor& coords,
+                                  int64_t radius);
+Tensor corr_lookup(const Tensor& maps1, const Tensor& maps2, const Tensor& coords,
+                   const MaybeTensor& frames, const MaybeTensor& volume, c10::SymInt height2,
+                   c10::SymInt width2, int64_t levels, int64_t radius, double scale);
+Tensors2 corr_lookup_backward(const Tensor& grad, const Tensor& maps1, const Tensor& maps2,
+                              const Tensor& coords, const MaybeTensor& frames, c10::SymInt height2,
+                              c10::SymInt width2, int64_t levels, int64_t radius, double scale);
+Tensor corr_lookup_coords_backward(const Tensor& grad, const Tensor& maps1, const Tensor& maps2,
+                                   const Tensor& coords, const MaybeTensor& frames,
+                                   c10::SymInt height2, c10::SymInt width2, int64_t levels,
+                                   int64_t radius, double scale);
 
 // voxel/voxel.cpp
 Tensors2 voxel_grid(const Tensor& coords, at::IntArrayRef grid_shape);

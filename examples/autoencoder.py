@@ -34,7 +34,9 @@ def made_up_shapes(count: int = SHOWN, points: int = 8192) -> Tensor:
     tube = torch.linspace(0.02, 0.15, count)[:, None]
     waves = 0.12 * torch.sin(torch.arange(count)[:, None] % 4 * around)
     radius = 0.35 + tube * across.cos()
-    return torch.stack([radius * around.cos(), waves + tube * across.sin(), radius * around.sin()], 2)
+    return torch.stack(
+        [radius * around.cos(), waves + tube * across.sin(), radius * around.sin()], 2
+    )
 
 
 def load_shapes(path: Path) -> Tensor:

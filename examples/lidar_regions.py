@@ -18,7 +18,11 @@ VOXEL = 0.4
 def made_up_scene() -> tuple[Tensor, Tensor]:
     """A road with three cars on it."""
     boxes = torch.tensor(
-        [[12, 3, -0.9, 4, 1.8, 1.5, 0.3], [22, -5, -0.9, 4.4, 1.8, 1.5, -0.8], [31, 2, -0.4, 8, 2.5, 2.5, 1.2]]
+        [
+            [12, 3, -0.9, 4, 1.8, 1.5, 0.3],
+            [22, -5, -0.9, 4.4, 1.8, 1.5, -0.8],
+            [31, 2, -0.4, 8, 2.5, 2.5, 1.2],
+        ]
     )
     road = torch.rand(20000, 3) * torch.tensor([40, 24, 0.05]) - torch.tensor([0, 12, 1.8])
     x, y, z = ((torch.rand(3, 400, 3) - 0.5) * boxes[:, None, 3:6]).unbind(2)
@@ -84,7 +88,9 @@ def main() -> None:
         print(f"box {i}: {count} points, mean height {height:.2f}, mean intensity {intensity:.2f}")
 
     idx = neighbours_of(boxes[:, :3], xyz).idx
-    save_picture(*(values.cpu() for values in (xyz, boxes, mask.any(0), idx[idx >= 0])), args.picture)
+    save_picture(
+        *(values.cpu() for values in (xyz, boxes, mask.any(0), idx[idx >= 0])), args.picture
+    )
     print(f"Saved {args.picture}")
 
 

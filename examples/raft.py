@@ -31,7 +31,9 @@ def report(name: str, model: nn.Module, images: Tensor) -> Tensor:
 def main() -> None:
     has_gpu = torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, nargs=2, default=(1080, 1920) if has_gpu else (128, 160))
+    parser.add_argument(
+        "--size", type=int, nargs=2, default=(1080, 1920) if has_gpu else (128, 160)
+    )
     parser.add_argument("--device", default="cuda" if has_gpu else "cpu")
     args = parser.parse_args()
 
@@ -43,7 +45,7 @@ def main() -> None:
     model.corr_block = CorrBlock(num_levels=4, radius=4)  # The whole change.
 
     after = report("pointops", model, images)
-    print(f"Flows of up to {before.abs().max():.2f} pixels differ by {(after - before).abs().max():.1e}")
+    print(f"Flows up to {before.abs().max():.2f} px differ by {(after - before).abs().max():.1e}")
 
 
 if __name__ == "__main__":

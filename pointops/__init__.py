@@ -16,12 +16,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ChamferNeighbors",
+    "CorrPyramid",
     "NearestNeighbor",
+    "VoxelGrid",
+    "VoxelQuery",
     "approx_emd",
     "approx_match",
     "chamfer_distance",
     "chamfer_neighbors",
-    "CorrPyramid",
     "corr_index",
     "match_cost",
     "nearest_neighbor",
@@ -29,8 +31,6 @@ __all__ = [
     "roi_avg_pool",
     "roi_mask",
     "roi_pool",
-    "VoxelGrid",
-    "VoxelQuery",
     "voxel_group",
     "voxel_query",
 ]

@@ -78,7 +78,9 @@ approx_match_op = Op("approx_match", _fake_approx_match, NO_GRADIENT)
 match_cost_op = Op(
     "match_cost",
     _fake_match_cost,
-    Gradient(1, lambda inputs, results: ((*inputs[:2], *results[1:]), ["none"]), fixed_match_backward),
+    Gradient(
+        1, lambda inputs, results: ((*inputs[:2], *results[1:]), ["none"]), fixed_match_backward
+    ),
 )
 approx_emd_op = Op(
     "approx_emd",

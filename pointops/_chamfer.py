@@ -113,7 +113,9 @@ _nearest_neighbor = Op(
 _chamfer_neighbors = Op(
     "chamfer_neighbors",
     _fake_chamfer_neighbors,
-    Gradient(2, lambda inputs, results: ((*inputs[:2], *results[4:]), inputs[4:]), grad.of_both_ways),
+    Gradient(
+        2, lambda inputs, results: ((*inputs[:2], *results[4:]), inputs[4:]), grad.of_both_ways
+    ),
 )
 _chamfer_distance = Op(
     "chamfer_distance",

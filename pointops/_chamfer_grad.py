@@ -89,7 +89,9 @@ def _pull_both(
     return x_as_query + x_as_target, y_as_query + y_as_target
 
 
-def _pull(weights: Tensor, queries: Tensor, targets: Tensor, routes: Tensor, metric: Metric) -> Grads:
+def _pull(
+    weights: Tensor, queries: Tensor, targets: Tensor, routes: Tensor, metric: Metric
+) -> Grads:
     """The gradients of both clouds from one direction, by the rule of `Pull` in chamfer.h."""
     if targets.shape[-2] == 0:
         return torch.zeros_like(queries), torch.zeros_like(targets)
@@ -102,7 +104,9 @@ def _pull(weights: Tensor, queries: Tensor, targets: Tensor, routes: Tensor, met
         slope = 2 * difference
     else:
         squared = difference.square().sum(-1, keepdim=True)
-        slope = torch.where(squared > 0, difference * torch.where(squared > 0, squared, 1).rsqrt(), 0)
+        slope = torch.where(
+            squared > 0, difference * torch.where(squared > 0, squared, 1).rsqrt(), 0
+        )
     pull = torch.where(routes >= 0, weights, 0) * slope
     pull = torch.where((routes == _NON_FINITE) & (weights != 0), torch.nan, pull)
     return pull, torch.zeros_like(targets).scatter_add(-2, index, -pull)

@@ -68,14 +68,20 @@ class Pyramid:
     """Maps laid out for the kernels. The two may hold different numbers of frames."""
 
     def __init__(
-        self, fmap1: Tensor, fmap2: Tensor, radius: int, num_levels: int, scale: float | None, store_volume: bool
+        self,
+        fmap1: Tensor,
+        fmap2: Tensor,
+        radius: int,
+        num_levels: int,
+        scale: float | None,
+        store_volume: bool,
     ) -> None:
         _check_sizes(fmap2, radius, num_levels)
         if scale is None:
             scale = max(operator.index(fmap1.shape[1]), 1) ** -0.5
         levels = [fmap2]
         for _ in range(num_levels - 1):
-            levels.append(avg_pool2d(levels[-1], 2))
+            levels.append(_halved(levels[-1]))
         cells = torch.cat([level.flatten(2) for level in levels], dim=2)
         self.options = (*fmap2.shape[2:], num_levels, radius, scale)
         self.tensors = [_in_slabs(fmap1), _in_slabs(cells)]
@@ -85,7 +91,9 @@ class Pyramid:
     def look_up(self, coords: Tensor, frames: Tensor | None = None) -> Tensor:
         """`frames`, (N, 2), pairs frames of the first map with frames of the second."""
         maps1, maps2, volume, *_ = *self.tensors, None
-        samples: Tensor = _corr_lookup(maps1, maps2, *widened(coords), frames, volume, *self.options)
+        samples: Tensor = _corr_lookup(
+            maps1, maps2, *widened(coords), frames, volume, *self.options
+        )
         return samples
 
 
@@ -97,9 +105,13 @@ def check_maps(fmap1: Tensor, fmap2: Tensor) -> None:
         if fmap.dim() != 4:
             raise ValueError(f"{name} must have shape (N, C, H, W), got {tuple(fmap.shape)}")
     if fmap2.dtype != fmap1.dtype:
-        raise TypeError(f"fmap2 must have the same dtype as fmap1 ({fmap1.dtype}), got {fmap2.dtype}")
+        raise TypeError(
+            f"fmap2 must have the same dtype as fmap1 ({fmap1.dtype}), got {fmap2.dtype}"
+        )
     if fmap2.device != fmap1.device:
-        raise ValueError(f"fmap2 must be on the same device as fmap1 ({fmap1.device}), got {fmap2.device}")
+        raise ValueError(
+            f"fmap2 must be on the same device as fmap1 ({fmap1.device}), got {fmap2.device}"
+        )
     if fmap2.shape[:2] != fmap1.shape[:2]:
         raise ValueError(
             f"fmap2 must have the batch size and channels of fmap1, {tuple(fmap1.shape[:2])}, "
@@ -121,13 +133,19 @@ def _check_sizes(fmap2: Tensor, radius: int, num_levels: int) -> None:
         )
 
 
+def _halved(fmap: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():  # avg_pool2d would compile anew for odd and for even sizes.
+        return fmap.unfold(2, 2, 2).unfold(3, 2, 2).mean((4, 5))
+    return avg_pool2d(fmap, 2)
+
+
 def _in_slabs(fmap: Tensor) -> Tensor:
     """From (N, C, ...) to (N, slabs, ..., channels of a slab)."""
     slab = _SLAB_BYTES // fmap.element_size()
     channels = operator.index(fmap.shape[1])
     if channels % slab:
         fmap = pad(fmap, (0, 0) * (fmap.dim() - 2) + (0, -channels % slab))
-    return fmap.unflatten(1, (-(-channels // slab), slab)).movedim(2, -1).contiguous()
+    return torch.unflatten(fmap, 1, (-(-channels // slab), slab)).movedim(2, -1).contiguous()
 
 
 def _volume(fmap1: Tensor, cells: Tensor, scale: float) -> Tensor:

@@ -59,7 +59,9 @@ class Op:
     `gradient` is a backward pass: differentiating it raises.
     """
 
-    def __init__(self, name: str, fake: Callable[..., Any], gradient: Gradient | None = None) -> None:
+    def __init__(
+        self, name: str, fake: Callable[..., Any], gradient: Gradient | None = None
+    ) -> None:
         self._name = name
         self._fake = fake
         self._gradient = gradient
@@ -123,18 +125,22 @@ class Op:
             raise RuntimeError(f"this pointops op has no second derivative ({self._name})")
         grads = grads[: self._gradient.outputs]
         if all(grad is None for grad in grads):
-            return (None,) * ctx.input_count
+            return (None,) * int(ctx.input_count)
         needs = (ctx.needs_input_grad,) if self._gradient.selective else ()
         found = self._gradient.backward(*needs, *grads, *ctx.saved_tensors, *ctx.values)
         if True in ctx.needs_input_grad[len(found) :]:
-            unserved = self._traceable._schema.arguments[ctx.needs_input_grad.index(True, len(found))]
+            unserved = self._traceable._schema.arguments[
+                ctx.needs_input_grad.index(True, len(found))
+            ]
             raise RuntimeError(f"pointops.{self._name} has no gradient for {unserved.name}")
         return (*found, *(None,) * (ctx.input_count - len(found)))
 
     def _checked_fake(self, *inputs: Any) -> Any:
         devices = {value.device for value in inputs if isinstance(value, Tensor)}
         if len(devices) > 1:
-            raise ValueError(f"all tensors must be on the same device, got {sorted(map(str, devices))}")
+            raise ValueError(
+                f"all tensors must be on the same device, got {sorted(map(str, devices))}"
+            )
         return self._fake(*inputs)
 
     def _vmap(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> tuple[Any, Any]:
@@ -143,7 +149,9 @@ class Op:
         def entry(value: Any, dim: Any, index: int) -> Any:
             if not isinstance(dim, int):
                 return value
-            return value.select(dim, index) if info.batch_size else value.sum(dim, dtype=value.dtype)
+            return (
+                value.select(dim, index) if info.batch_size else value.sum(dim, dtype=value.dtype)
+            )
 
         calls = [
             self._traceable(*(entry(*pair, index) for pair in zip(inputs, in_dims, strict=True)))

@@ -29,7 +29,9 @@ class VoxelGrid:
         return self._grid_shape
 
     def __repr__(self) -> str:
-        return f"VoxelGrid({len(self._points)} points in {self._grid_shape} on {self._points.device})"
+        return (
+            f"VoxelGrid({len(self._points)} points in {self._grid_shape} on {self._points.device})"
+        )
 
 
 class VoxelQuery(NamedTuple):
@@ -64,10 +66,16 @@ def voxel_query(
         `idx`, (M, nsample), in which unused slots repeat the first, and `count`, (M,), the slots
         in use. A query that finds nothing has a row of -1.
     """
-    index = (grid._points, grid._runs, grid.grid_shape) if isinstance(grid, VoxelGrid) else (grid, None, ())
+    index = (
+        (grid._points, grid._runs, grid.grid_shape)
+        if isinstance(grid, VoxelGrid)
+        else (grid, None, ())
+    )
     xyz, new_xyz = widened(xyz, new_xyz)
     reach = _whole_numbers("max_range", max_range)
-    return VoxelQuery(*_voxel_query(xyz, *index, new_xyz, new_coords, reach, radius, nsample, order))
+    return VoxelQuery(
+        *_voxel_query(xyz, *index, new_xyz, new_coords, reach, radius, nsample, order)
+    )
 
 
 def voxel_group(features: Tensor, idx: Tensor) -> Tensor:

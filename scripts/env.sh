@@ -13,7 +13,10 @@ for folder in site.getsitepackages() + [site.getusersitepackages()] * bool(site.
 fi
 source .venv/bin/activate
 
-python -m pip install --quiet --disable-pip-version-check "torch>=2.11" "setuptools>=77" ninja numpy
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+python -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))' ||
+  python -m pip install --quiet --no-compile torch torchvision
+python -m pip install --quiet "torch>=2.11" "setuptools>=77" ninja numpy
 echo "Building pointops. The first time takes a few minutes." >&2
 # Built in place first: pip would start from nothing each time.
 python setup.py --quiet build_ext --inplace > build.log || { cat build.log; exit 1; }
@@ -24,6 +27,6 @@ from setuptools.config.pyprojecttoml import load_file
 
 extras = load_file("pyproject.toml")["project"]["optional-dependencies"]
 wanted = [package for name in sys.argv[1].split(",") for package in extras[name]]
-subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--disable-pip-version-check", *wanted], check=True)
+subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *wanted], check=True)
 Path(sysconfig.get_path("purelib"), "pointops.pth").write_text(str(Path.cwd()))
 PYTHON

@@ -157,7 +157,10 @@ def coords_around(batch, height, width):
 
 def volumes(batch, size):
     width = min(size, 300)
-    return {"volume": torch.randn(batch, 2, width, 4, 5), "coords": coords_around(batch, 2, width) % 9 - 2}
+    return {
+        "volume": torch.randn(batch, 2, width, 4, 7),
+        "coords": coords_around(batch, 2, width) % 9 - 2,
+    }
 
 
 def maps(batch, size):
@@ -167,7 +170,9 @@ def maps(batch, size):
 
 
 def look_up(fmap1, fmap2, coords, store_volume=False):
-    return pointops.CorrPyramid(fmap1, fmap2, radius=1, num_levels=2, store_volume=store_volume)(coords)
+    return pointops.CorrPyramid(fmap1, fmap2, radius=1, num_levels=2, store_volume=store_volume)(
+        coords
+    )
 
 
 pyramid = partial(

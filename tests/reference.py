@@ -72,7 +72,9 @@ def voxel_query(xyz, coords, new_xyz, new_coords, max_range, radius, nsample, or
     """Lists of the rows of `idx`, and of the counts."""
     owners = {tuple(cell): i for i, cell in reversed(list(enumerate(coords.tolist())))}
     rows, counts = [], []
-    for away, (batch, *centre) in zip(distances(new_xyz, xyz).tolist(), new_coords.tolist(), strict=True):
+    for away, (batch, *centre) in zip(
+        distances(new_xyz, xyz).tolist(), new_coords.tolist(), strict=True
+    ):
         axes = [range(c - r, c + r + 1) for c, r in zip(centre, max_range, strict=True)]
         met = [owners[cell] for cell in itertools.product([batch], *axes) if cell in owners]
         hits = [i for i in met if away[i] <= radius**2]
@@ -100,6 +102,8 @@ def corr_pyramid(fmap1, fmap2, coords, radius, num_levels, scale=None):
     levels = []
     for level in range(num_levels):
         if level:
-            volume = torch.nn.functional.avg_pool2d(volume.flatten(0, 1), 2).unflatten(0, volume.shape[:2])
+            volume = torch.nn.functional.avg_pool2d(volume.flatten(0, 1), 2).unflatten(
+                0, volume.shape[:2]
+            )
         levels.append(corr_index(volume, coords / 2**level, radius).flatten(1, 2))
     return torch.cat(levels, 1)

@@ -27,7 +27,9 @@ def assert_follows_reference(x, y, squared=True):
     assert_near(approx_match(x, y), match, tolerances[1])
     costs = [reference.match_cost(*pair, squared) for pair in zip(x, y, match, strict=True)]
     actual = approx_emd(x, y, squared=squared, reduction="none")
-    assert_same_with_gradients(actual, torch.stack(costs) / max(match.shape[1:]), (x, y), tolerances)
+    assert_same_with_gradients(
+        actual, torch.stack(costs) / max(match.shape[1:]), (x, y), tolerances
+    )
 
 
 @pytest.mark.parametrize(("n", "m"), SIZES)

@@ -147,7 +147,9 @@ def test_loss_and_gradients(device, dims, squared):
     actual = chamfer_distance(x, y, squared=squared)
     expected = reference.chamfer_distance(x[0], y[0], squared)
     assert_near(actual, expected, 1e-6)
-    for grad, wanted in zip(*(torch.autograd.grad(v, (x, y)) for v in (actual, expected)), strict=True):
+    for grad, wanted in zip(
+        *(torch.autograd.grad(v, (x, y)) for v in (actual, expected)), strict=True
+    ):
         assert_near(grad, wanted, 1e-5)
 
 

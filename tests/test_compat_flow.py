@@ -18,7 +18,9 @@ def test_the_sampler_equals_the_original(upstream, case):
     assert_near(out, old["out"], 1e-6)
     assert_near(grad, old["grad_volume"], 1e-6)
 
-    droid.CorrSampler.apply(volume.requires_grad_(), coords.requires_grad_(), radius).backward(old["grad_out"])
+    droid.CorrSampler.apply(volume.requires_grad_(), coords.requires_grad_(), radius).backward(
+        old["grad_out"]
+    )
     assert_same(volume.grad, grad)
     assert coords.grad is None
 
@@ -75,7 +77,12 @@ def test_torchvisions_raft_gives_the_same_flow_and_gradients(device, store_volum
     assert swapped.corr_block.out_channels == original.corr_block.out_channels
     assert_near(flows[1], flows[0], 1e-5)
     grads = [
-        torch.cat([grad.flatten() for grad in torch.autograd.grad(flow.square().mean(), [*model.parameters()])])
+        torch.cat(
+            [
+                grad.flatten()
+                for grad in torch.autograd.grad(flow.square().mean(), [*model.parameters()])
+            ]
+        )
         for flow, model in zip(flows, (original, swapped), strict=True)
     ]
     assert_near(grads[1], grads[0], 1e-3)

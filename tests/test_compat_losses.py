@@ -105,9 +105,15 @@ def test_pytorch3d_with_lengths_normals_and_weights(device, abs_cosine):
             dist, idx = reference.nearest_neighbor(points[own][pair, :n], points[other][pair, :m])
             cosine = torch.cosine_similarity(normals[own][pair, :n], normals[other][pair, idx])
             expected[0, pair] += weights[pair] * dist.mean()
-            expected[1, pair] += weights[pair] * (1 - (cosine.abs() if abs_cosine else cosine)).mean()
+            expected[1, pair] += (
+                weights[pair] * (1 - (cosine.abs() if abs_cosine else cosine)).mean()
+            )
 
-    for reduction, wanted in [(None, expected), ("sum", expected.sum(1)), ("mean", expected.sum(1) / 2.5)]:
+    for reduction, wanted in [
+        (None, expected),
+        ("sum", expected.sum(1)),
+        ("mean", expected.sum(1) / 2.5),
+    ]:
         losses = pytorch3d.chamfer_distance(
             *points, *lengths, *normals, weights, reduction, abs_cosine=abs_cosine
         )
@@ -115,14 +121,18 @@ def test_pytorch3d_with_lengths_normals_and_weights(device, abs_cosine):
 
 
 def test_pytorch3d_without_a_point_reduction():
-    loss, _ = pytorch3d.chamfer_distance(*example_pair(), batch_reduction=None, point_reduction=None)
+    loss, _ = pytorch3d.chamfer_distance(
+        *example_pair(), batch_reduction=None, point_reduction=None
+    )
     assert [value.tolist() for value in loss] == [[[0, 1]], [[0, 25, 4]]]
 
 
 def test_pytorch3d_with_zero_weights():
     x, y = random_pair(2, 3, 4)
     for reduction, shape in [("mean", ()), (None, (2,))]:
-        loss, _ = pytorch3d.chamfer_distance(x, y, weights=torch.zeros(2), batch_reduction=reduction)
+        loss, _ = pytorch3d.chamfer_distance(
+            x, y, weights=torch.zeros(2), batch_reduction=reduction
+        )
         assert_same(loss, torch.zeros(shape))
         assert not torch.autograd.grad(loss.sum(), x)[0].any()
 
@@ -152,7 +162,11 @@ def test_pytorch3d_takes_pointclouds():
         {"x_normals": torch.zeros(2, 3)},
         {"weights": torch.ones(2)},
         {"weights": -torch.ones(1)},
-        {"point_reduction": "max", "x_normals": torch.ones(1, 2, 3), "y_normals": torch.ones(1, 3, 3)},
+        {
+            "point_reduction": "max",
+            "x_normals": torch.ones(1, 2, 3),
+            "y_normals": torch.ones(1, 3, 3),
+        },
     ],
 )
 def test_pytorch3d_raises_value_errors(options):

@@ -28,7 +28,8 @@ def test_padding_is_never_read_and_gets_no_gradient(entry, device, size):
     inputs = entry.inputs(device, batch=2, size=size)
     inputs["x_lengths"][0] = 5
     padding = {
-        name: torch.arange(inputs[name].shape[1], device=device) >= inputs[f"{name}_lengths"][:, None]
+        name: torch.arange(inputs[name].shape[1], device=device)
+        >= inputs[f"{name}_lengths"][:, None]
         for name in "xy"
     }
     spoilt = {name: inputs[name].masked_fill(padding[name][..., None], torch.nan) for name in "xy"}
@@ -39,7 +40,9 @@ def test_padding_is_never_read_and_gets_no_gradient(entry, device, size):
 
     for pair in range(2):
         alone = entry({name: inputs[name][pair][~padding[name][pair]] for name in "xy"})
-        cut = [r[pair][: len(a)] if a.dim() else r[pair] for r, a in zip(results, alone, strict=True)]
+        cut = [
+            r[pair][: len(a)] if a.dim() else r[pair] for r, a in zip(results, alone, strict=True)
+        ]
         entry.assert_agree((cut, ()), (alone, ()))
 
 

@@ -31,7 +31,9 @@ def pyramid_inputs(kind, channels, size1, size2):
 def outcome(function, inputs, device, dtype):
     """The result and all gradients. The last input is the coordinates, which are never narrowed."""
     types = [dtype] * (len(inputs) - 1) + [torch.promote_types(dtype, torch.float32)]
-    tracked = [v.to(device, t).detach().requires_grad_() for v, t in zip(inputs, types, strict=True)]
+    tracked = [
+        v.to(device, t).detach().requires_grad_() for v, t in zip(inputs, types, strict=True)
+    ]
     result = function(*tracked)
     weights = torch.randint(-4, 5, result.shape, generator=torch.Generator().manual_seed(1))
     return result, *torch.autograd.grad(result, tracked, weights.to(result))
@@ -60,7 +62,9 @@ def test_the_x_offset_is_the_slow_axis(backend):
 
 
 @pytest.mark.parametrize("radius", [0, 1, 3, 4, 5, 9])
-@pytest.mark.parametrize(("size1", "size2"), [((1, 1), (1, 1)), ((5, 17), (9, 13)), ((4, 16), (24, 32))])
+@pytest.mark.parametrize(
+    ("size1", "size2"), [((1, 1), (1, 1)), ((5, 17), (9, 13)), ((4, 16), (24, 32))]
+)
 def test_corr_index(backend, dtype, radius, size1, size2):
     inputs = torch.randn(2, *size1, *size2), motion("scattered", 2, *size1, max(size2))
     ours, plain = (partial(f, radius=radius) for f in (corr_index, reference.corr_index))
@@ -119,9 +123,14 @@ def test_coordinates_are_never_rounded_to_half_precision(device):
 def test_far_coordinates_give_zeros_and_non_finite_ones_nan(backend, store_volume):
     fmap = torch.ones(1, 4, 8, 8, device=backend)
     coords = torch.full((1, 2, 8, 8), 3.0, device=backend)
-    coords[0, 0, 0] = torch.tensor([100, -100, 2**30, -(2**31), 3e38, torch.inf, -torch.inf, torch.nan])
+    coords[0, 0, 0] = torch.tensor(
+        [100, -100, 2**30, -(2**31), 3e38, torch.inf, -torch.inf, torch.nan]
+    )
     pyramid = CorrPyramid(fmap, fmap, radius=1, store_volume=store_volume)
-    for samples in (pyramid(coords), corr_index(fmap.new_ones(1, 8, 8, 8, 8), coords, 1).flatten(1, 2)):
+    for samples in (
+        pyramid(coords),
+        corr_index(fmap.new_ones(1, 8, 8, 8, 8), coords, 1).flatten(1, 2),
+    ):
         assert (samples[..., 0, :5] == 0).all()
         assert samples[..., 0, 5:].isnan().all()
         assert (samples[0, 4, 1:] > 0).all()
@@ -148,7 +157,10 @@ def test_bad_arguments_are_refused(device):
     volume = fmap.new_ones(1, 8, 9, 3, 3)
     for call, message in [
         (lambda: corr_index(volume, coords, -1), r"radius must lie in \[0, \d+\], got -1"),
-        (lambda: corr_index(volume, coords.permute(0, 2, 3, 1), 1), r"coords.permute\(0, 3, 1, 2\)"),
+        (
+            lambda: corr_index(volume, coords.permute(0, 2, 3, 1), 1),
+            r"coords.permute\(0, 3, 1, 2\)",
+        ),
         (lambda: CorrPyramid(fmap, fmap, radius=1)(coords.permute(0, 2, 3, 1)), r"coords.permute"),
         (lambda: CorrPyramid(fmap, fmap, radius=1)(coords[..., :5]), r"here \(1, 2, 8, 9\)"),
         (lambda: CorrPyramid(fmap, fmap, radius=-1), "radius must be 0 or more, got -1"),
@@ -162,7 +174,9 @@ def test_bad_arguments_are_refused(device):
 
 @pytest.mark.cuda
 def test_1440p_trains_in_under_a_gigabyte():
-    fmap1, fmap2 = (torch.randn(1, 256, 180, 320, device="cuda", requires_grad=True) for _ in range(2))
+    fmap1, fmap2 = (
+        torch.randn(1, 256, 180, 320, device="cuda", requires_grad=True) for _ in range(2)
+    )
     coords = motion("smooth", 1, 180, 320, 0).cuda()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated() - fmap1.nbytes - fmap2.nbytes
@@ -179,7 +193,9 @@ def test_1440p_trains_in_under_a_gigabyte():
 def test_a_volume_above_2_to_the_31_elements():
     fmap1, fmap2 = torch.randn(2, 1, 16, 216, 216, device="cuda").half()
     coords = motion("smooth", 1, 216, 216, 0).cuda()
-    stored, on_demand = (CorrPyramid(fmap1, fmap2, radius=2, store_volume=s)(coords) for s in (True, False))
+    stored, on_demand = (
+        CorrPyramid(fmap1, fmap2, radius=2, store_volume=s)(coords) for s in (True, False)
+    )
     assert_near(stored, on_demand, 2e-3)
 
     volume = torch.zeros(1, 216, 216, 216, 216, dtype=torch.float16, device="cuda")

@@ -23,7 +23,9 @@ def scene(batch, points, regions, device):
 
 def assert_pools_like_reference(pooled, features, mask, batch_indices, reduce):
     expected = reference.pool(features, mask, batch_indices, reduce)
-    tolerance = max(torch.finfo(features.dtype).eps, 1e-5 if features.dtype != torch.float64 else 1e-13)
+    tolerance = max(
+        torch.finfo(features.dtype).eps, 1e-5 if features.dtype != torch.float64 else 1e-13
+    )
     assert pooled.dtype == features.dtype
     assert_near(pooled, expected, tolerance)
     weights = torch.randn_like(pooled)
@@ -69,7 +71,8 @@ def test_membership_around_every_boundary(backend, points):
 @REDUCES
 @pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize(
-    ("points", "regions", "channels"), [(33, 1100, 1), (700, 9, 33), (257, 40, 129), (17001, 5, 128)]
+    ("points", "regions", "channels"),
+    [(33, 1100, 1), (700, 9, 33), (257, 40, 129), (17001, 5, 128)],
 )
 def test_pooling_around_every_boundary(backend, reduce, kind, points, regions, channels):
     xyz, boxes, indices = scene(2, points, regions, backend)
@@ -79,7 +82,9 @@ def test_pooling_around_every_boundary(backend, reduce, kind, points, regions, c
     assert_pools_like_reference(pooled, features, mask, indices, reduce)
     if reduce == "mean":
         bytes_ = mask * torch.randint_like(mask, 1, 256, dtype=torch.uint8)
-        assert_pools_like_reference(roi_avg_pool(features, bytes_, indices), features, mask, indices, reduce)
+        assert_pools_like_reference(
+            roi_avg_pool(features, bytes_, indices), features, mask, indices, reduce
+        )
 
 
 @given(
@@ -164,7 +169,9 @@ def test_wrong_layouts_are_refused():
     xyz, boxes, indices = scene(2, 5, 4, "cpu")
     with pytest.raises(ValueError, match="transpose"):
         roi_mask(xyz.mT, boxes, indices)
-    with pytest.raises(ValueError, match=r"features must have shape \(B, N, C\), here \(2, 5, any\)"):
+    with pytest.raises(
+        ValueError, match=r"features must have shape \(B, N, C\), here \(2, 5, any\)"
+    ):
         roi_pool(xyz, xyz.mT, boxes, indices)
     with pytest.raises(ValueError, match="reduce must be 'mean', 'sum' or 'max', got 'min'"):
         roi_pool(xyz, xyz, boxes, indices, reduce="min")

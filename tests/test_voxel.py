@@ -48,7 +48,9 @@ def test_queries_outside_the_grid(make_grid, device):
 @given(
     shape=st.tuples(st.integers(1, 2), st.integers(1, 5), st.integers(1, 12), st.integers(1, 100)),
     points=st.integers(0, 1500),
-    max_range=st.tuples(st.integers(0, 3), st.integers(0, 5), st.integers(0, 5) | st.integers(15, 40)),
+    max_range=st.tuples(
+        st.integers(0, 3), st.integers(0, 5), st.integers(0, 5) | st.integers(15, 40)
+    ),
     radius=st.sampled_from([0, 1, 2.5, 6, 1000]),
     nsample=st.sampled_from([1, 3, 16, 32, 33, 100]),
     order=st.sampled_from(["scan", "nearest"]),
@@ -62,17 +64,23 @@ def test_random_grids(make_grid, device, shape, points, max_range, radius, nsamp
     xyz, new_xyz = (c[:, 1:] + torch.randint(2, (len(c), 3)) / 2 for c in (coords, new_coords))
     options = {"max_range": max_range, "radius": radius, "nsample": nsample, "order": order}
     grid = make_grid(coords.to(device), shape)
-    idx, count = voxel_query(xyz.to(device), grid, new_xyz.to(device), new_coords.to(device), **options)
+    idx, count = voxel_query(
+        xyz.to(device), grid, new_xyz.to(device), new_coords.to(device), **options
+    )
     expected = reference.voxel_query(xyz, coords, new_xyz, new_coords, **options)
     assert (idx.tolist(), count.tolist()) == expected
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1, 2**63 - 1), (2, 2**20, 2**20, 2**21), (1, 2**62, 1, 1)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1, 2**63 - 1), (2, 2**20, 2**20, 2**21), (1, 2**62, 1, 1)]
+)
 def test_every_voxel_of_a_huge_sparse_grid_is_found(device, shape):
     coords = torch.stack([torch.randint(size, (5000,)) for size in shape], 1).to(device)
     coords[0] = torch.tensor(shape) - 1
     xyz = torch.zeros(5000, 3, device=device)
-    found = voxel_query(xyz, VoxelGrid(coords, shape), xyz, coords, max_range=(1, 1, 1), radius=0, nsample=1)
+    found = voxel_query(
+        xyz, VoxelGrid(coords, shape), xyz, coords, max_range=(1, 1, 1), radius=0, nsample=1
+    )
     assert found.idx[:, 0].tolist() == list(range(5000))
 
 
@@ -112,7 +120,9 @@ def test_bad_options_are_refused(device, options):
         along_x(device=device, **options)
 
 
-@pytest.mark.parametrize("options", [{"max_range": 2}, {"max_range": (1.5, 1, 1)}, {"nsample": 2.0}])
+@pytest.mark.parametrize(
+    "options", [{"max_range": 2}, {"max_range": (1.5, 1, 1)}, {"nsample": 2.0}]
+)
 def test_options_of_the_wrong_type_are_refused(options):
     with pytest.raises(TypeError, match=f"{next(iter(options))} must be.*got"):
         along_x(**options)
@@ -129,7 +139,9 @@ def test_bad_grids_are_refused():
             VoxelGrid(coords, shape)
     with pytest.raises(ValueError, match=r"new_coords\[:, 0\] must lie in \[0, 0\], got 1"):
         along_x(at=(1, 0, 0, 0))
-    with pytest.raises(ValueError, match="grid must hold indices below 5, the length of xyz, got 5"):
+    with pytest.raises(
+        ValueError, match="grid must hold indices below 5, the length of xyz, got 5"
+    ):
         along_x(lambda coords, shape: torch.full(shape, 5))
     with pytest.raises(ValueError, match=r"xyz must have shape \(N, 3\), here \(4, 3\)"):
         along_x(lambda coords, shape: VoxelGrid(coords[:4], shape))
@@ -137,7 +149,7 @@ def test_bad_grids_are_refused():
         voxel_group(torch.ones(2, 3), torch.tensor([[2]]))
 
 
-QUERY = "voxel_query(torch.rand(1, 3), {}, torch.rand(1, 3), {}, max_range=(1,) * 3, radius=9, nsample=1)"
+QUERY = "x = torch.rand(1, 3); voxel_query(x, {}, x, {}, max_range=(1,) * 3, radius=9, nsample=1)"
 
 
 @pytest.mark.cuda

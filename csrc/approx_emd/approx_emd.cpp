@@ -33,8 +33,8 @@ Tensor approx_match(const Tensor& x, const Tensor& y, bool whole_masses, bool tr
     const emd::Side<T> of_x{pair.x.view<T>(), nullptr, u.mutable_data_ptr<T>()};
     const emd::Side<T> of_y{pair.y.view<T>(), nullptr, v.mutable_data_ptr<T>()};
     emd::solve<T>(backend, {{of_x, of_y}, whole_masses, emd::Cost::kNone, nullptr});
-    emd::expand<T>(backend,
-                   {transposed ? of_y : of_x, transposed ? of_x : of_y, match.mutable_data_ptr<T>()});
+    emd::expand<T>(
+        backend, {transposed ? of_y : of_x, transposed ? of_x : of_y, match.mutable_data_ptr<T>()});
   });
   return match;
 }

@@ -14,7 +14,8 @@ emd::Rows<T> transposed(const T* points, int count, int dims, Scratch& scratch) 
 }
 
 template <typename T>
-POINTOPS_INLINE Vec<T> squared_distances(const T* point, const emd::Rows<T>& at, int first, int dims) {
+POINTOPS_INLINE Vec<T> squared_distances(const T* point, const emd::Rows<T>& at, int first,
+                                         int dims) {
   Vec<T> sum{};
   for (int axis = 0; axis < dims; ++axis) {
     sum = add_axis(sum, finite_or_nan(point[axis]) - load(at[axis] + first));
@@ -33,7 +34,8 @@ void expand_tile(const emd::Expansion<T>& expansion, int pair, int first_row, in
   const auto at = transposed(y.point(pair, first_column), columns, y.dims, scratch);
   for (int row = first_row; row < first_row + rows; ++row) {
     T u[kRounds];
-    for (int round = 0; round < kRounds; ++round) u[round] = expansion.rows.potentials_of(pair, round)[row];
+    for (int round = 0; round < kRounds; ++round)
+      u[round] = expansion.rows.potentials_of(pair, round)[row];
     T* out = expansion.match + x.slot(pair, row) * y.capacity + first_column;
     for (int i = 0; i < columns; i += kLanes<T>) {
       const auto v = [&](int round) {
@@ -60,7 +62,8 @@ void cost_of_tile(const emd::MatchCost<T>& problem, int64_t number) {
   const int dims = problem.x.dims;
   const T factor = emd::gradient_factor<T>(problem.cost);
   Scratch scratch;
-  const auto at = transposed(problem.y.point(tile.pair, tile.first_column), tile.columns, dims, scratch);
+  const auto at =
+      transposed(problem.y.point(tile.pair, tile.first_column), tile.columns, dims, scratch);
   const emd::Rows<T> column_grads(scratch, dims, tile.columns);
 
   Vec<T> cost{};

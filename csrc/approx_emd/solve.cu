@@ -77,7 +77,11 @@ class Sweep {
   __device__ Sweep(const Pass<T>& pass, const Selection<T, kSide>& owners,
                    const Selection<T, 1 - kSide>& sources, int owner, int first_axis,
                    WarpSpace<T, kAxes>& space)
-      : pass_(pass), owners_(owners), sources_(sources), owner_(owner), first_axis_(first_axis),
+      : pass_(pass),
+        owners_(owners),
+        sources_(sources),
+        owner_(owner),
+        first_axis_(first_axis),
         space_(space) {
     load(owners, owner, own_);
   }
@@ -265,7 +269,8 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
 #pragma unroll
       for (int i = 0; i < kAxes; ++i) {
         if (first_axis + i >= axes) break;
-        atomicAdd(&points.pulls[points.slot(pair, first_axis + i, owner)], potential * sums.pull[i]);
+        atomicAdd(&points.pulls[points.slot(pair, first_axis + i, owner)],
+                  potential * sums.pull[i]);
       }
     }
   }

@@ -68,9 +68,11 @@ double run_rounds(const Problem<T>& problem, int pair) {
   T* costs = Rows<T>(scratch, 1, m)[0];
 
   const bool with_cost = problem.cost != Cost::kNone;
-  const auto work = [&](Pass<T> pass, const Side<T>& side, const auto& owners, const auto& sources) {
-    return CpuPass<T>{pass, owners, sources, with_cost ? side.grads_of(pair) : nullptr, costs,
-                      with_cost ? nullptr : side.potentials_of(pair, pass.round)};
+  const auto work = [&](Pass<T> pass, const Side<T>& side, const auto& owners,
+                        const auto& sources) {
+    return CpuPass<T>{pass,    owners,
+                      sources, with_cost ? side.grads_of(pair) : nullptr,
+                      costs,   with_cost ? nullptr : side.potentials_of(pair, pass.round)};
   };
   const int points = std::max(n, m);
   for (int round = 0; round < kRounds; ++round) {
@@ -116,7 +118,8 @@ template <typename T>
 void solve(Cpu /*cpu*/, const Problem<T>& problem) {
   const Clouds<T>& x = problem.sides[0].clouds;
   const int64_t cost = (int64_t{x.capacity} + 16) * (problem.sides[1].clouds.capacity + 16);
-  parallel_for_outer(x.count, cost, [&](int64_t pair) { solve_pair(problem, static_cast<int>(pair)); });
+  parallel_for_outer(x.count, cost,
+                     [&](int64_t pair) { solve_pair(problem, static_cast<int>(pair)); });
 }
 
 template void solve(Cpu, const Problem<float>&);

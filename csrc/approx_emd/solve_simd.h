@@ -69,7 +69,8 @@ void sweep(const emd::CpuPass<T>& work, int first) {
     const int owner = first + lane;
     const int64_t index = owners.index[owner];
     const emd::Holding<T> before{owners.mass()[owner], owners.potential()[owner]};
-    const auto after = kOverX ? before.offer(weights[lane], extras[lane]) : before.accept(weights[lane]);
+    const auto after =
+        kOverX ? before.offer(weights[lane], extras[lane]) : before.accept(weights[lane]);
     owners.mass()[owner] = after.mass;
     owners.potential()[owner] = after.potential;
     if (kCost == emd::Cost::kNone) {

@@ -113,7 +113,8 @@ __global__ void __launch_bounds__(1024) finish(const __grid_constant__ State<T> 
     const int index = present ? points.given_index(pair, position) : position;
     T* grad = side.grads_of(pair) + int64_t{index} * points.dims;
     for (int axis = 0; axis < points.dims; ++axis) {
-      grad[axis] = present ? __ldg(&points.pulls[points.slot(pair, axis, position)]) * grad_scale : 0;
+      grad[axis] =
+          present ? __ldg(&points.pulls[points.slot(pair, axis, position)]) * grad_scale : 0;
     }
     if (present && blockIdx.y == kY) cost += state.costs[points.slot(pair, position)];
   }
@@ -141,7 +142,9 @@ State<T> allocate_state(const Cuda& cuda, const Problem<T>& problem) {
                      scratch.take<T>(values),
                      with_cost ? scratch.take<T>(values) : nullptr};
   };
-  const auto active = [&] { return Active{scratch.take<int>(y.slots()), scratch.take<int>(y.count)}; };
+  const auto active = [&] {
+    return Active{scratch.take<int>(y.slots()), scratch.take<int>(y.count)};
+  };
   return {problem,
           {points(x, 0), points(y, x.slots())},
           {active(), active()},

@@ -74,7 +74,8 @@ Upstream per_distance(const Tensor& grad, const Tensor& routes, const CloudBatch
 // `loss_factor` is given when the weights are those of whole pairs' losses.
 Tensors2 backward(const CloudPair& pair, const Upstream& of_x, const Upstream& of_y, Metric metric,
                   std::optional<double> loss_factor = std::nullopt) {
-  if (pair.x.points.is_cuda()) at::globalContext().alertNotDeterministic("pointops::chamfer_backward");
+  if (pair.x.points.is_cuda())
+    at::globalContext().alertNotDeterministic("pointops::chamfer_backward");
   const Tensor grad_x = at::empty(pair.x.points.sizes(), pair.x.points.options());
   const Tensor grad_y = at::empty(pair.y.points.sizes(), pair.y.points.options());
   dispatch(grad_x, [&](const auto& backend, auto zero) {

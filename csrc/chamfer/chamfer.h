@@ -59,11 +59,13 @@ struct Search {
   Norm norm;
 
   int largest_query() const {
-    return std::max(directions[0].queries.capacity, directions[direction_count - 1].queries.capacity);
+    return std::max(directions[0].queries.capacity,
+                    directions[direction_count - 1].queries.capacity);
   }
 
   int largest_target() const {
-    return std::max(directions[0].targets.capacity, directions[direction_count - 1].targets.capacity);
+    return std::max(directions[0].targets.capacity,
+                    directions[direction_count - 1].targets.capacity);
   }
 };
 

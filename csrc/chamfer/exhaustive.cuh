@@ -1,8 +1,8 @@
 // Every query against every target, in any dimension.
 //
-// A block owns 64 queries, two for each lane, and its warps share out each tile of targets. A thread
-// keeps its 2 x 16 distances in registers while the coordinates pass through shared memory a few
-// axes at a time.
+// A block owns 64 queries, two for each lane, and its warps share out each tile of targets. A
+// thread keeps its 2 x 16 distances in registers while the coordinates pass through shared memory a
+// few axes at a time.
 #pragma once
 
 #include <algorithm>

@@ -12,10 +12,7 @@ namespace pointops::chamfer::pruned {
 constexpr int kWarps = 4;
 
 // Up to this many queries, it is quicker for the whole warp to serve them one at a time.
-#ifndef FEW
-#define FEW 6
-#endif
-constexpr int kFewQueries = FEW;
+constexpr int kFewQueries = 6;
 
 template <typename T, int kDims, Norm kNorm>
 class Walk {
@@ -80,17 +77,7 @@ class Walk {
     const unsigned upper_half = worst >> 16 << 16;  // Mid-leaf, a query is near all the others.
     T focus[kDims];
     query_of(first_lane(upper_half != 0 ? upper_half : worst), focus);
-#if RANK == 1
-    T centre[kDims];
-    for (int a = 0; a < kDims; ++a) centre[a] = (node.box.low[a] + node.box.high[a]) / 2;
-    const float away = node.box.template distance_to<kNorm>(focus) + distance<kNorm>(centre, focus, kDims) / 16;
-#elif RANK == 2
-    T centre[kDims];
-    for (int a = 0; a < kDims; ++a) centre[a] = (node.box.low[a] + node.box.high[a]) / 2;
-    const float away = distance<kNorm>(centre, focus, kDims);
-#else
     const float away = node.box.template distance_to<kNorm>(focus);
-#endif
     const int rank = __float_as_int(away) & -kWarpSize | lane_index();
     const bool worthwhile = worst != 0 && node.lowest_index != kNotFound;
     return {first, wanted, node.box.template distance_to<kNorm>(query_box_),

@@ -13,8 +13,7 @@ bool trees_pay(const Search<T>& search) {
   constexpr int kFewTargets = 512;
   constexpr int kManyTargets = 4096;
   constexpr int64_t kFewDistances = int64_t{1} << 26;
-  const int64_t distances =
-      forth.queries.slots() * forth.targets.capacity * search.direction_count;
+  const int64_t distances = forth.queries.slots() * forth.targets.capacity * search.direction_count;
   return search.largest_target() > (distances > kFewDistances ? kFewTargets : kManyTargets);
 }
 

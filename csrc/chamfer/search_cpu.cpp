@@ -63,8 +63,8 @@ void search_trees(const Search<T>& search) {
   parallel_for(int64_t{2} * forth.queries.count, kCostPerPoint * search.largest_target(),
                [&](int64_t task) { trees[task % 2].build(static_cast<int>(task / 2)); });
   for_each_run(search, kCostPerPoint, [&](int side, int pair, int begin, int end) {
-    POINTOPS_CURRENT_ISA(
-        search_tree<kNorm>(search.directions[side], trees[side], trees[1 - side], pair, begin, end));
+    POINTOPS_CURRENT_ISA(search_tree<kNorm>(search.directions[side], trees[side], trees[1 - side],
+                                            pair, begin, end));
   });
 }
 

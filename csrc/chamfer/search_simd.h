@@ -47,11 +47,13 @@ void search_exhaustively(const chamfer::Direction<T>& direction, int pair, int b
       for (int64_t axis = 0; axis < dims; ++axis) {
         const Vec<T> query = load(&queries[axis * kLanes<T>]);
         POINTOPS_UNROLL
-        for (int t = 0; t < kAtOnce; ++t) sums[t] = add_axis<kNorm>(sums[t], query - targets[t][axis]);
+        for (int t = 0; t < kAtOnce; ++t)
+          sums[t] = add_axis<kNorm>(sums[t], query - targets[t][axis]);
       }
       POINTOPS_UNROLL
       for (int t = 0; t < kAtOnce; ++t) {
-        best.index = sums[t] <= best.distance ? splat<IntLike<T>>(std::max(last - t, 0)) : best.index;
+        best.index =
+            sums[t] <= best.distance ? splat<IntLike<T>>(std::max(last - t, 0)) : best.index;
         best.distance = min(sums[t], best.distance);
       }
     }
@@ -88,7 +90,8 @@ class Walk {
   }
 
   // From each node of a family to a box.
-  POINTOPS_INLINE static void measure(const Family& family, const T* low, const T* high, T* result) {
+  POINTOPS_INLINE static void measure(const Family& family, const T* low, const T* high,
+                                      T* result) {
     for (int node = 0; node < kFanout; node += kLanes<T>) {
       Vec<T> sum{};
       for (int axis = 0; axis < kDims; ++axis) {
@@ -162,7 +165,8 @@ class Walk {
     POINTOPS_UNROLL
     for (int i = 0; i < kFanout; ++i) {
       const Ints<T> index = splat<IntLike<T>>(leaf.index[i]);
-      found.index = min(found.index, sums[i] == found.distance ? index : splat<IntLike<T>>(kNotFound));
+      found.index =
+          min(found.index, sums[i] == found.distance ? index : splat<IntLike<T>>(kNotFound));
     }
     best_.index = found.beats(best_) ? found.index : best_.index;
     best_.distance = min(found.distance, best_.distance);

@@ -20,14 +20,16 @@ void check_device(Argument argument, Argument first) {
                    " must be a dense tensor, got a sparse or nested one");
   TORCH_CHECK_VALUE(tensor.is_cpu() || tensor.is_cuda(), name,
                     " must be on the CPU or a CUDA device, got ", tensor.device());
-  TORCH_CHECK_VALUE(tensor.device() == first.tensor.device(), name, " must be on the same device as ",
-                    first.name, " (", first.tensor.device(), "), got ", tensor.device());
+  TORCH_CHECK_VALUE(tensor.device() == first.tensor.device(), name,
+                    " must be on the same device as ", first.name, " (", first.tensor.device(),
+                    "), got ", tensor.device());
 }
 
 void check_same_type(Argument argument, Argument first) {
   TORCH_CHECK_TYPE(argument.tensor.scalar_type() == first.tensor.scalar_type(), argument.name,
-                   " must have the same dtype as ", first.name, " (", describe(first.tensor.scalar_type()),
-                   "), got ", describe(argument.tensor.scalar_type()));
+                   " must have the same dtype as ", first.name, " (",
+                   describe(first.tensor.scalar_type()), "), got ",
+                   describe(argument.tensor.scalar_type()));
 }
 
 void check_floating(std::initializer_list<Argument> arguments) {
@@ -58,7 +60,9 @@ void check_shape(Argument argument, at::IntArrayRef expected) {
 
 void check_shape(Argument argument, const char* pattern, at::IntArrayRef expected) {
   const auto sizes = argument.tensor.sizes();
-  const auto fits = [](int64_t wanted, int64_t size) { return wanted == kAnySize || wanted == size; };
+  const auto fits = [](int64_t wanted, int64_t size) {
+    return wanted == kAnySize || wanted == size;
+  };
   if (std::equal(expected.begin(), expected.end(), sizes.begin(), sizes.end(), fits)) return;
   std::vector<std::string> wanted;
   for (const int64_t size : expected) wanted.push_back(size == kAnySize ? "any" : c10::str(size));
@@ -78,8 +82,8 @@ void check_range_on_cpu(Argument argument, int64_t low, int64_t high) {
   if (!argument.tensor.is_cpu() || argument.tensor.numel() == 0) return;
   const auto [least, most] = at::aminmax(argument.tensor);
   for (const int64_t value : {least.item<int64_t>(), most.item<int64_t>()}) {
-    TORCH_CHECK_VALUE(low <= value && value <= high, argument.name, " must lie in [", low, ", ", high,
-                      "], got ", value);
+    TORCH_CHECK_VALUE(low <= value && value <= high, argument.name, " must lie in [", low, ", ",
+                      high, "], got ", value);
   }
 }
 

@@ -22,8 +22,8 @@ void check_shapes(const at::Tensor& x, const at::Tensor& y) {
   };
   TORCH_CHECK_VALUE(y.dim() == x.dim(), "y must have shape ", x.dim() == 3 ? "(B, M, D)" : "(M, D)",
                     " to go with x", got());
-  TORCH_CHECK_VALUE(x.dim() == 2 || x.size(0) == y.size(0),
-                    "x and y must have the same batch size", got());
+  TORCH_CHECK_VALUE(x.dim() == 2 || x.size(0) == y.size(0), "x and y must have the same batch size",
+                    got());
   const bool transpose_fits =
       x.size(-2) == y.size(-2) || x.size(-2) == y.size(-1) || x.size(-1) == y.size(-2);
   TORCH_CHECK_VALUE(x.size(-1) == y.size(-1), "x and y must have the same last dimension", got(),

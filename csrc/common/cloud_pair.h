@@ -24,10 +24,9 @@ struct CloudBatch {
 
   template <typename T>
   Clouds<T> view() const {
-    return {points.const_data_ptr<T>(),
-            lengths.defined() ? lengths.const_data_ptr<int64_t>() : nullptr,
-            static_cast<int>(count()), static_cast<int>(capacity()),
-            static_cast<int>(points.size(-1))};
+    return {
+        points.const_data_ptr<T>(), lengths.defined() ? lengths.const_data_ptr<int64_t>() : nullptr,
+        static_cast<int>(count()), static_cast<int>(capacity()), static_cast<int>(points.size(-1))};
   }
 };
 

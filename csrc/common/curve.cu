@@ -119,8 +119,8 @@ const int* sort_on_device(const Cuda& cuda, const Both<Clouds<T>>& both, int cap
                                    cuda.scratch.take<uint32_t>(slots));
   cub::DoubleBuffer<int> order(cuda.scratch.take<int>(slots), cuda.scratch.take<int>(slots));
   const int tiles = ceil_div(capacity, kThreads * kKeysPerThread);
-  launch(cuda, write_keys<T, kDims>, {int64_t{both[0].count} * tiles, kThreads, 2}, both, tiles, bits,
-         keys.Current(), order.Current());
+  launch(cuda, write_keys<T, kDims>, {int64_t{both[0].count} * tiles, kThreads, 2}, both, tiles,
+         bits, keys.Current(), order.Current());
 
   size_t bytes = 0;
   const auto sort = [&](void* storage) {

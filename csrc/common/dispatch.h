@@ -25,9 +25,10 @@ void on_device(at::Device device, Body&& body) {
   Scratch scratch(c10::cuda::CUDACachingAllocator::get());
   body(Cuda{c10::cuda::getCurrentCUDAStream().stream(), scratch});
 #else
-  TORCH_CHECK(false, "got a tensor on ", device, ", but this build of pointops has no CUDA kernels.",
+  TORCH_CHECK(false, "got a tensor on ", device,
+              ", but this build of pointops has no CUDA kernels.",
               " With nvcc on the PATH, reinstall it from its source folder: POINTOPS_CUDA=1 pip",
-              " install --force-reinstall --no-deps --no-cache-dir .");
+              " install --no-build-isolation --force-reinstall --no-deps .");
 #endif
 }
 

@@ -58,9 +58,9 @@ namespace pointops::avx512 {
 POINTOPS_END_TARGET
 // NOLINTEND(readability-duplicate-include)
 
-#define POINTOPS_CURRENT_ISA(...)                          \
-  (current_isa() == Isa::kAvx512 ? avx512::__VA_ARGS__     \
-   : current_isa() == Isa::kAvx2 ? avx2::__VA_ARGS__       \
+#define POINTOPS_CURRENT_ISA(...)                      \
+  (current_isa() == Isa::kAvx512 ? avx512::__VA_ARGS__ \
+   : current_isa() == Isa::kAvx2 ? avx2::__VA_ARGS__   \
                                  : portable::__VA_ARGS__)
 #else
 #define POINTOPS_CURRENT_ISA(...) portable::__VA_ARGS__

@@ -41,8 +41,8 @@ std::vector<std::string> supported_isa_names() {
 void select_isa(const std::string& name) {
   const auto names = supported_isa_names();
   const auto found = std::find(names.begin(), names.end(), name);
-  TORCH_CHECK_VALUE(found != names.end(), "POINTOPS_CPU_ISA must be one of ", c10::Join(", ", names),
-                    " on this processor, got '", name, "'");
+  TORCH_CHECK_VALUE(found != names.end(), "POINTOPS_CPU_ISA must be one of ",
+                    c10::Join(", ", names), " on this processor, got '", name, "'");
   selection() = static_cast<Isa>(found - names.begin());
 }
 

@@ -32,7 +32,8 @@ void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
   // Beyond 48 KB, with what it declares itself, a kernel must ask for its shared memory.
   constexpr size_t kSurelyGranted = 32 * 1024;
   if (grid.shared_bytes > kSurelyGranted) {
-    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
+    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    grid.shared_bytes));
   }
   kernel<<<dim3(grid.blocks, grid.layers), grid.threads, grid.shared_bytes, cuda.stream>>>(
       arguments...);

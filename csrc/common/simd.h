@@ -73,8 +73,11 @@ POINTOPS_INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) {
 POINTOPS_INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) {
   return _mm512_fmadd_pd(a, b, c);
 }
-POINTOPS_INLINE uint32_t lanes_of(Ints<float> mask) { return _mm512_movepi32_mask((__m512i)mask); }
-POINTOPS_INLINE uint32_t lanes_of(Ints<double> mask) { return _mm512_movepi64_mask((__m512i)mask); }
+template <typename V>
+POINTOPS_INLINE uint32_t lanes_of(V mask) {
+  if constexpr (sizeof(LaneOf<V>) == 4) return _mm512_movepi32_mask((__m512i)mask);
+  return _mm512_movepi64_mask((__m512i)mask);
+}
 
 #elif POINTOPS_VECTOR_BYTES == 32
 
@@ -84,15 +87,19 @@ POINTOPS_INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) {
 POINTOPS_INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) {
   return _mm256_fmadd_pd(a, b, c);
 }
-POINTOPS_INLINE uint32_t lanes_of(Ints<float> mask) { return _mm256_movemask_ps((__m256)mask); }
-POINTOPS_INLINE uint32_t lanes_of(Ints<double> mask) { return _mm256_movemask_pd((__m256d)mask); }
+template <typename V>
+POINTOPS_INLINE uint32_t lanes_of(V mask) {
+  if constexpr (sizeof(LaneOf<V>) == 4) return _mm256_movemask_ps((__m256)mask);
+  return _mm256_movemask_pd((__m256d)mask);
+}
 
 #else
 
 // a * b + c, rounded once.
 template <typename V>
 POINTOPS_INLINE V fma(V a, V b, V c) {
-  for (int lane = 0; lane < kLanes<LaneOf<V>>; ++lane) c[lane] = std::fma(a[lane], b[lane], c[lane]);
+  for (int lane = 0; lane < kLanes<LaneOf<V>>; ++lane)
+    c[lane] = std::fma(a[lane], b[lane], c[lane]);
   return c;
 }
 
@@ -165,7 +172,8 @@ POINTOPS_INLINE V gap(V one_way, V other_way) {
   return max(max(one_way, other_way), V{});
 }
 
-// 2 to a power that is not positive, to the last bit or two. It stops at the smallest normal number.
+// 2 to a power that is not positive, to the last bit or two. It stops at the smallest normal
+// number.
 template <typename V>
 POINTOPS_INLINE V exp2(V power) {
   using T = LaneOf<V>;

@@ -12,7 +12,9 @@ __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
 __device__ inline int warp_index() { return threadIdx.x / kWarpSize; }
 __device__ inline int warp_count() { return blockDim.x / kWarpSize; }
 
-__device__ inline unsigned lanes_with(bool condition) { return __ballot_sync(kAllLanes, condition); }
+__device__ inline unsigned lanes_with(bool condition) {
+  return __ballot_sync(kAllLanes, condition);
+}
 __device__ inline int first_lane(unsigned lanes) { return __ffs(lanes) - 1; }
 
 // Removes the first of `lanes` and returns it, or -1 if there is none.

@@ -34,15 +34,20 @@ struct Spot {
   int x, y;  // Its first cell.
   A fx, fy;  // NaN if the coordinate is not finite; the window is then far away.
 
-  POINTOPS_INLINE static A blend(A from, A to, A fraction) { return (1 - fraction) * from + fraction * to; }
+  POINTOPS_INLINE static A blend(A from, A to, A fraction) {
+    return (1 - fraction) * from + fraction * to;
+  }
 
   // The sample among four cells: top left, top right, bottom left, bottom right.
-  POINTOPS_INLINE A sample(A a, A b, A c, A d) const { return blend(blend(a, b, fx), blend(c, d, fx), fy); }
+  POINTOPS_INLINE A sample(A a, A b, A c, A d) const {
+    return blend(blend(a, b, fx), blend(c, d, fx), fy);
+  }
 
   // The gradient of one cell, given `grad(i, j)`: that of a sample, or zero where there is none.
   template <typename Grad>
   POINTOPS_INLINE A cell_grad(int i, int j, Grad grad) const {
-    return blend(blend(grad(i, j), grad(i - 1, j), fx), blend(grad(i, j - 1), grad(i - 1, j - 1), fx), fy);
+    return blend(blend(grad(i, j), grad(i - 1, j), fx),
+                 blend(grad(i, j - 1), grad(i - 1, j - 1), fx), fy);
   }
 };
 
@@ -60,7 +65,8 @@ struct Lookup {
 
   POINTOPS_INLINE Level level(int number) const {
     Level level{height2, width2, 0};
-    for (int i = 0; i < number; ++i) level = {level.height / 2, level.width / 2, level.cell(0, level.height)};
+    for (int i = 0; i < number; ++i)
+      level = {level.height / 2, level.width / 2, level.cell(0, level.height)};
     return level;
   }
 
@@ -84,7 +90,8 @@ struct Lookup {
     const auto whole = [&](T at) {
       return std::abs(at) < kFarAway ? static_cast<int>(std::floor(at)) - radius : kFarAway;
     };
-    return {whole(x), whole(y), static_cast<A>(x - std::floor(x)), static_cast<A>(y - std::floor(y))};
+    return {whole(x), whole(y), static_cast<A>(x - std::floor(x)),
+            static_cast<A>(y - std::floor(y))};
   }
 };
 
@@ -112,14 +119,19 @@ struct Maps {
   Accumulator<F> scale;
 
   // Where a pair's frame begins in `first`, and in `second`.
-  POINTOPS_INLINE int64_t first_offset(int pair) const { return frame(pair, 0) * slabs * pixels * kSlab; }
-  POINTOPS_INLINE int64_t second_offset(int pair) const { return frame(pair, 1) * slabs * cells * kSlab; }
+  POINTOPS_INLINE int64_t first_offset(int pair) const {
+    return frame(pair, 0) * slabs * pixels * kSlab;
+  }
+  POINTOPS_INLINE int64_t second_offset(int pair) const {
+    return frame(pair, 1) * slabs * cells * kSlab;
+  }
 
  private:
   POINTOPS_INLINE int64_t frame(int pair, int side) const {
     if (frames.values == nullptr) return pair;
     const int64_t frame = frames[int64_t{2} * pair + side];
-    POINTOPS_DEVICE_ASSERT(0 <= frame && frame < frame_counts[side], "pointops: a frame index is out of range");
+    POINTOPS_DEVICE_ASSERT(0 <= frame && frame < frame_counts[side],
+                           "pointops: a frame index is out of range");
     return frame;
   }
 };
@@ -144,7 +156,8 @@ struct Slope {
   }
 
   template <typename F>
-  POINTOPS_INLINE void store(const Lookup& lookup, const Sink<F>& sink, int64_t share, int pair, int level, int pixel) const {
+  POINTOPS_INLINE void store(const Lookup& lookup, const Sink<F>& sink, int64_t share, int pair,
+                             int level, int pixel) const {
     A* grads = sink.coord_grads + (share * lookup.pairs + pair) * 2 * lookup.pixels() + pixel;
     grads[0] = x / static_cast<A>(1 << level);
     grads[lookup.pixels()] = y / static_cast<A>(1 << level);
@@ -183,13 +196,14 @@ struct MapGrads {
 template <typename F>
 void maps_backward(Cpu cpu, const Lookup& lookup, const Maps<F>& maps, const MapGrads<F>& grads);
 template <typename F>
-void maps_backward(const Cuda& cuda, const Lookup& lookup, const Maps<F>& maps, const MapGrads<F>& grads);
+void maps_backward(const Cuda& cuda, const Lookup& lookup, const Maps<F>& maps,
+                   const MapGrads<F>& grads);
 
 // Calls `write(cell, gradient)` for cells `first`, `first + step`, ... of a pixel's window, where
 // they lie inside the level.
 template <typename F, typename Write>
-POINTOPS_INLINE void for_each_cell_grad(const Lookup& lookup, const F* grad, int pair, int pixel, int level_number,
-                                        int first, int step, Write write) {
+POINTOPS_INLINE void for_each_cell_grad(const Lookup& lookup, const F* grad, int pair, int pixel,
+                                        int level_number, int first, int step, Write write) {
   using A = Accumulator<F>;
   const Level level = lookup.level(level_number);
   const auto spot = lookup.spot<A>(pair, pixel, level_number);

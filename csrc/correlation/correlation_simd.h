@@ -9,17 +9,20 @@ constexpr int kRun = 16;  // The pixels that are interpolated together.
 
 // Each returns `value(cell)`, the correlation of one pixel with a cell.
 template <typename F>
-POINTOPS_INLINE auto correlations_of(const Lookup& lookup, const correlation::Volume<F>& volume, int pair, int pixel) {
+POINTOPS_INLINE auto correlations_of(const Lookup& lookup, const correlation::Volume<F>& volume,
+                                     int pair, int pixel) {
   const F* slice = volume.values + (pair * lookup.pixels() + pixel) * volume.cells;
   return [slice](int64_t cell) { return static_cast<Accumulator<F>>(slice[cell]); };
 }
 
 template <typename F>
-POINTOPS_INLINE Accumulator<F> dot(const correlation::Maps<F>& maps, const F* first, const F* second) {
+POINTOPS_INLINE Accumulator<F> dot(const correlation::Maps<F>& maps, const F* first,
+                                   const F* second) {
   using A = Accumulator<F>;
   constexpr int kSlab = correlation::Maps<F>::kSlab;
   A sums[kSlab] = {};
-  for (int slab = 0; slab < maps.slabs; ++slab, first += maps.pixels * kSlab, second += maps.cells * kSlab) {
+  for (int slab = 0; slab < maps.slabs;
+       ++slab, first += maps.pixels * kSlab, second += maps.cells * kSlab) {
 #pragma omp simd
     for (int k = 0; k < kSlab; ++k) sums[k] += static_cast<A>(first[k]) * static_cast<A>(second[k]);
   }
@@ -29,7 +32,8 @@ POINTOPS_INLINE Accumulator<F> dot(const correlation::Maps<F>& maps, const F* fi
 }
 
 template <typename F>
-POINTOPS_INLINE auto correlations_of(const Lookup& /*lookup*/, const correlation::Maps<F>& maps, int pair, int pixel) {
+POINTOPS_INLINE auto correlations_of(const Lookup& /*lookup*/, const correlation::Maps<F>& maps,
+                                     int pair, int pixel) {
   constexpr int64_t kSlab = correlation::Maps<F>::kSlab;
   const F* first = maps.first + maps.first_offset(pair) + pixel * kSlab;
   const F* second = maps.second + maps.second_offset(pair);
@@ -40,13 +44,15 @@ POINTOPS_INLINE auto correlations_of(const Lookup& /*lookup*/, const correlation
 template <typename A>
 class Windows {
  public:
-  explicit Windows(const Lookup& lookup) : size_(lookup.side() + 1), cells_(int64_t{size_} * size_ * kRun) {}
+  explicit Windows(const Lookup& lookup)
+      : size_(lookup.side() + 1), cells_(int64_t{size_} * size_ * kRun) {}
 
   A* at(int i, int j) { return &cells_[(int64_t{j} * size_ + i) * kRun]; }
   Spot<A> spot(int p) const { return {0, 0, fx_[p], fy_[p]}; }
 
   template <typename Source>
-  void fill(const Lookup& lookup, const Source& source, int pair, int level_number, int first, int count) {
+  void fill(const Lookup& lookup, const Source& source, int pair, int level_number, int first,
+            int count) {
     const Level level = lookup.level(level_number);
     std::fill(cells_.begin(), cells_.end(), A{0});
     for (int p = 0; p < count; ++p) {
@@ -56,7 +62,8 @@ class Windows {
       const auto value = correlations_of(lookup, source, pair, first + p);
       const int end = std::min(size_, level.width - spot.x);
       for (int j = std::max(0, -spot.y); j < std::min(size_, level.height - spot.y); ++j) {
-        for (int i = std::max(0, -spot.x); i < end; ++i) at(i, j)[p] = value(level.cell(spot.x + i, spot.y + j));
+        for (int i = std::max(0, -spot.x); i < end; ++i)
+          at(i, j)[p] = value(level.cell(spot.x + i, spot.y + j));
       }
     }
   }
@@ -69,7 +76,8 @@ class Windows {
 };
 
 template <typename Source, typename F>
-void look_up_pixels(const Lookup& lookup, const Source& source, const correlation::Sink<F>& sink, int pair, int level, int begin, int end) {
+void look_up_pixels(const Lookup& lookup, const Source& source, const correlation::Sink<F>& sink,
+                    int pair, int level, int begin, int end) {
   using A = Accumulator<F>;
   Windows<A> windows(lookup);
   for (int first = begin; first < end; first += kRun) {
@@ -84,30 +92,35 @@ void look_up_pixels(const Lookup& lookup, const Source& source, const correlatio
         if (sink.samples != nullptr) {
 #pragma omp simd
           for (int p = 0; p < count; ++p) {
-            sink.samples[sample + p] = windows.spot(p).sample(top[p], top[p + kRun], bottom[p], bottom[p + kRun]);
+            sink.samples[sample + p] =
+                windows.spot(p).sample(top[p], top[p + kRun], bottom[p], bottom[p + kRun]);
           }
           continue;
         }
         for (int p = 0; p < count; ++p) {
-          slopes[p].add(windows.spot(p), sink.grad[sample + p], top[p], top[p + kRun], bottom[p], bottom[p + kRun]);
+          slopes[p].add(windows.spot(p), sink.grad[sample + p], top[p], top[p + kRun], bottom[p],
+                        bottom[p + kRun]);
         }
       }
     }
-    for (int p = 0; p < count && sink.samples == nullptr; ++p) slopes[p].store(lookup, sink, level, pair, level, first + p);
+    for (int p = 0; p < count && sink.samples == nullptr; ++p)
+      slopes[p].store(lookup, sink, level, pair, level, first + p);
   }
 }
 
 // Adds one pair's gradients to slabs `begin` to `end` of both maps.
 template <typename F>
-void add_map_grads(const Lookup& lookup, const correlation::Maps<F>& maps, const correlation::MapGrads<F>& grads, int pair, int begin, int end) {
+void add_map_grads(const Lookup& lookup, const correlation::Maps<F>& maps,
+                   const correlation::MapGrads<F>& grads, int pair, int begin, int end) {
   using A = Accumulator<F>;
   constexpr int kSlab = correlation::Maps<F>::kSlab;
   std::vector<std::pair<int64_t, A>> cells;
   for (int pixel = 0; pixel < maps.pixels; ++pixel) {
     cells.clear();
     for (int level = 0; level < lookup.levels; ++level) {
-      for_each_cell_grad(lookup, grads.grad, pair, pixel, level, 0, 1,
-                         [&](int64_t cell, A grad) { cells.emplace_back(cell * kSlab, grad * maps.scale); });
+      for_each_cell_grad(lookup, grads.grad, pair, pixel, level, 0, 1, [&](int64_t cell, A grad) {
+        cells.emplace_back(cell * kSlab, grad * maps.scale);
+      });
     }
     for (int slab = begin; slab < end; ++slab) {
       const int64_t first = maps.first_offset(pair) + (slab * maps.pixels + pixel) * kSlab;

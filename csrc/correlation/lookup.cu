@@ -9,7 +9,8 @@ namespace {
 // A lane takes one cell of the window, for all of the patch's pixels at once.
 template <typename F, typename A>
 __device__ void fill(const Tile<A>& tile, const Volume<F>& volume) {
-  const F* slices = volume.values + tile.pair * tile.lookup.pixels() * volume.cells + tile.level.start;
+  const F* slices =
+      volume.values + tile.pair * tile.lookup.pixels() * volume.cells + tile.level.start;
   const float inverse = __frcp_rn(tile.columns);
   for (int place = lane_index(); place < tile.columns * tile.rows; place += kWarpSize) {
     const int j = small_quotient(place, inverse);
@@ -41,7 +42,8 @@ __device__ void fill(const Tile<A>& tile, const Maps<F>& maps) {
     for (int first = 0; first < area.count; first += kQuads * kCellsPerQuad) {
       int2 cells[kCellsPerQuad];
 #pragma unroll
-      for (int c = 0; c < kCellsPerQuad; ++c) cells[c] = area.cell(first + c * kQuads + quad_index());
+      for (int c = 0; c < kCellsPerQuad; ++c)
+        cells[c] = area.cell(first + c * kQuads + quad_index());
       typename Products<F>::Result result = {};
       products.multiply(cells, result);
 #pragma unroll
@@ -64,7 +66,8 @@ template <typename A, typename Body>
 __device__ void for_each_sample(const Tile<A>& tile, Body body) {
   for (int i = threadIdx.x / kTilePixels; i < tile.columns - 1; i += kThreadsPerPixel) {
     const A* cell = tile.window(tile.own()) + i;
-    int64_t sample = tile.lookup.sample(tile.pair, tile.level_number, tile.first_i + i, tile.first_j, tile.pixel(tile.own()));
+    int64_t sample = tile.lookup.sample(tile.pair, tile.level_number, tile.first_i + i,
+                                        tile.first_j, tile.pixel(tile.own()));
     A left = cell[0];
     A right = cell[1];
 #pragma unroll
@@ -82,22 +85,29 @@ template <typename F, typename A>
 __device__ void write_coord_grads(const Tile<A>& tile, const Sink<F>& sink) {
   const Lookup& lookup = tile.lookup;
   Slope<A> slope;
-  for_each_sample(tile, [&](int64_t sample, A a, A b, A c, A d) { slope.add(tile.spot, sink.grad[sample], a, b, c, d); });
+  for_each_sample(tile, [&](int64_t sample, A a, A b, A c, A d) {
+    slope.add(tile.spot, sink.grad[sample], a, b, c, d);
+  });
   const int parts = parts_of(lookup);
-  const int part = (tile.level_number * parts + tile.first_i / kPartSide) * parts + tile.first_j / kPartSide;
-  slope.store(lookup, sink, part * kThreadsPerPixel + threadIdx.x / kTilePixels, tile.pair, tile.level_number, tile.pixel(tile.own()));
+  const int part =
+      (tile.level_number * parts + tile.first_i / kPartSide) * parts + tile.first_j / kPartSide;
+  slope.store(lookup, sink, part * kThreadsPerPixel + threadIdx.x / kTilePixels, tile.pair,
+              tile.level_number, tile.pixel(tile.own()));
 }
 
 template <typename Source, typename F>
 __global__ void __launch_bounds__(kThreads)
-    look_up_tile(const __grid_constant__ Lookup lookup, const __grid_constant__ Source source, const __grid_constant__ Sink<F> sink) {
+    look_up_tile(const __grid_constant__ Lookup lookup, const __grid_constant__ Source source,
+                 const __grid_constant__ Sink<F> sink) {
   using A = Accumulator<F>;
   const Tile<A> tile(lookup);
   fill(tile, source);
   __syncthreads();
   if (!tile.exists(tile.own())) return;
   if (sink.samples == nullptr) return write_coord_grads(tile, sink);
-  for_each_sample(tile, [&](int64_t sample, A a, A b, A c, A d) { sink.samples[sample] = tile.spot.sample(a, b, c, d); });
+  for_each_sample(tile, [&](int64_t sample, A a, A b, A c, A d) {
+    sink.samples[sample] = tile.spot.sample(a, b, c, d);
+  });
 }
 
 }  // namespace
@@ -107,7 +117,7 @@ void look_up(const Cuda& cuda, const Lookup& lookup, const Source& source, const
   launch(cuda, look_up_tile<Source, F>, Tile<Accumulator<F>>::grid(lookup), lookup, source, sink);
 }
 
-#define INSTANTIATE(F)                                                                \
+#define INSTANTIATE(F)                                                                 \
   template void look_up(const Cuda&, const Lookup&, const Volume<F>&, const Sink<F>&); \
   template void look_up(const Cuda&, const Lookup&, const Maps<F>&, const Sink<F>&);
 POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE)

@@ -30,7 +30,8 @@ __device__ void add_to(A* sums, const Values<A, kCount>& values) {
 template <typename F, typename A>
 __device__ void write_cell_grads(const Tile<A>& tile, const F* grad, A scale) {
   const Lookup& lookup = tile.lookup;
-  const F* own = grad + lookup.sample(tile.pair, tile.level_number, tile.first_i, tile.first_j, tile.pixel(tile.own()));
+  const F* own = grad + lookup.sample(tile.pair, tile.level_number, tile.first_i, tile.first_j,
+                                      tile.pixel(tile.own()));
   const auto grad_of = [&](int i, int j) {
     const bool exists = i >= 0 && j >= 0 && i < tile.columns - 1 && j < tile.rows - 1;
     return exists ? static_cast<A>(own[(i * lookup.side() + j) * lookup.pixels()]) : 0;
@@ -62,13 +63,20 @@ class PatchGrads {
   };
 
   // Lanes past the last channel repeat the first, and write nothing.
-  __device__ PatchGrads(const Tile<A>& tile, const Maps<F>& maps, const MapGrads<F>& grads, int channel, Staged& staged)
-      : tile_(tile), maps_(maps), grads_(grads), staged_(staged), writes_(channel < maps.slabs * kSlab) {
+  __device__ PatchGrads(const Tile<A>& tile, const Maps<F>& maps, const MapGrads<F>& grads,
+                        int channel, Staged& staged)
+      : tile_(tile),
+        maps_(maps),
+        grads_(grads),
+        staged_(staged),
+        writes_(channel < maps.slabs * kSlab) {
     if (!writes_) channel = 0;
     first_ = maps.first_offset(tile.pair) + channel / kSlab * maps.pixels * kSlab + channel % kSlab;
-    second_ = maps.second_offset(tile.pair) + (channel / kSlab * maps.cells + tile.level.start) * kSlab + channel % kSlab;
+    second_ = maps.second_offset(tile.pair) +
+              (channel / kSlab * maps.cells + tile.level.start) * kSlab + channel % kSlab;
 #pragma unroll
-    for (int p = 0; p < kPatchPixels; ++p) pixels_[p] = widened(read(maps.first + offset_of_pixel(p)));
+    for (int p = 0; p < kPatchPixels; ++p)
+      pixels_[p] = widened(read(maps.first + offset_of_pixel(p)));
   }
 
   __device__ void add(const Area& area) {
@@ -78,7 +86,8 @@ class PatchGrads {
       for (int i = 0; i < count; i += kCellsAtOnce) {
         Values<F, kChannels> cells[kCellsAtOnce];
 #pragma unroll
-        for (int c = 0; c < kCellsAtOnce; ++c) cells[c] = read(maps_.second + offset_of_cell(i + c));
+        for (int c = 0; c < kCellsAtOnce; ++c)
+          cells[c] = read(maps_.second + offset_of_cell(i + c));
 #pragma unroll
         for (int c = 0; c < kCellsAtOnce; ++c) {
           if (i + c < count) add_cell(i + c, widened(cells[c]));
@@ -90,15 +99,22 @@ class PatchGrads {
   __device__ void finish() const {
 #pragma unroll
     for (int p = 0; p < kPatchPixels; ++p) {
-      if (writes_ && tile_.exists(tile_.in_patch(p))) add_to(grads_.first + offset_of_pixel(p), sums_[p]);
+      if (writes_ && tile_.exists(tile_.in_patch(p)))
+        add_to(grads_.first + offset_of_pixel(p), sums_[p]);
     }
   }
 
  private:
-  __device__ int64_t offset_of_pixel(int p) const { return first_ + int64_t{tile_.pixel(tile_.in_patch(p))} * kSlab; }
-  __device__ int64_t offset_of_cell(int i) const { return second_ + int64_t{staged_.cells[i]} * kSlab; }
+  __device__ int64_t offset_of_pixel(int p) const {
+    return first_ + int64_t{tile_.pixel(tile_.in_patch(p))} * kSlab;
+  }
+  __device__ int64_t offset_of_cell(int i) const {
+    return second_ + int64_t{staged_.cells[i]} * kSlab;
+  }
 
-  __device__ static Values<F, kChannels> read(const F* from) { return *reinterpret_cast<const Values<F, kChannels>*>(from); }
+  __device__ static Values<F, kChannels> read(const F* from) {
+    return *reinterpret_cast<const Values<F, kChannels>*>(from);
+  }
 
   __device__ static Values<A, kChannels> widened(Values<F, kChannels> values) {
     Values<A, kChannels> wide;
@@ -150,7 +166,8 @@ class PatchGrads {
 
 template <typename F>
 __global__ void __launch_bounds__(kThreads)
-    add_tile_grads(const __grid_constant__ Lookup lookup, const __grid_constant__ Maps<F> maps, const __grid_constant__ MapGrads<F> grads) {
+    add_tile_grads(const __grid_constant__ Lookup lookup, const __grid_constant__ Maps<F> maps,
+                   const __grid_constant__ MapGrads<F> grads) {
   using Patch = PatchGrads<F>;
   __shared__ typename Patch::Staged staged[kWarps];
   const Tile<Accumulator<F>> tile(lookup);
@@ -166,7 +183,8 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 template <typename F>
-void maps_backward(const Cuda& cuda, const Lookup& lookup, const Maps<F>& maps, const MapGrads<F>& grads) {
+void maps_backward(const Cuda& cuda, const Lookup& lookup, const Maps<F>& maps,
+                   const MapGrads<F>& grads) {
   launch(cuda, add_tile_grads<F>, Tile<Accumulator<F>>::grid(lookup), lookup, maps, grads);
 }
 

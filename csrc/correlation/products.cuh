@@ -17,13 +17,9 @@ __device__ inline int quad_index() { return lane_index() / 4; }
 __device__ inline int quad_lane() { return lane_index() % 4; }
 
 // Which pixel of the patch a lane's `p`-th product belongs to.
-__device__ inline int product_pixel(int p, int lane = quad_lane()) { return p / 2 * 8 + lane * 2 + p % 2; }
-
-template <typename F>
-struct alignas(16) Piece {
-  static constexpr int kChannels = 16 / sizeof(F);
-  F channels[kChannels];
-};
+__device__ inline int product_pixel(int p, int lane = quad_lane()) {
+  return p / 2 * 8 + lane * 2 + p % 2;
+}
 
 template <typename F>
 class Products {
@@ -34,38 +30,73 @@ class Products {
   using Result = A[kCellsPerQuad][kPixelsPerLane];
 
   __device__ Products(const Maps<F>& maps, const Tile<A>& tile)
-      : maps_(maps), tile_(tile),
-        first_(reinterpret_cast<const uint4*>(maps.first + maps.first_offset(tile.pair)) + quad_lane()),
-        second_(reinterpret_cast<const uint4*>(maps.second + maps.second_offset(tile.pair)) + quad_lane()) {}
+      : maps_(maps),
+        tile_(tile),
+        first_(reinterpret_cast<const uint4*>(maps.first + maps.first_offset(tile.pair)) +
+               quad_lane()),
+        second_(reinterpret_cast<const uint4*>(maps.second + maps.second_offset(tile.pair)) +
+                quad_lane()) {}
 
   __device__ void multiply(const int2 (&cells)[kCellsPerQuad], Result& result) const {
-    const uint4* rows[kCellsPerQuad];
+    Reader reader{maps_, {}, {row_of_pixel(quad_index()), row_of_pixel(quad_index() + kQuads)}};
 #pragma unroll
-    for (int c = 0; c < kCellsPerQuad; ++c) rows[c] = second_ + tile_.level.cell(cells[c].x, cells[c].y) * kPiecesPerSlab;
+    for (int c = 0; c < kCellsPerQuad; ++c)
+      reader.cells[c] = second_ + tile_.level.cell(cells[c].x, cells[c].y) * kPiecesPerSlab;
 #if __CUDA_ARCH__ >= 800
     constexpr bool kTensorCores = sizeof(F) == 2;
 #else
     constexpr bool kTensorCores = false;
 #endif
     if constexpr (kTensorCores) {
-      on_tensor_cores(rows, result);
+      on_tensor_cores(reader, result);
     } else {
-      by_multiply_add(rows, result);
+      by_multiply_add(reader, result);
     }
   }
 
  private:
+  // A lane's pieces of one slab: of its quad's four cells, and of two pixels.
+  struct Slab {
+    uint4 cells[kCellsPerQuad];
+    uint4 pixels[2];
+  };
+
+  struct Reader {
+    const Maps<F>& maps;
+    const uint4* cells[kCellsPerQuad];
+    const uint4* pixels[2];
+
+    __device__ Slab read(int number) const {
+      Slab slab;
+#pragma unroll
+      for (int c = 0; c < kCellsPerQuad; ++c)
+        slab.cells[c] = __ldg(cells[c] + number * maps.cells * kPiecesPerSlab);
+#pragma unroll
+      for (int p = 0; p < 2; ++p)
+        slab.pixels[p] = __ldg(pixels[p] + number * maps.pixels * kPiecesPerSlab);
+      return slab;
+    }
+  };
+
   __device__ const uint4* row_of_pixel(int p) const {
     return first_ + int64_t{tile_.pixel(tile_.in_patch(p))} * kPiecesPerSlab;
   }
 
+  __device__ static A channel(const uint4& piece, int k) {
+    F channels[sizeof(uint4) / sizeof(F)];
+    memcpy(channels, &piece, sizeof(piece));
+    return channels[k];
+  }
+
   // Adds 16 channels' products: of two cells a quad, with two pixels a lane.
-  __device__ static void mma(float* upper, float* lower, uint2 upper_cell, uint2 lower_cell, uint2 pixel) {
-#define POINTOPS_MMA(type)                                                                      \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                    \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                    \
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])                          \
-      : "r"(upper_cell.x), "r"(lower_cell.x), "r"(upper_cell.y), "r"(lower_cell.y), "r"(pixel.x), "r"(pixel.y))
+  __device__ static void mma(float* upper, float* lower, uint2 upper_cell, uint2 lower_cell,
+                             uint2 pixel) {
+#define POINTOPS_MMA(type)                                                                        \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                      \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                      \
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])                            \
+      : "r"(upper_cell.x), "r"(lower_cell.x), "r"(upper_cell.y), "r"(lower_cell.y), "r"(pixel.x), \
+        "r"(pixel.y))
     if constexpr (std::is_same_v<F, c10::Half>) {
       POINTOPS_MMA("f16");
     } else {
@@ -74,46 +105,48 @@ class Products {
 #undef POINTOPS_MMA
   }
 
-  __device__ void on_tensor_cores(const uint4* const (&rows)[kCellsPerQuad], Result& result) const {
-    const uint4* const pixel_rows[2] = {row_of_pixel(quad_index()), row_of_pixel(quad_index() + kQuads)};
+  __device__ void on_tensor_cores(const Reader& reader, Result& result) const {
 #pragma unroll 2
     for (int slab = 0; slab < maps_.slabs; ++slab) {
-      uint4 cells[kCellsPerQuad];
-#pragma unroll
-      for (int c = 0; c < kCellsPerQuad; ++c) cells[c] = __ldg(rows[c] + slab * maps_.cells * kPiecesPerSlab);
+      const auto [cells, pixels] = reader.read(slab);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const uint4 pixel = __ldg(pixel_rows[half] + slab * maps_.pixels * kPiecesPerSlab);
+        const uint4 pixel = pixels[half];
 #pragma unroll
         for (int c = 0; c < kCellsPerQuad; c += 2) {
           const uint4 a = cells[c];
           const uint4 b = cells[c + 1];
-          mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.x, a.y}, {b.x, b.y}, {pixel.x, pixel.y});
-          mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.z, a.w}, {b.z, b.w}, {pixel.z, pixel.w});
+          mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.x, a.y}, {b.x, b.y},
+              {pixel.x, pixel.y});
+          mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.z, a.w}, {b.z, b.w},
+              {pixel.z, pixel.w});
         }
       }
     }
   }
 
-  __device__ static Piece<F> read(const uint4* from) {
-    const uint4 bytes = __ldg(from);
-    return reinterpret_cast<const Piece<F>&>(bytes);
-  }
-
-  // Each lane sums its own quarter of the channels for all 16 pixels; then the quad trades.
-  __device__ void by_multiply_add(const uint4* const (&rows)[kCellsPerQuad], Result& result) const {
+  // Each lane sums its own quarter of the channels for all 16 pixels, which pass through shared
+  // memory; then the quad trades. The next slab is on its way while this one is multiplied.
+  __device__ void by_multiply_add(const Reader& reader, Result& result) const {
+    __shared__ uint4 staged[kWarps][kPatchPixels * kPiecesPerSlab];
+    uint4* pixels = staged[warp_index()];
     A sums[kCellsPerQuad][kPatchPixels] = {};
+    Slab next = maps_.slabs > 0 ? reader.read(0) : Slab{};
     for (int slab = 0; slab < maps_.slabs; ++slab) {
-      Piece<F> cells[kCellsPerQuad];
-#pragma unroll
-      for (int c = 0; c < kCellsPerQuad; ++c) cells[c] = read(rows[c] + slab * maps_.cells * kPiecesPerSlab);
+      const Slab own = next;
+      next = reader.read(min(slab + 1, maps_.slabs - 1));
+      __syncwarp();
+      pixels[lane_index()] = own.pixels[0];
+      pixels[lane_index() + kWarpSize] = own.pixels[1];
+      __syncwarp();
 #pragma unroll
       for (int p = 0; p < kPatchPixels; ++p) {
-        const Piece<F> pixel = read(row_of_pixel(p) + slab * maps_.pixels * kPiecesPerSlab);
+        const uint4 pixel = pixels[p * kPiecesPerSlab + quad_lane()];
 #pragma unroll
-        for (int k = 0; k < Piece<F>::kChannels; ++k) {
+        for (int k = 0; k < sizeof(uint4) / sizeof(F); ++k) {
 #pragma unroll
-          for (int c = 0; c < kCellsPerQuad; ++c) sums[c][p] += A(cells[c].channels[k]) * A(pixel.channels[k]);
+          for (int c = 0; c < kCellsPerQuad; ++c)
+            sums[c][p] += channel(own.cells[c], k) * channel(pixel, k);
         }
       }
     }

@@ -41,8 +41,10 @@ class Tile {
   }
 
   static Grid grid(const Lookup& lookup) {
-    const int64_t tiles = int64_t{ceil_div(lookup.height, kPatchSide)} * ceil_div(lookup.width, kTileWidth);
-    return {lookup.pairs * tiles * shares_of(lookup) / kThreadsPerPixel, kThreads, 1, shared_bytes(lookup)};
+    const int64_t tiles =
+        int64_t{ceil_div(lookup.height, kPatchSide)} * ceil_div(lookup.width, kTileWidth);
+    return {lookup.pairs * tiles * shares_of(lookup) / kThreadsPerPixel, kThreads, 1,
+            shared_bytes(lookup)};
   }
 
   // Ends with a barrier.
@@ -70,7 +72,8 @@ class Tile {
 
     spot = lookup.spot<A>(pair, pixel(own()), level_number);
     if (threadIdx.x < kTilePixels) {
-      corners_[own()] = exists(own()) ? int2{spot.x + first_i, spot.y + first_j} : int2{kFarAway, kFarAway};
+      corners_[own()] =
+          exists(own()) ? int2{spot.x + first_i, spot.y + first_j} : int2{kFarAway, kFarAway};
     }
     __syncthreads();
   }
@@ -107,11 +110,13 @@ class Tile {
   __device__ void for_each_area(Body body) const {
     constexpr int kNear = 7;
     const int2 own = corner(in_patch(lane_index() % kPatchPixels));
-    const bool overlaps = own.x < level.width && own.y < level.height && own.x + columns > 0 && own.y + rows > 0;
+    const bool overlaps =
+        own.x < level.width && own.y < level.height && own.x + columns > 0 && own.y + rows > 0;
     for (unsigned pending = lanes_with(overlaps && lane_index() < kPatchPixels); pending != 0;) {
       const int seed = first_lane(pending);
       const int2 first{from_lane(own.x, seed), from_lane(own.y, seed)};
-      const bool joins = (pending >> lane_index() & 1) && abs(own.x - first.x) <= kNear && abs(own.y - first.y) <= kNear;
+      const bool joins = (pending >> lane_index() & 1) && abs(own.x - first.x) <= kNear &&
+                         abs(own.y - first.y) <= kNear;
       const int2 at = joins ? own : first;
       const int x = max(warp_min(at.x), 0);
       const int y = max(warp_min(at.y), 0);

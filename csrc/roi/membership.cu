@@ -21,14 +21,16 @@ __global__ void write_span(const __grid_constant__ BoxWords<T> words, int spans,
   if (task >= int64_t{layout.regions} * spans) return;
   const int region = task / spans;
   const int span = task - int64_t{region} * spans;
-  const unsigned word = words.for_region(region, layout.scene_of(region), span * kWarpSize + lane_index());
+  const unsigned word =
+      words.for_region(region, layout.scene_of(region), span * kWarpSize + lane_index());
 
   bool* out = mask + int64_t{region} * layout.points + span * kSpan;
   const int count = min(kSpan, layout.points - span * kSpan);
   const int head = min(count, static_cast<int>(-reinterpret_cast<uintptr_t>(out) % kBytesPerStore));
   const int tail = count - (count - head) % kBytesPerStore;
   const auto bits_from = [&](int point) {
-    return __funnelshift_r(from_lane(word, point / kChunk), from_lane(word, point / kChunk + 1), point);
+    return __funnelshift_r(from_lane(word, point / kChunk), from_lane(word, point / kChunk + 1),
+                           point);
   };
 #pragma unroll
   for (int step = 0; step < kSpan; step += kWarpSize * kBytesPerStore) {

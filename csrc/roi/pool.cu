@@ -7,14 +7,8 @@
 namespace pointops::roi {
 namespace {
 
-#ifndef RW
-#define RW 8
-#endif
-#ifndef PW
-#define PW 8
-#endif
-constexpr int kMaxWarps = PW;
-constexpr int kRowsAtOnce = RW;  // Reads in flight.
+constexpr int kMaxWarps = 16;
+constexpr int kRowsAtOnce = 8;  // Reads in flight.
 
 template <typename A>
 struct Sum {
@@ -32,11 +26,12 @@ struct Max : Largest<A> {
 
 // `rows` points at the block's first channel of the point from which `listed` counts.
 template <typename F, typename Partial>
-__device__ void add_listed(const F* rows, int stride, int channels, const uint16_t* listed, int count,
-                           int first_point, Partial (&partials)[kChannelsPerLane]) {
+__device__ void add_listed(const F* rows, int stride, int channels, const uint16_t* listed,
+                           int count, int first_point, Partial (&partials)[kChannelsPerLane]) {
   int offsets[kChannelsPerLane];  // Lanes past the last channel repeat it.
 #pragma unroll
-  for (int c = 0; c < kChannelsPerLane; ++c) offsets[c] = min(c * kWarpSize + lane_index(), channels - 1);
+  for (int c = 0; c < kChannelsPerLane; ++c)
+    offsets[c] = min(c * kWarpSize + lane_index(), channels - 1);
 
   for (int first = warp_index() * kRowsAtOnce; first < count; first += warp_count() * kRowsAtOnce) {
     int points[kRowsAtOnce];
@@ -60,7 +55,8 @@ __device__ void add_listed(const F* rows, int stride, int channels, const uint16
 
 template <typename Words, typename F, bool kMax>
 __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
-    pool_region(const __grid_constant__ Words words, const __grid_constant__ Pool<F> pool, int slices) {
+    pool_region(const __grid_constant__ Words words, const __grid_constant__ Pool<F> pool,
+                int slices) {
   using Partial = std::conditional_t<kMax, Max<Accumulator<F>>, Sum<Accumulator<F>>>;
   __shared__ union Shared {
     uint16_t listed[kMaxWarps * kWarpSize * kChunk];
@@ -83,8 +79,8 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
     while (word != 0) shared.listed[place++] = threadIdx.x * kChunk + take_lane(word);
     __syncthreads();
     const int first_point = first * kChunk;
-    add_listed(rows + int64_t{first_point} * pool.channels, pool.channels, pool.channels - first_channel,
-               shared.listed, count, first_point, partials);
+    add_listed(rows + int64_t{first_point} * pool.channels, pool.channels,
+               pool.channels - first_channel, shared.listed, count, first_point, partials);
     members += count;
   }
 
@@ -95,7 +91,8 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
   }
   __syncthreads();
   if (!kMax && first_channel == 0 && threadIdx.x == 0) pool.trace[region] = members;
-  for (int c = threadIdx.x; c < kChannelsPerWarp && first_channel + c < pool.channels; c += blockDim.x) {
+  for (int c = threadIdx.x; c < kChannelsPerWarp && first_channel + c < pool.channels;
+       c += blockDim.x) {
     Partial total;
     for (int warp = 0; warp < warp_count(); ++warp) total.merge(shared.of_warp[warp][c]);
     if constexpr (kMax) {
@@ -114,7 +111,8 @@ void pool(const Cuda& cuda, const Members& members, const Pool<F>& pool) {
   using Words = std::decay_t<decltype(words)>;
   const int slices = ceil_div(pool.channels, kChannelsPerWarp);
   const int warps = std::clamp(members.layout.chunks(), 1, kMaxWarps);
-  launch(cuda, pool.reduce == Reduce::kMax ? pool_region<Words, F, true> : pool_region<Words, F, false>,
+  launch(cuda,
+         pool.reduce == Reduce::kMax ? pool_region<Words, F, true> : pool_region<Words, F, false>,
          {int64_t{members.layout.regions} * slices, warps * kWarpSize}, words, pool, slices);
 }
 

@@ -67,7 +67,9 @@ class Members {
     with_coordinate_type(xyz_, [&](auto zero) { body(boxes<decltype(zero)>()); });
   }
 
-  Argument source() const { return mask_.defined() ? Argument{"mask", mask_} : Argument{"xyz", xyz_}; }
+  Argument source() const {
+    return mask_.defined() ? Argument{"mask", mask_} : Argument{"xyz", xyz_};
+  }
 
  private:
   Members(int64_t scenes, int64_t points, int64_t regions)
@@ -166,7 +168,8 @@ Tensor points_in_boxes(const Tensor& xyz, const Tensor& boxes) {
   const auto members = Members::of_boxes_by_scene(xyz, boxes);
   const Tensor first = at::empty({xyz.size(0), xyz.size(1)}, xyz.options().dtype(at::kLong));
   dispatch(xyz, [&](const auto& backend, auto zero) {
-    roi::find_first_box(backend, members.boxes<decltype(zero)>(), first.mutable_data_ptr<int64_t>());
+    roi::find_first_box(backend, members.boxes<decltype(zero)>(),
+                        first.mutable_data_ptr<int64_t>());
   });
   return first;
 }
@@ -177,7 +180,8 @@ Tensors2 roi_pool(const Tensor& features, const Tensor& xyz, const Tensor& boxes
 }
 
 Tensor roi_pool_backward(const Tensor& grad, const Tensor& trace, const Tensor& xyz,
-                         const Tensor& boxes, const Tensor& batch_indices, std::string_view reduce) {
+                         const Tensor& boxes, const Tensor& batch_indices,
+                         std::string_view reduce) {
   return unpool(grad, trace, Members::of_boxes(xyz, boxes, batch_indices), checked_reduce(reduce));
 }
 
@@ -189,7 +193,8 @@ Tensors2 mask_pool(const Tensor& features, const Tensor& mask, const Tensor& bat
 }
 
 Tensor mask_pool_backward(const Tensor& grad, const Tensor& trace, const Tensor& mask,
-                          const Tensor& batch_indices, c10::SymInt batch_size, std::string_view reduce) {
+                          const Tensor& batch_indices, c10::SymInt batch_size,
+                          std::string_view reduce) {
   return unpool(grad, trace, Members::of_mask(mask, batch_indices, batch_size.expect_int()),
                 checked_reduce(reduce));
 }

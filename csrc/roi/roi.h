@@ -5,8 +5,8 @@
 #pragma once
 
 #include "common/backend.h"
-#include "common/portable.h"
 #include "common/features.h"
+#include "common/portable.h"
 
 namespace pointops::roi {
 
@@ -34,8 +34,10 @@ struct alignas(16) Region {
   POINTOPS_INLINE static Region of_pointnet2_roi(const T* roi) {
     const T box[kBoxValues] = {roi[4], roi[5], roi[6], 0, 0, 2 * roi[2], roi[3]};
     Region region = of_box(box, 0);
-    region.half[0] = std::nextafter(std::abs(roi[0] * region.cos + roi[0] * region.sin), kInfinity<T>);
-    region.half[1] = std::nextafter(std::abs(roi[1] * region.cos - roi[1] * region.sin), kInfinity<T>);
+    region.half[0] =
+        std::nextafter(std::abs(roi[0] * region.cos + roi[0] * region.sin), kInfinity<T>);
+    region.half[1] =
+        std::nextafter(std::abs(roi[1] * region.cos - roi[1] * region.sin), kInfinity<T>);
     region.cos = 1;
     region.sin = 0;
     return region;
@@ -44,8 +46,10 @@ struct alignas(16) Region {
   POINTOPS_INLINE bool holds(T x, T y, T z) const {
     const T dx = x - centre[0];
     const T dy = y - centre[1];
-    return (std::abs(std::fma(dx, cos, dy * sin)) < half[0]) &
-           (std::abs(std::fma(dy, cos, -dx * sin)) < half[1]) & (std::abs(z - centre[2]) <= half[2]);
+    const bool along = std::abs(std::fma(dx, cos, dy * sin)) < half[0];
+    const bool across = std::abs(std::fma(dy, cos, -dx * sin)) < half[1];
+    const bool level = std::abs(z - centre[2]) <= half[2];
+    return along & across & level;
   }
 
   // False only if it holds no point between `low` and `high`.
@@ -179,7 +183,7 @@ void unpool(Cpu cpu, const Members& members, const Unpool<F>& unpool);
 template <typename Members, typename F>
 void unpool(const Cuda& cuda, const Members& members, const Unpool<F>& unpool);
 
-#define POINTOPS_INSTANTIATE_FOR_MEMBERS(function, Backend, ...)           \
+#define POINTOPS_INSTANTIATE_FOR_MEMBERS(function, Backend, ...)             \
   template void function(Backend, const Boxes<float>&, const __VA_ARGS__&);  \
   template void function(Backend, const Boxes<double>&, const __VA_ARGS__&); \
   template void function(Backend, const Mask&, const __VA_ARGS__&);

@@ -28,7 +28,8 @@ void write_mask(Cpu /*cpu*/, const Boxes<T>& boxes, bool* mask) {
   Scratch scratch;
   const auto members = prepared(boxes, scratch);
   parallel_for(boxes.layout.regions, boxes.layout.points, [&](int64_t region) {
-    POINTOPS_CURRENT_ISA(write_row(members, static_cast<int>(region), mask + region * boxes.layout.points));
+    POINTOPS_CURRENT_ISA(
+        write_row(members, static_cast<int>(region), mask + region * boxes.layout.points));
   });
 }
 
@@ -37,7 +38,8 @@ void find_first_box(Cpu /*cpu*/, const Boxes<T>& boxes, int64_t* first) {
   Scratch scratch;
   const auto members = prepared(boxes, scratch);
   for_each_run(boxes.layout, 1, [&](int scene, int begin, int end) {
-    POINTOPS_CURRENT_ISA(first_boxes(members, scene, begin, end, first + int64_t{scene} * boxes.layout.points));
+    POINTOPS_CURRENT_ISA(
+        first_boxes(members, scene, begin, end, first + int64_t{scene} * boxes.layout.points));
   });
 }
 

@@ -31,7 +31,8 @@ POINTOPS_INLINE uint32_t word_of(const roi::Mask& mask, int region, int /*scene*
 
 // Calls `body(point)` for the members of a region among chunks `begin` to `end`.
 template <typename Members, typename Body>
-POINTOPS_INLINE void for_each_member(const Members& members, int region, int scene, int begin, int end, Body body) {
+POINTOPS_INLINE void for_each_member(const Members& members, int region, int scene, int begin,
+                                     int end, Body body) {
   for (int chunk = begin; chunk < end; ++chunk) {
     for (uint32_t word = word_of(members, region, scene, chunk); word != 0; word &= word - 1) {
       body(chunk * kChunk + __builtin_ctz(word));
@@ -49,9 +50,11 @@ void write_row(const roi::CpuBoxes<T>& boxes, int region, bool* row) {
 template <typename T>
 void first_boxes(const roi::CpuBoxes<T>& boxes, int scene, int begin, int end, int64_t* first) {
   const int count = boxes.layout.regions / boxes.layout.scenes;
-  std::fill(first + begin * kChunk, first + std::min(end * kChunk, boxes.layout.points), -1);
+  std::fill(first + int64_t{begin} * kChunk, first + std::min(end * kChunk, boxes.layout.points),
+            -1);
   for (int box = count - 1; box >= 0; --box) {
-    for_each_member(boxes, scene * count + box, scene, begin, end, [&](int point) { first[point] = box; });
+    for_each_member(boxes, scene * count + box, scene, begin, end,
+                    [&](int point) { first[point] = box; });
   }
 }
 
@@ -89,8 +92,8 @@ void pool_region(const Members& members, const roi::Pool<F>& pool, int region) {
 
 // Writes the gradients of chunks `begin` to `end` of a scene.
 template <typename Members, typename F>
-void unpool_chunks(const Members& members, const roi::Unpool<F>& unpool, const std::vector<int>& regions,
-                   int scene, int begin, int end) {
+void unpool_chunks(const Members& members, const roi::Unpool<F>& unpool,
+                   const std::vector<int>& regions, int scene, int begin, int end) {
   using A = Accumulator<F>;
   const int64_t channels = unpool.channels;
   const int first = begin * kChunk;
@@ -101,7 +104,8 @@ void unpool_chunks(const Members& members, const roi::Unpool<F>& unpool, const s
       A* row = sums.data() + (point - first) * channels;
       if (unpool.reduce == roi::Reduce::kMax) {
         const int* winners = unpool.trace + region * channels;
-        for (int64_t c = 0; c < channels; ++c) row[c] += winners[c] == point ? static_cast<A>(grad[c]) : 0;
+        for (int64_t c = 0; c < channels; ++c)
+          row[c] += winners[c] == point ? static_cast<A>(grad[c]) : 0;
       } else {
         const A weight = unpool.weight_of(region);
         for (int64_t c = 0; c < channels; ++c) row[c] += static_cast<A>(grad[c]) * weight;

@@ -39,7 +39,8 @@ class PointSums {
   }
 
   __device__ void store(int scene, int points) const {
-    F* out = unpool_.feature_grads + (int64_t{scene} * points + first_point_) * unpool_.channels + channel_;
+    F* out = unpool_.feature_grads + (int64_t{scene} * points + first_point_) * unpool_.channels +
+             channel_;
 #pragma unroll
     for (int p = 0; p < kPointsPerWarp; ++p, out += unpool_.channels) {
 #pragma unroll
@@ -78,7 +79,8 @@ class PointSums {
 
 template <typename Words, typename F, bool kMax>
 __global__ void __launch_bounds__(kThreads)
-    unpool_chunk(const __grid_constant__ Words words, const __grid_constant__ Unpool<F> unpool, int slices) {
+    unpool_chunk(const __grid_constant__ Words words, const __grid_constant__ Unpool<F> unpool,
+                 int slices) {
   __shared__ Listed lists[kWarps][kSteps * kWarpSize];
   __shared__ int counts[kWarps];
   const Layout& layout = words.layout();
@@ -120,9 +122,10 @@ void unpool(const Cuda& cuda, const Members& members, const Unpool<F>& unpool) {
   using Words = std::decay_t<decltype(words)>;
   const int slices = ceil_div(unpool.channels, kChannelsPerWarp);
   const int64_t chunks = int64_t{members.layout.scenes} * members.layout.chunks();
-  launch(cuda,
-         unpool.reduce == Reduce::kMax ? unpool_chunk<Words, F, true> : unpool_chunk<Words, F, false>,
-         {chunks * slices, kThreads}, words, unpool, slices);
+  launch(
+      cuda,
+      unpool.reduce == Reduce::kMax ? unpool_chunk<Words, F, true> : unpool_chunk<Words, F, false>,
+      {chunks * slices, kThreads}, words, unpool, slices);
 }
 
 #define INSTANTIATE(F) POINTOPS_INSTANTIATE_FOR_MEMBERS(unpool, const Cuda&, Unpool<F>)

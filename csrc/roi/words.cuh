@@ -25,7 +25,9 @@ struct LanePoint {
     if (index >= boxes.layout.points) at[0] = kNaN<T>;
   }
 
-  __device__ bool lies_in(const Region<T> region) const { return region.holds(at[0], at[1], at[2]); }
+  __device__ bool lies_in(const Region<T> region) const {
+    return region.holds(at[0], at[1], at[2]);
+  }
   __device__ Box<T, 3> bounds() const { return Box<T, 3>::around(at).merged_over_warp(); }
 };
 
@@ -51,7 +53,8 @@ struct BoxWords {
       const int next = max(take_lane(lanes), lane);
       const LanePoint own(boxes, scene, chunk - lane_index() + lane);
       const LanePoint other(boxes, scene, chunk - lane_index() + next);
-      const unsigned inside[2] = {lanes_with(own.lies_in(region)), lanes_with(other.lies_in(region))};
+      const unsigned inside[2] = {lanes_with(own.lies_in(region)),
+                                  lanes_with(other.lies_in(region))};
       if (lane == lane_index()) word = inside[0];
       if (next == lane_index()) word = inside[1];
     }
@@ -104,7 +107,9 @@ struct MaskWords {
  private:
   __device__ static uint64_t nonzero_bytes(uint4 block) {
     // The product gathers one bit of each byte in the top byte.
-    const auto nibble = [](unsigned word) { return (__vcmpne4(word, 0) & 0x08040201) * 0x01010101 >> 24; };
+    const auto nibble = [](unsigned word) {
+      return (__vcmpne4(word, 0) & 0x08040201) * 0x01010101 >> 24;
+    };
     return nibble(block.x) | nibble(block.y) << 4 | nibble(block.z) << 8 | nibble(block.w) << 12;
   }
 };
@@ -113,10 +118,12 @@ struct MaskWords {
 template <typename T>
 __global__ void prepare_words(const __grid_constant__ BoxWords<T> words, int64_t chunks) {
   const Layout& layout = words.layout();
-  if (thread_index() < layout.regions) words.regions[thread_index()] = words.boxes.region(thread_index());
+  if (thread_index() < layout.regions)
+    words.regions[thread_index()] = words.boxes.region(thread_index());
   const int chunk = thread_index() / kWarpSize;
   if (chunk >= chunks) return;
-  const auto bounds = LanePoint(words.boxes, chunk / layout.chunks(), chunk % layout.chunks()).bounds();
+  const auto bounds =
+      LanePoint(words.boxes, chunk / layout.chunks(), chunk % layout.chunks()).bounds();
   if (lane_index() == 0) words.bounds[chunk] = bounds;
 }
 
@@ -133,7 +140,9 @@ BoxWords<T> words_of(const Cuda& cuda, const Boxes<T>& boxes, Asked asked) {
   return words;
 }
 
-inline MaskWords words_of(const Cuda& /*cuda*/, const Mask& mask, Asked /*asked*/) { return {mask}; }
+inline MaskWords words_of(const Cuda& /*cuda*/, const Mask& mask, Asked /*asked*/) {
+  return {mask};
+}
 
 // A warp moves 128 channels of a row at a time, in coalesced quarters.
 constexpr int kChannelsPerLane = 4;

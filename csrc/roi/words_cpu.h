@@ -27,8 +27,10 @@ template <typename T>
 CpuBoxes<T> prepared(const Boxes<T>& boxes, Scratch& scratch) {
   const Layout& layout = boxes.layout;
   const int64_t count = int64_t{layout.scenes} * layout.chunks();
-  const CpuBoxes<T> result{layout, scratch.take<Region<T>>(layout.regions), scratch.take<Chunk<T>>(count)};
-  for (int region = 0; region < layout.regions; ++region) result.regions[region] = boxes.region(region);
+  const CpuBoxes<T> result{layout, scratch.take<Region<T>>(layout.regions),
+                           scratch.take<Chunk<T>>(count)};
+  for (int region = 0; region < layout.regions; ++region)
+    result.regions[region] = boxes.region(region);
   parallel_for(count, sizeof(Chunk<T>), [&](int64_t number) {
     const auto scene = static_cast<int>(number / layout.chunks());
     const auto first = static_cast<int>(number % layout.chunks() * kChunk);
@@ -54,7 +56,8 @@ inline Mask prepared(const Mask& mask, Scratch& /*scratch*/) { return mask; }
 // The regions of each scene, in order.
 inline std::vector<std::vector<int>> regions_by_scene(const Layout& layout) {
   std::vector<std::vector<int>> lists(layout.scenes);
-  for (int region = 0; region < layout.regions; ++region) lists[layout.scene_of(region)].push_back(region);
+  for (int region = 0; region < layout.regions; ++region)
+    lists[layout.scene_of(region)].push_back(region);
   return lists;
 }
 

@@ -16,7 +16,8 @@ __global__ void mark_cell(const __grid_constant__ Build build, int* listed) {
   grid.points[point] = build.count;
   const auto [key, cell] = build.voxel(point);
   for (uint32_t slot = grid.first_slot(key);; slot = grid.next_slot(slot)) {
-    const auto found = atomicCAS(reinterpret_cast<unsigned long long*>(&grid.runs[slot].key), 0, key);
+    const auto found =
+        atomicCAS(reinterpret_cast<unsigned long long*>(&grid.runs[slot].key), 0, key);
     if (found != 0 && found != key) continue;
     atomicOr(&grid.runs[slot].bits, 1U << cell);
     return;
@@ -24,7 +25,8 @@ __global__ void mark_cell(const __grid_constant__ Build build, int* listed) {
 }
 
 // A block claims room for all its runs with one atomic.
-__global__ void __launch_bounds__(1024) place_run(const __grid_constant__ SparseGrid grid, int* listed) {
+__global__ void __launch_bounds__(1024)
+    place_run(const __grid_constant__ SparseGrid grid, int* listed) {
   __shared__ int start;
   const int64_t slot = thread_index();
   const int cells = slot < grid.slots ? __popc(grid.runs[slot].bits) : 0;
@@ -48,7 +50,8 @@ void build(const Cuda& cuda, const Build& build) {
   constexpr int kThreads = kWarpSize * kWarpSize;
   int* listed = cuda.scratch.take<int>(1);
   launch(cuda, mark_cell, thread_each(build.count), build, listed);
-  launch(cuda, place_run, {ceil_div(int64_t{build.grid.slots}, kThreads), kThreads}, build.grid, listed);
+  launch(cuda, place_run, {ceil_div(int64_t{build.grid.slots}, kThreads), kThreads}, build.grid,
+         listed);
   launch(cuda, list_point, thread_each(build.count), build);
 }
 

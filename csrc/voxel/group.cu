@@ -20,7 +20,8 @@ __global__ void copy_piece(const __grid_constant__ Group group, int64_t pieces) 
 
 template <typename Piece>
 bool try_pieces(const Cuda& cuda, const Group& group) {
-  if ((reinterpret_cast<uintptr_t>(group.features) | group.row_bytes) % sizeof(Piece) != 0) return false;
+  if ((reinterpret_cast<uintptr_t>(group.features) | group.row_bytes) % sizeof(Piece) != 0)
+    return false;
   const int64_t pieces = group.row_bytes / sizeof(Piece);
   launch(cuda, copy_piece<Piece>, thread_each(group.rows * pieces), group, pieces);
   return true;
@@ -29,7 +30,8 @@ bool try_pieces(const Cuda& cuda, const Group& group) {
 }  // namespace
 
 void group(const Cuda& cuda, const Group& group) {
-  try_pieces<uint4>(cuda, group) || try_pieces<uint32_t>(cuda, group) || try_pieces<uint16_t>(cuda, group);
+  try_pieces<uint4>(cuda, group) || try_pieces<uint32_t>(cuda, group) ||
+      try_pieces<uint16_t>(cuda, group);
 }
 
 }  // namespace pointops::voxel

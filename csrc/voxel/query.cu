@@ -17,7 +17,11 @@ template <typename Grid, typename T>
 class Answer {
  public:
   __device__ Answer(const Grid& grid, const Query<T>& query, const Plan<Grid, T>& plan, int row)
-      : grid_(grid), query_(query), plan_(plan), row_(row), idx_(query.idx + int64_t{row} * query.nsample) {}
+      : grid_(grid),
+        query_(query),
+        plan_(plan),
+        row_(row),
+        idx_(query.idx + int64_t{row} * query.nsample) {}
 
   __device__ void take_first() {
     for_each_hit([&](unsigned hits, int point, T /*away*/) {
@@ -80,7 +84,8 @@ class Answer {
   template <typename Take>
   __device__ void for_each_hit(Take take) const {
     plan_.scan.run(grid_, query_.points, [&](int point) {
-      const T away = point < 0 ? kNaN<T> : distance(plan_.centre, query_.xyz + int64_t{point} * 3, 3);
+      const T away =
+          point < 0 ? kNaN<T> : distance(plan_.centre, query_.xyz + int64_t{point} * 3, 3);
       const unsigned hits = lanes_with(away <= query_.squared_radius);
       return hits == 0 || take(hits, point, away);
     });
@@ -104,7 +109,8 @@ __global__ void __launch_bounds__(kQueryWarps* kWarpSize)
   if (threadIdx.x < count) {
     const int64_t row = first + threadIdx.x;
     const T* centre = query.new_xyz + row * 3;
-    plans[threadIdx.x] = {Scan<Grid>::plan(grid, query.window(row, grid.shape)), {centre[0], centre[1], centre[2]}};
+    plans[threadIdx.x] = {Scan<Grid>::plan(grid, query.window(row, grid.shape)),
+                          {centre[0], centre[1], centre[2]}};
   }
   __syncthreads();
   for (int i = warp_index(); i < count; i += kQueryWarps) {

@@ -68,7 +68,8 @@ struct alignas(16) Scan<SparseGrid> {
     for (int left = count; left > 0; left -= kWarpSize, at = runs.next(at)) {
       Stretch own{};
       if (lane_index() < left) {
-        const uint64_t key = corner + uint32_t(at.z) * per_layer + uint32_t(at.x) * grid.shape.y + at.y;
+        const uint64_t key =
+            corner + uint32_t(at.z) * per_layer + uint32_t(at.x) * grid.shape.y + at.y;
         own = grid.stretch(key, first_cell - at.x * kRunCells, last_cell - at.x * kRunCells);
       }
       if (lanes_with(own.count > 0) != 0 && !deal(grid, own, offer)) return;
@@ -116,13 +117,15 @@ struct alignas(16) Scan<DenseGrid> {
   __device__ void run(const DenseGrid& grid, int points, Offer offer) const {
     __shared__ int queues[kQueryWarps][kWorthOffering + kCellsAtOnce];
     int* queue = queues[warp_index()];
-    if (grid.cells.wide) return run(static_cast<const int64_t*>(grid.cells.values), grid.shape, points, queue, offer);
+    if (grid.cells.wide)
+      return run(static_cast<const int64_t*>(grid.cells.values), grid.shape, points, queue, offer);
     run(static_cast<const int32_t*>(grid.cells.values), grid.shape, points, queue, offer);
   }
 
  private:
   template <typename Cell, typename Offer>
-  __device__ void run(const Cell* cells, const GridShape& shape, int points, int* queue, Offer offer) const {
+  __device__ void run(const Cell* cells, const GridShape& shape, int points, int* queue,
+                      Offer offer) const {
     const int area = layer.size.y * layer.size.x;
     const Place start = layer.place_of(lane_index());
     Place at = start;
@@ -140,7 +143,8 @@ struct alignas(16) Scan<DenseGrid> {
         Cell found[kCellsPerLane];
         Cell all = -1;
 #pragma unroll
-        for (int i = 0; i < kCellsPerLane; ++i) all &= found[i] = offsets[i] < 0 ? -1 : __ldg(cells + offsets[i]);
+        for (int i = 0; i < kCellsPerLane; ++i)
+          all &= found[i] = offsets[i] < 0 ? -1 : __ldg(cells + offsets[i]);
         if (lanes_with(all >= 0) == 0) continue;
 #pragma unroll
         for (const Cell point : found) {
@@ -160,7 +164,8 @@ struct alignas(16) Scan<DenseGrid> {
     __syncwarp();
     for (int first = 0; first < queued && wants_more; first += kWarpSize) {
       const int point = first + lane_index() < queued ? queue[first + lane_index()] : -1;
-      POINTOPS_DEVICE_ASSERT(point < points, "pointops: grid must hold indices below the length of xyz");
+      POINTOPS_DEVICE_ASSERT(point < points,
+                             "pointops: grid must hold indices below the length of xyz");
       wants_more = offer(point);
     }
     __syncwarp();

@@ -33,10 +33,12 @@ voxel::GridShape checked_grid_shape(at::IntArrayRef sizes) {
 
 void check_range(at::IntArrayRef range, at::IntArrayRef grid_shape) {
   TORCH_CHECK_VALUE(range.size() == 3 && none_negative(range),
-                    "max_range must be three sizes (z, y, x), none negative, got ", describe(range));
+                    "max_range must be three sizes (z, y, x), none negative, got ",
+                    describe(range));
   double cells = 1;
   for (int axis = 0; axis < 3; ++axis) {
-    cells *= std::min(2 * static_cast<double>(range[axis]) + 1, static_cast<double>(grid_shape[axis + 1]));
+    cells *= std::min(2 * static_cast<double>(range[axis]) + 1,
+                      static_cast<double>(grid_shape[axis + 1]));
   }
   TORCH_CHECK_VALUE(cells <= kMaxCount, "max_range must cover at most ", kMaxCount, " cells, got ",
                     describe(range));
@@ -61,9 +63,11 @@ Tensors2 voxel_grid(const Tensor& coords, at::IntArrayRef grid_shape) {
   }
   const Tensor packed = coords.contiguous();
   const Tensor points = at::empty({count}, coords.options().dtype(at::kInt));
-  const Tensor runs = at::zeros({SparseGrid::slots_for(count), kWordsPerRun}, coords.options().dtype(at::kLong));
+  const Tensor runs =
+      at::zeros({SparseGrid::slots_for(count), kWordsPerRun}, coords.options().dtype(at::kLong));
   on_device(coords.device(), [&](const auto& backend) {
-    voxel::build(backend, {sparse_view(shape, runs, points), indices_of(packed), static_cast<int>(count)});
+    voxel::build(backend,
+                 {sparse_view(shape, runs, points), indices_of(packed), static_cast<int>(count)});
   });
   return {points, runs};
 }
@@ -83,7 +87,8 @@ Tensors2 voxel_query(const Tensor& xyz, const Tensor& grid, const MaybeTensor& r
   if (runs) {
     check_device({"runs", *runs}, first);
     check_shape({"runs", *runs}, {SparseGrid::slots_for(xyz.size(0)), kWordsPerRun});
-    TORCH_CHECK_TYPE(runs->scalar_type() == at::kLong && runs->is_contiguous(), "runs must come from voxel_grid");
+    TORCH_CHECK_TYPE(runs->scalar_type() == at::kLong && runs->is_contiguous(),
+                     "runs must come from voxel_grid");
   } else {
     check_shape({"grid", grid}, "(B, Z, Y, X)", {kAnySize, kAnySize, kAnySize, kAnySize});
     grid_shape = grid.sizes();
@@ -92,10 +97,12 @@ Tensors2 voxel_query(const Tensor& xyz, const Tensor& grid, const MaybeTensor& r
   check_range(max_range, grid_shape);
   TORCH_CHECK_VALUE(radius >= 0, "radius must be 0 or more, got ", radius);
   TORCH_CHECK_VALUE(nsample >= 1, "nsample must be 1 or more, got ", nsample);
-  TORCH_CHECK_VALUE(order == "scan" || order == "nearest", "order must be 'scan' or 'nearest', got '", order, "'");
+  TORCH_CHECK_VALUE(order == "scan" || order == "nearest",
+                    "order must be 'scan' or 'nearest', got '", order, "'");
   check_count("points", std::max(xyz.size(0), new_xyz.size(0)));
   check_count("samples", nsample);
-  if (xyz.is_cpu()) check_range_on_cpu({"new_coords[:, 0]", new_coords.select(1, 0)}, 0, shape.batch - 1);
+  if (xyz.is_cpu())
+    check_range_on_cpu({"new_coords[:, 0]", new_coords.select(1, 0)}, 0, shape.batch - 1);
 
   const Tensor points = xyz.contiguous();
   const Tensor cells = grid.contiguous();
@@ -106,16 +113,23 @@ Tensors2 voxel_query(const Tensor& xyz, const Tensor& grid, const MaybeTensor& r
   dispatch(xyz, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
     const voxel::Query<T> query{
-        points.const_data_ptr<T>(), static_cast<int>(xyz.size(0)), centres.const_data_ptr<T>(),
-        indices_of(coords), static_cast<int>(new_xyz.size(0)), {max_range[0], max_range[1], max_range[2]},
+        points.const_data_ptr<T>(),
+        static_cast<int>(xyz.size(0)),
+        centres.const_data_ptr<T>(),
+        indices_of(coords),
+        static_cast<int>(new_xyz.size(0)),
+        {max_range[0], max_range[1], max_range[2]},
         std::min(static_cast<T>(radius) * static_cast<T>(radius), std::numeric_limits<T>::max()),
-        static_cast<int>(nsample), order == "nearest", idx.mutable_data_ptr<int64_t>(),
+        static_cast<int>(nsample),
+        order == "nearest",
+        idx.mutable_data_ptr<int64_t>(),
         count.mutable_data_ptr<int64_t>()};
     if (runs) return voxel::query(backend, sparse_view(shape, *runs, cells), query);
     try {
       voxel::query(backend, voxel::DenseGrid{shape, indices_of(cells)}, query);
     } catch (const std::out_of_range& index) {
-      TORCH_CHECK_VALUE(false, "grid must hold indices below ", xyz.size(0), ", the length of xyz, got ", index.what());
+      TORCH_CHECK_VALUE(false, "grid must hold indices below ", xyz.size(0),
+                        ", the length of xyz, got ", index.what());
     }
   });
   return {idx, count};
@@ -129,12 +143,13 @@ Tensor voxel_group(const Tensor& features, const Tensor& idx) {
   check_range_on_cpu({"idx", idx}, -1, features.size(0) - 1);
   const Tensor rows = features.contiguous();
   const Tensor packed = idx.contiguous();
-  const Tensor grouped = at::empty({idx.size(0), idx.size(1), features.size(1)}, features.options());
+  const Tensor grouped =
+      at::empty({idx.size(0), idx.size(1), features.size(1)}, features.options());
   if (grouped.numel() == 0) return grouped;
   on_device(features.device(), [&](const auto& backend) {
     voxel::group(backend, {static_cast<const char*>(rows.const_data_ptr()), features.size(0),
-                           features.size(1) * features.element_size(), indices_of(packed), idx.numel(),
-                           static_cast<char*>(grouped.mutable_data_ptr())});
+                           features.size(1) * features.element_size(), indices_of(packed),
+                           idx.numel(), static_cast<char*>(grouped.mutable_data_ptr())});
   });
   return grouped;
 }

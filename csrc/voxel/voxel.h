@@ -20,7 +20,9 @@ struct alignas(16) Run {
   uint32_t bits;  // The occupied cells.
   int first;      // The place of the first in the list.
 
-  POINTOPS_INLINE int place_of(int cell) const { return first + count_bits(bits & ((1U << cell) - 1)); }
+  POINTOPS_INLINE int place_of(int cell) const {
+    return first + count_bits(bits & ((1U << cell) - 1));
+  }
 };
 
 // A stretch of the list.
@@ -39,7 +41,9 @@ struct SparseGrid {
   uint32_t slots;  // Odd, so that the steps reach every slot, and more than the runs can fill.
   int* points;     // (N,)
 
-  static constexpr int64_t slots_for(int64_t points) { return 2 * points + 2 * int64_t{kGroup} + 1; }
+  static constexpr int64_t slots_for(int64_t points) {
+    return 2 * points + 2 * int64_t{kGroup} + 1;
+  }
 
   POINTOPS_INLINE uint64_t key_of(int64_t batch, int64_t z, int64_t y, int64_t run) const {
     return ((batch * shape.z + z) * runs_along_x() + run) * shape.y + y + 1;
@@ -97,8 +101,8 @@ struct Build {
     const int64_t z = coords[point * 4 + 1];
     const int64_t y = coords[point * 4 + 2];
     const int64_t x = coords[point * 4 + 3];
-    POINTOPS_DEVICE_ASSERT((batch | z | y | x) >= 0 && batch < grid.shape.batch && z < grid.shape.z &&
-                               y < grid.shape.y && x < grid.shape.x,
+    POINTOPS_DEVICE_ASSERT((batch | z | y | x) >= 0 && batch < grid.shape.batch &&
+                               z < grid.shape.z && y < grid.shape.y && x < grid.shape.x,
                            "pointops: coords must lie within grid_shape");
     return {grid.key_of(batch, z, y, x / kRunCells), static_cast<int>(x % kRunCells)};
   }

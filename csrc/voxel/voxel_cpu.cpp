@@ -38,10 +38,12 @@ template <typename Grid, typename T>
 void query(Cpu /*cpu*/, const Grid& grid, const Query<T>& query) {
   constexpr int kQueriesPerTask = 64;
   constexpr int64_t kCostPerQuery = 1000;
-  parallel_for(ceil_div(query.queries, kQueriesPerTask), kQueriesPerTask * kCostPerQuery, [&](int64_t task) {
-    const int begin = static_cast<int>(task) * kQueriesPerTask;
-    POINTOPS_CURRENT_ISA(answer(grid, query, begin, std::min(begin + kQueriesPerTask, query.queries)));
-  });
+  parallel_for(ceil_div(query.queries, kQueriesPerTask), kQueriesPerTask * kCostPerQuery,
+               [&](int64_t task) {
+                 const int begin = static_cast<int>(task) * kQueriesPerTask;
+                 POINTOPS_CURRENT_ISA(
+                     answer(grid, query, begin, std::min(begin + kQueriesPerTask, query.queries)));
+               });
 }
 
 template void query(Cpu, const SparseGrid&, const Query<float>&);

@@ -20,7 +20,9 @@ def corr_index_forward(volume: Tensor, coords: Tensor, radius: int) -> list[Tens
 
 
 @torch.no_grad()
-def corr_index_backward(volume: Tensor, coords: Tensor, corr_grad: Tensor, radius: int) -> list[Tensor]:
+def corr_index_backward(
+    volume: Tensor, coords: Tensor, corr_grad: Tensor, radius: int
+) -> list[Tensor]:
     return [corr_index_backward_op(corr_grad, volume, *widened(coords), radius)]
 
 
@@ -35,7 +37,9 @@ class CorrBlock:
 
     def __init__(self, fmap1: Tensor, fmap2: Tensor, num_levels: int = 4, radius: int = 3) -> None:
         self.num_levels, self.radius = num_levels, radius
-        first, second = (_checked_maps(*named).flatten(0, 1) for named in (("fmap1", fmap1), ("fmap2", fmap2)))
+        first, second = (
+            _checked_maps(*named).flatten(0, 1) for named in (("fmap1", fmap1), ("fmap2", fmap2))
+        )
         check_maps(first, second)
         self._pyramid = Pyramid(first, second, radius, num_levels, _SCALE, store_volume=True)
 
@@ -69,7 +73,10 @@ class AltCorrBlock:
     def __call__(self, coords: Tensor, ii: Tensor, jj: Tensor) -> Tensor:
         """As `CorrBlock`, where edge `e` pairs frames `ii[e]` and `jj[e]`."""
         # Only the frames in use are prepared, each once.
-        (fmap1, firsts), (fmap2, seconds) = self._frames("ii", ii, coords), self._frames("jj", jj, coords)
+        (fmap1, firsts), (fmap2, seconds) = (
+            self._frames("ii", ii, coords),
+            self._frames("jj", jj, coords),
+        )
         pyramid = Pyramid(fmap1, fmap2, self.radius, self.num_levels, _SCALE, store_volume=False)
         return _look_up(pyramid, coords, torch.stack([firsts, seconds], dim=1))
 
@@ -77,7 +84,9 @@ class AltCorrBlock:
         """The maps that `indices` names, and the place of each edge's among them."""
         batch, frames = self._fmaps.shape[:2]
         if indices.shape != coords.shape[1:2]:
-            raise ValueError(f"{name} must have shape {tuple(coords.shape[1:2])}, got {tuple(indices.shape)}")
+            raise ValueError(
+                f"{name} must have shape {tuple(coords.shape[1:2])}, got {tuple(indices.shape)}"
+            )
         used, places = indices.to(self._fmaps.device).unique(return_inverse=True)
         if wrong := [frame for frame in used.tolist() if not 0 <= frame < frames]:
             raise ValueError(f"{name} must lie in [0, {frames - 1}], got {wrong[0]}")

@@ -42,7 +42,9 @@ def matchcost_forward(xyz1: Tensor, xyz2: Tensor, match: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def matchcost_backward(grad_cost: Tensor, xyz1: Tensor, xyz2: Tensor, match: Tensor) -> list[Tensor]:
+def matchcost_backward(
+    grad_cost: Tensor, xyz1: Tensor, xyz2: Tensor, match: Tensor
+) -> list[Tensor]:
     """The gradients of `xyz1` and `xyz2`, given that of the cost."""
     grad_cost, xyz1, xyz2, match = widened(grad_cost, xyz1, xyz2, match)
     _, unscaled2, unscaled1 = match_cost_op(xyz2, xyz1, match, True)

@@ -52,7 +52,11 @@ def chamfer_distance(
         raise ValueError("normals must be None when point_reduction is 'max'")
     _check_weights(weights, len(first.points))
 
-    options: dict[str, Any] = {"x_lengths": first.lengths, "y_lengths": second.lengths, "norm": norm}
+    options: dict[str, Any] = {
+        "x_lengths": first.lengths,
+        "y_lengths": second.lengths,
+        "norm": norm,
+    }
     if single_directional:
         ways = [(first, second, *nearest_neighbor(first.points, second.points, **options))]
     else:
@@ -77,7 +81,9 @@ def chamfer_distance(
         for own, other, _, idx in ways
         if own.normals is not None and other.normals is not None
     ]
-    return reduced([dist for _, _, dist, _ in ways]), reduced(normal_terms) if normal_terms else None
+    return reduced([dist for _, _, dist, _ in ways]), reduced(
+        normal_terms
+    ) if normal_terms else None
 
 
 def _check_reductions(batch_reduction: str | None, point_reduction: str | None) -> None:
@@ -104,7 +110,9 @@ def _check_weights(weights: Tensor | None, batch: int) -> None:
 
 def _unpack(name: str, clouds: Any, lengths: Tensor | None, normals: Tensor | None) -> _Clouds:
     if hasattr(clouds, "points_padded"):
-        return _Clouds(clouds.points_padded(), clouds.num_points_per_cloud(), clouds.normals_padded())
+        return _Clouds(
+            clouds.points_padded(), clouds.num_points_per_cloud(), clouds.normals_padded()
+        )
     if not isinstance(clouds, Tensor):
         raise ValueError(f"{name} must be a tensor or Pointclouds, got {type(clouds).__name__}")
     if clouds.dim() != 3:

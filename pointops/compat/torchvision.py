@@ -23,7 +23,11 @@ class CorrBlock(nn.Module):
     def build_pyramid(self, fmap1: Tensor, fmap2: Tensor) -> None:
         self._pyramid = None  # Frees the last one first.
         self._pyramid = CorrPyramid(
-            fmap1, fmap2, radius=self.radius, num_levels=self.num_levels, store_volume=self.store_volume
+            fmap1,
+            fmap2,
+            radius=self.radius,
+            num_levels=self.num_levels,
+            store_volume=self.store_volume,
         )
 
     def index_pyramid(self, centroids_coords: Tensor) -> Tensor:

@@ -1,0 +1,69 @@
+"""The examples, the benchmarks and the code in the docs all run."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text()
+]
+
+
+def run(*arguments):
+    path = os.pathsep.join([str(ROOT), *sys.path])
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_samples_of_a_page(page):
+    namespace = {}
+    for sample in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(sample, page.name, "exec"), namespace)
+    assert "torch" in namespace
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["chamfer", "emd"])
+def test_the_autoencoder_learns(tmp_path, loss):
+    arguments = ["--loss", loss, "--steps", 60, "--points", 128, "--picture", tmp_path / "a.png"]
+    if loss == "emd":
+        np.save(tmp_path / "shapes.npy", np.random.default_rng(0).random((3, 500, 3)) * 40)
+        arguments.append(tmp_path / "shapes.npy")
+    before, after = map(float, re.findall(r"\d\.\d{5}", run("examples/autoencoder.py", *arguments)))
+    assert after < before / 3
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_the_lidar_example_finds_its_cars(tmp_path):
+    output = run("examples/lidar_regions.py", "--picture", tmp_path / "a.png")
+    assert re.findall(r"(\d+) points", output) == ["400"] * 3
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_the_raft_example_keeps_the_flow():
+    pytest.importorskip("torchvision")
+    output = run("examples/raft.py", "--device", "cpu", "--size", 128, 128)
+    assert float(output.split()[-1]) < 1e-3
+
+
+@pytest.mark.slow
+def test_the_benchmarks_run_on_stand_ins():
+    only = "two scans, 3D|match_cost|roi_mask|stride 8|corr_index,"
+    output = run("-m", "benchmarks", "--device", "cpu", "--peers", "none", "--only", only)
+    assert "stand-ins" in output
+    assert len(re.findall(r"pointops +[\d.]+ ms", output)) == 5
