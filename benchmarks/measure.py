@@ -37,6 +37,10 @@ def milliseconds(call: Call, device: str, wall: bool = False) -> float:
     """The median of up to 30 samples; fewer for slow calls."""
     sample = _cpu_sample if device == "cpu" else _wall_sample if wall else _gpu_sample
     call()
+    # Host time takes much longer to settle than GPU time does.
+    warm_at = time.perf_counter() + (SECONDS_PER_CALLER if wall else 0)
+    while time.perf_counter() < warm_at:
+        call()
     first = sample(call)
     count = min(MOST_CALLS, int(1000 * SECONDS_PER_CALLER / first))
     return statistics.median([sample(call) for _ in range(count)] or [first])

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from pointops._extension import _C
 
@@ -66,6 +67,7 @@ class Op:
         self._fake = fake
         self._gradient = gradient
         self._traceable = getattr(torch.ops.pointops, name).default
+        self._kernel = getattr(_C, name)
         self._eager = self._eager_function().apply
         _TRANSFORMABLE[name] = self._transformable_function()
         torch.library.register_fake(self._traceable, self._checked_fake)
@@ -75,7 +77,7 @@ class Op:
         )
 
     def __call__(self, *inputs: Any) -> Any:
-        # Three ways in, as the first two cost several times the host time of the last.
+        # Each way in costs less host time than the one before it.
         if torch.compiler.is_compiling():
             if _compiling_a_transform():
                 return _call_transformable(self._name, *inputs)
@@ -83,16 +85,16 @@ class Op:
         if torch._C._are_functorch_transforms_active():
             return _call_transformable(self._name, *inputs)
         try:
-            return self._eager(*inputs)
+            if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+                return self._eager(*inputs)
+            return self._kernel(*inputs)
         except TypeError:
             self._name_wrong_type(inputs)
             raise
 
     def _eager_function(self) -> type[torch.autograd.Function]:
-        kernel = getattr(_C, self._name)
-
         def forward(ctx: Any, *inputs: Any) -> Any:
-            output = kernel(*inputs)
+            output = self._kernel(*inputs)
             self._setup_context(ctx, inputs, output)
             return output
 

@@ -217,10 +217,11 @@ def test_a_second_derivative_is_right_or_raises(entry, device):
 
 
 @each_entry(has_gradients)
-def test_forward_mode_raises(entry):
+@pytest.mark.parametrize("grad_enabled", [True, False])
+def test_forward_mode_raises(entry, grad_enabled):
     inputs = entry.inputs()
     name = entry.trained[0]
-    with torch.autograd.forward_ad.dual_level():
+    with torch.autograd.forward_ad.dual_level(), torch.set_grad_enabled(grad_enabled):
         dual = torch.autograd.forward_ad.make_dual(inputs[name], torch.ones_like(inputs[name]))
         with pytest.raises(NotImplementedError, match="jvp"):
             entry(inputs | {name: dual})
