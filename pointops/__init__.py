@@ -1,5 +1,6 @@
 """Fast, exact point-cloud, LiDAR and optical-flow ops for PyTorch, on CUDA and the CPU."""
 
+from pointops import metrics
 from pointops._approx_emd import approx_emd, approx_match, match_cost
 from pointops._chamfer import (
     ChamferNeighbors,
@@ -26,6 +27,7 @@ __all__ = [
     "chamfer_neighbors",
     "corr_index",
     "match_cost",
+    "metrics",
     "nearest_neighbor",
     "points_in_boxes",
     "roi_avg_pool",

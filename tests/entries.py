@@ -190,6 +190,13 @@ ENTRIES = {
     "chamfer_unsquared": chamfer(
         partial(pointops.chamfer_distance, squared=False, reduction="none"), ragged_clouds
     ),
+    "cd_l1": chamfer(pointops.metrics.cd_l1, ragged_clouds),
+    "cd_l2": chamfer(pointops.metrics.cd_l2, clouds),
+    "hausdorff": chamfer(pointops.metrics.hausdorff, ragged_clouds),
+    "fscore": Entry(partial(pointops.metrics.fscore, threshold=0.2), ragged_clouds, trained=()),
+    "density_aware_chamfer": chamfer(
+        partial(pointops.metrics.density_aware_chamfer, alpha=10), ragged_clouds
+    ),
     "approx_match": emd(pointops.approx_match, clouds, trained=(), tolerance=5e-3),
     "match_cost": Entry(pointops.match_cost, matched_clouds),
     "approx_emd": emd(pointops.approx_emd, clouds),

@@ -35,7 +35,7 @@ def test_padding_is_never_read_and_gets_no_gradient(entry, device, size):
     spoilt = {name: inputs[name].masked_fill(padding[name][..., None], torch.nan) for name in "xy"}
     results, grads = entry.run(inputs | spoilt)
     entry.assert_agree((results, grads), entry.run(inputs))
-    for name, grad in zip("xy", grads, strict=True):
+    for name, grad in zip(entry.trained, grads, strict=True):
         assert not grad[padding[name]].any()
 
     for pair in range(2):
