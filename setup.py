@@ -1,17 +1,43 @@
 """Builds pointops._C. docs/install.md describes the environment variables that steer it."""
 
+import importlib.util
+import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import torch
-from setuptools import setup
-from torch.utils import cpp_extension
+from setuptools import Extension, setup
+
+OLDEST_TORCH = (2, 11)
 
 # Turing onward. The PTX of the last serves GPUs that are newer still.
 ARCHITECTURES = "7.5;8.0;8.6;9.0+PTX"
+
+
+def find_torch() -> bool:
+    """Makes the user's PyTorch importable. A module built against another would not load."""
+    if importlib.util.find_spec("torch"):
+        return True
+    if any(part.startswith("builds-v") for part in Path(sys.prefix).parts):
+        sys.exit(
+            "uv hides your PyTorch from this build. Run:\n"
+            "  uv pip install torch 'setuptools>=77' ninja && uv pip install --no-build-isolation ."
+        )
+    # pip isolates a build through environment variables, which -E ignores.
+    command = [sys.executable, "-E", "-c", "import json, sys; print(json.dumps(sys.path))"]
+    sys.path += json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+    return importlib.util.find_spec("torch") is not None
+
+
+if not find_torch():
+    # The installer fetches what this names, and then runs this file again.
+    setup(setup_requires=["torch>={}.{}".format(*OLDEST_TORCH)])
+    sys.exit("pointops needs PyTorch to build: pip install torch")
+
+import torch  # noqa: E402
+from torch.utils import cpp_extension  # noqa: E402
 
 
 def sources(*patterns: str) -> list[str]:
@@ -49,7 +75,7 @@ def builds_cuda() -> bool:
     return obstacle is None
 
 
-def extension() -> object:
+def extension() -> Extension:
     # Without -fopenmp, ATen's parallel_for runs on one thread. The two math flags change no
     # result; they let loops with square roots and comparisons be vectorised.
     cxx = ["-O3", "-g0", "-fopenmp", "-fno-math-errno", "-fno-trapping-math"]
@@ -60,7 +86,6 @@ def extension() -> object:
         nvcc += ["-Werror=all-warnings"]
     options = {
         "include_dirs": [str(Path("csrc").resolve())],
-        "depends": sources("*.h", "*.cuh"),
         "extra_compile_args": {"cxx": cxx, "nvcc": nvcc},
     }
     if not builds_cuda():
@@ -76,4 +101,14 @@ def extension() -> object:
     )
 
 
-setup(ext_modules=[extension()], cmdclass={"build_ext": cpp_extension.BuildExtension})
+version = tuple(map(int, torch.__version__.split(".")[:2]))
+if version < OLDEST_TORCH:
+    sys.exit("pointops needs PyTorch {}.{} or newer, found {}.{}".format(*OLDEST_TORCH, *version))
+
+setup(
+    ext_modules=[extension()],
+    cmdclass={"build_ext": cpp_extension.BuildExtension},
+    install_requires=["torch=={}.{}.*".format(*version)],
+    # Ninja decides what is stale: it also sees headers, flags and a changed PyTorch.
+    options={"build_ext": {"force": True}},
+)

@@ -1,3 +1,4 @@
+torch_version: str
 with_cuda: bool
 
 def current_isa() -> str: ...

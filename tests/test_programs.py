@@ -36,6 +36,18 @@ def test_the_samples_of_a_page(page):
 
 
 @pytest.mark.slow
+def test_importing_says_what_is_wrong_and_honours_the_instruction_set(monkeypatch):
+    with pytest.raises(AssertionError, match=r"built for another PyTorch.*pip install"):
+        run("-c", "import torch; torch.__version__ = '2.0.0'; import pointops")
+    program = "import pointops; print(pointops._C.current_isa())"
+    monkeypatch.setenv("POINTOPS_CPU_ISA", "portable")
+    assert run("-c", program) == "portable\n"
+    monkeypatch.setenv("POINTOPS_CPU_ISA", "mmx")
+    with pytest.raises(AssertionError, match="POINTOPS_CPU_ISA must be one of portable"):
+        run("-c", program)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["chamfer", "emd"])
 def test_the_autoencoder_learns(tmp_path, loss):
     arguments = ["--loss", loss, "--steps", 60, "--points", 128, "--picture", tmp_path / "a.png"]

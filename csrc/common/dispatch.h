@@ -28,7 +28,7 @@ void on_device(at::Device device, Body&& body) {
   TORCH_CHECK(false, "got a tensor on ", device,
               ", but this build of pointops has no CUDA kernels.",
               " With nvcc on the PATH, reinstall it from its source folder: POINTOPS_CUDA=1 pip",
-              " install --no-build-isolation --force-reinstall --no-deps .");
+              " install --force-reinstall --no-deps .");
 #endif
 }
 

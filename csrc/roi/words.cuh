@@ -101,7 +101,9 @@ struct MaskWords {
   }
 
   __device__ auto for_chunk(int scene, int chunk) const {
-    return [this, scene, chunk](int region, bool wanted) { return wanted ? for_region(region, scene, chunk) : 0; };
+    return [this, scene, chunk](int region, bool wanted) {
+      return wanted ? for_region(region, scene, chunk) : 0;
+    };
   }
 
  private:
