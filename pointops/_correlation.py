@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -121,7 +122,7 @@ def check_maps(fmap1: Tensor, fmap2: Tensor) -> None:
 
 def _check_sizes(fmap2: Tensor, radius: int, num_levels: int) -> None:
     for name, value, least in (("radius", radius, 0), ("num_levels", num_levels, 1)):
-        if not hasattr(value, "__index__"):
+        if not isinstance(value, Integral):
             raise TypeError(f"{name} must be an int, got {type(value).__name__}")
         if value < least:
             raise ValueError(f"{name} must be {least} or more, got {value}")

@@ -204,3 +204,13 @@ def test_a_volume_above_2_to_the_31_elements():
     samples.backward(samples.detach())
     assert samples[0, 0, 0, -1, -2:].tolist() == [0, 3]
     assert volume.grad[0, -1, -1, -1, -2:].tolist() == [0, 3]
+
+
+def test_options_may_be_arguments_of_a_compiled_function():
+    def look_up(fmap1, fmap2, coords, radius, num_levels, scale):
+        return CorrPyramid(fmap1, fmap2, radius=radius, num_levels=num_levels, scale=scale)(coords)
+
+    compiled = torch.compile(look_up, fullgraph=True, dynamic=True, backend="aot_eager")
+    inputs = pyramid_inputs("smooth", 8, (6, 7), (9, 10))
+    for options in [(2, 2, 0.5), (3, 3, 0.25)]:
+        assert_near(compiled(*inputs, *options), look_up(*inputs, *options), 1e-6)
