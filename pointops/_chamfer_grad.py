@@ -61,7 +61,7 @@ def of_loss(
         )
         return grads
     if reduction == "mean" and x.dim() == 3:
-        grad = grad.div(torch.sym_max(x.shape[0], 1))
+        grad = grad / max(x.shape[0], 1)
     weights1, weights2 = (
         grad.unsqueeze(-1) / (routes != _IDLE).sum(-1, keepdim=True).clamp(min=1)
         for routes in (routes1, routes2)
