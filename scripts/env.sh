@@ -28,5 +28,6 @@ from setuptools.config.pyprojecttoml import load_file
 extras = load_file("pyproject.toml")["project"]["optional-dependencies"]
 wanted = [package for name in sys.argv[1].split(",") for package in extras[name]]
 subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *wanted], check=True)
-Path(sysconfig.get_path("purelib"), "pointops.pth").write_text(str(Path.cwd()))
+# Read before outer.pth, so that this checkout wins over an installed pointops.
+Path(sysconfig.get_path("purelib"), "checkout.pth").write_text(str(Path.cwd()))
 PYTHON
