@@ -108,7 +108,7 @@ if version < OLDEST_TORCH:
 setup(
     ext_modules=[extension()],
     cmdclass={"build_ext": cpp_extension.BuildExtension},
-    install_requires=["torch=={}.{}.*".format(*version)],
+    install_requires=["torch=={}.{}.*".format(*version), "tqdm"],
     # Ninja decides what is stale: it also sees headers, flags and a changed PyTorch.
     options={"build_ext": {"force": True}},
 )

@@ -16,7 +16,7 @@ source .venv/bin/activate
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 python -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))' ||
   python -m pip install --quiet --no-compile torch torchvision
-python -m pip install --quiet "torch>=2.11" "setuptools>=77" ninja numpy
+python -m pip install --quiet "torch>=2.11" "setuptools>=77" ninja numpy tqdm
 echo "Building pointops. The first time takes a few minutes." >&2
 # Built in place first: pip would start from nothing each time.
 python setup.py --quiet build_ext --inplace > build.log || { cat build.log; exit 1; }
