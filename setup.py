@@ -63,6 +63,31 @@ def toolkit_behind(home: str) -> str:
     return str(Path(found[1]).parent) if found else home
 
 
+def matching_nvcc_version(home: str) -> str:
+    nvcc = Path(home, "bin", "nvcc")
+    answer = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False)
+    release = re.search(r"release ((\d+)\.\d+)", answer.stdout)
+    wanted = torch.version.cuda
+    if release and release[2] == wanted.split(".")[0]:
+        return release[1]
+    found = f"is for CUDA {release[1]}" if release else "does not tell its version"
+    sys.exit(
+        f"{nvcc} {found}, but PyTorch {torch.__version__} was built with CUDA {wanted}.\n"
+        "Install that CUDA toolkit, and name its folder:\n"
+        f"  CUDA_HOME=/usr/local/cuda-{wanted} pip install .\n"
+        "Or build the CPU kernels only:\n"
+        "  POINTOPS_CUDA=0 pip install ."
+    )
+
+
+def choose_cuda_targets() -> list[str]:
+    """Settles the GPUs to build for, and returns nvcc's names for them."""
+    chosen = os.environ.get("TORCH_CUDA_ARCH_LIST", "") not in ("", "native")
+    if not chosen and not torch.cuda.is_available():
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ARCHITECTURES
+    return [flag.split("=")[-1] for flag in cpp_extension._get_cuda_arch_flags()]
+
+
 def builds_cuda() -> bool:
     switch = os.environ.get("POINTOPS_CUDA", "")
     if switch not in ("", "0", "1"):
@@ -90,9 +115,11 @@ def extension() -> Extension:
     }
     if not builds_cuda():
         return cpp_extension.CppExtension("pointops._C", sources("*.cpp"), **options)
+    cxx += [
+        f"-DPOINTOPS_CUDA_VERSION={matching_nvcc_version(cpp_extension.CUDA_HOME)}",
+        f"-DPOINTOPS_CUDA_TARGETS={'+'.join(choose_cuda_targets())}",
+    ]
     cpp_extension.CUDA_HOME = toolkit_behind(cpp_extension.CUDA_HOME)
-    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
-        os.environ["TORCH_CUDA_ARCH_LIST"] = ARCHITECTURES
     return cpp_extension.CUDAExtension(
         "pointops._C",
         sources("*.cpp", "*.cu"),

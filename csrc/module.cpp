@@ -89,6 +89,8 @@ PYBIND11_MODULE(_C, module) {
   module.attr("torch_version") = c10::str(TORCH_VERSION_MAJOR, ".", TORCH_VERSION_MINOR, ".");
 #ifdef POINTOPS_WITH_CUDA
   module.attr("with_cuda") = true;
+  module.attr("cuda_version") = C10_STRINGIZE(POINTOPS_CUDA_VERSION);
+  module.attr("cuda_targets") = C10_STRINGIZE(POINTOPS_CUDA_TARGETS);
 #else
   module.attr("with_cuda") = false;
 #endif

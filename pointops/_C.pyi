@@ -1,5 +1,7 @@
 torch_version: str
 with_cuda: bool
+cuda_version: str  # This and the next exist in a CUDA build only.
+cuda_targets: str  # As "sm_86+sm_90+compute_90".
 
 def current_isa() -> str: ...
 def supported_isas() -> list[str]: ...
