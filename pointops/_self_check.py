@@ -1,0 +1,137 @@
+"""Every public op on an input so small that its answer can be worked out on paper."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, tensor
+
+import pointops
+from pointops import metrics
+
+
+class Check(NamedTuple):
+    run: Callable[[], Tensor | Sequence[Tensor]]
+    expected: Sequence[Any]  # A number or a nested list for each result.
+
+
+def _clouds() -> tuple[Tensor, Tensor]:
+    """Nearest distances are 0 and 1 from the first, and 0, 5 and 2 from the second."""
+    return tensor([[0.0, 0, 0], [1, 0, 0]]), tensor([[0.0, 0, 0], [1, 3, 4], [1, 0, 2]])
+
+
+def _swapped_clouds() -> tuple[Tensor, Tensor]:
+    """Each point lies 0.5 below the other cloud's other point."""
+    return tensor([[0.0, 0, 0], [9, 0, 0]]), tensor([[9, 0, 0.5], [0, 0, 0.5]])
+
+
+def _scene() -> tuple[Tensor, Tensor, Tensor]:
+    """A turned box that holds the first and the last of three points."""
+    xyz = tensor([[[1.0, 1, 0], [1, -1, 0], [0, 0, 1]]])
+    return xyz, tensor([[0, 0, 0, 4, 1, 2, math.pi / 4]]), tensor([0])
+
+
+def _features() -> Tensor:
+    return tensor([[[1.0], [10], [5]]])
+
+
+def _image() -> Tensor:
+    return tensor([[0.0, 1, 2], [10, 11, 12], [20, 21, 22]])
+
+
+def _with_gradient(op: Callable[..., Tensor], first: Tensor, *others: Any) -> list[Tensor]:
+    result = op(first.requires_grad_(), *others)
+    return [result, *torch.autograd.grad(result.sum(), first)]
+
+
+def _pool_in_boxes(features: Tensor) -> Tensor:
+    xyz, boxes, batch_indices = _scene()
+    return pointops.roi_pool(xyz, features, boxes, batch_indices)
+
+
+def _sample_image(coords: Tensor) -> Tensor:
+    return pointops.corr_index(_image().view(1, 1, 1, 3, 3), coords.view(1, 2, 1, 1), 0)
+
+
+def _look_up_image(fmap1: Tensor) -> Tensor:
+    pyramid = pointops.CorrPyramid(fmap1, _image().view(1, 1, 3, 3), radius=0, num_levels=2)
+    return pyramid(tensor([1.0, 0]).view(1, 2, 1, 1))
+
+
+def _query_a_row_of_voxels() -> Sequence[Tensor]:
+    coords = tensor([[0, 0, 0, 3], [0, 0, 0, 0], [0, 0, 0, 2]])
+    xyz, grid = coords[:, 1:].float(), pointops.VoxelGrid(coords, (1, 1, 1, 4))
+    return pointops.voxel_query(
+        xyz, grid, xyz[:1], coords[:1], max_range=(0, 0, 3), radius=1.5, nsample=3
+    )
+
+
+_MEAN_SQUARES = 1 / 2 + 29 / 3
+_POOLED = [3, [0.5, 0, 0.5]]
+
+CHECKS = {
+    "nearest_neighbor": Check(lambda: pointops.nearest_neighbor(*_clouds()), [[0, 1], [0, 0]]),
+    "chamfer_neighbors": Check(
+        lambda: pointops.chamfer_neighbors(*_clouds()), [[0, 1], [0, 25, 4], [0, 0], [0, 1, 1]]
+    ),
+    "chamfer_distance": Check(
+        lambda: _with_gradient(pointops.chamfer_distance, *_clouds()),
+        [_MEAN_SQUARES, [[0, 0, 0], [1, -2, -4]]],
+    ),
+    "approx_match": Check(lambda: pointops.approx_match(*_swapped_clouds()), [[[0, 1], [1, 0]]]),
+    "match_cost": Check(
+        lambda: _with_gradient(pointops.match_cost, *_swapped_clouds(), 1 - torch.eye(2)),
+        [0.5, [[0, 0, -1]] * 2],
+    ),
+    "approx_emd": Check(
+        lambda: _with_gradient(pointops.approx_emd, *_swapped_clouds()), [0.25, [[0, 0, -0.5]] * 2]
+    ),
+    "cd_l1": Check(lambda: metrics.cd_l1(*_clouds()), [(1 / 2 + 7 / 3) / 2]),
+    "cd_l2": Check(lambda: metrics.cd_l2(*_clouds()), [_MEAN_SQUARES]),
+    "hausdorff": Check(lambda: metrics.hausdorff(*_clouds()), [5]),
+    "fscore": Check(lambda: metrics.fscore(*_clouds(), threshold=3), [0.8, 1, 2 / 3]),
+    "density_aware_chamfer": Check(lambda: metrics.density_aware_chamfer(*_clouds()), [2 / 3]),
+    "roi_mask": Check(lambda: pointops.roi_mask(*_scene()), [[True, False, True]]),
+    "points_in_boxes": Check(
+        lambda: pointops.points_in_boxes(_scene()[0], _scene()[1][None]), [[0, -1, 0]]
+    ),
+    "roi_avg_pool": Check(
+        lambda: _with_gradient(
+            pointops.roi_avg_pool, _features(), tensor([[True, False, True]]), tensor([0])
+        ),
+        _POOLED,
+    ),
+    "roi_pool": Check(lambda: _with_gradient(_pool_in_boxes, _features()), _POOLED),
+    "corr_index": Check(lambda: _with_gradient(_sample_image, tensor([0.5, 1.25])), [13, [1, 10]]),
+    # The second level is one pixel of 5.5, and the centre lies half a pixel beside it.
+    "CorrPyramid": Check(
+        lambda: _with_gradient(_look_up_image, torch.full((1, 1, 1, 1), 2.0)), [[2, 5.5], 3.75]
+    ),
+    "voxel_query": Check(_query_a_row_of_voxels, [[2, 0, 2], 2]),
+    "voxel_group": Check(
+        lambda: _with_gradient(pointops.voxel_group, _features()[0], tensor([[2, -1, 2]])),
+        [[5, 0, 5], [0, 0, 2]],
+    ),
+}
+
+
+def _verify(check: Check) -> None:
+    found = check.run()
+    results = [found] if isinstance(found, Tensor) else found
+    for result, expected in zip(results, check.expected, strict=True):
+        got, wanted = result.detach().flatten().float(), tensor(expected).flatten().float()
+        if got.shape != wanted.shape or not torch.allclose(got, wanted, rtol=1e-5, atol=1e-5):
+            raise ValueError(f"expected {wanted.tolist()}, got {got.tolist()}")
+
+
+def failures(device: str) -> dict[str, str]:
+    """The ops that raise or answer wrongly on `device`, each with what happened."""
+    failed = {}
+    for name, check in CHECKS.items():
+        try:
+            with torch.device(device):
+                _verify(check)
+        except Exception as error:
+            failed[name] = f"{type(error).__name__}: {error}"
+    return failed
