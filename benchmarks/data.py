@@ -49,6 +49,14 @@ class Data:
         first, second = (as_tensor(self.scan(f"drive_{i}")[None, :, :dims]) for i in range(2))
         return first, second
 
+    def scan_samples(self, points: int) -> Pair:
+        """So many random points of each of two consecutive scans."""
+        rng = np.random.default_rng(0)
+        first, second = (
+            scan[:, rng.permutation(scan.shape[1])[:points]] for scan in self.scan_pair(3)
+        )
+        return first, second
+
     def shape_pair(self, batch: int, points: int, prediction: str = "near") -> Pair:
         """Predictions and their target surfaces.
 

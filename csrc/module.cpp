@@ -9,6 +9,7 @@
 
 #include "common/isa.h"
 #include "ops.h"
+#include "pairwise/pairwise.h"
 
 namespace pointops {
 namespace {
@@ -58,6 +59,7 @@ void add_ops(Registry ops) {
   ops.add(approx_match, "approx_match(Tensor x, Tensor y, bool whole_masses, bool transposed)" + tensors(1));
   ops.add(match_cost, "match_cost(Tensor x, Tensor y, Tensor match, bool squared)" + tensors(3));
   ops.add(approx_emd, "approx_emd(" + pair + ", bool squared, str reduction, bool whole_masses)" + tensors(3));
+  ops.add(certified_match, "certified_match(Tensor x, Tensor y, Tensor? lengths, bool squared, float tolerance, str reduction)" + tensors(6));
   ops.add(fixed_match_backward, "fixed_match_backward(Tensor grad, Tensor x, Tensor y, Tensor x_grads, Tensor y_grads, str reduction)" + tensors(2));
   ops.add(roi_mask, "roi_mask(Tensor xyz, Tensor boxes, Tensor batch_indices, float margin, bool pointnet2_boxes)" + tensors(1));
   ops.add(points_in_boxes, "points_in_boxes(Tensor xyz, Tensor boxes)" + tensors(1));
@@ -77,12 +79,22 @@ void add_ops(Registry ops) {
   // clang-format on
 }
 
+void add_pair_scorer(pybind11::module_& module) {
+  const auto make = [](const Tensor& references, const Tensor& samples, const std::string& distance,
+                       bool squared) { return PairScorer(references, samples, distance, squared); };
+  pybind11::class_<PairScorer>(module, "PairScorer")
+      .def("chunk_size", &PairScorer::chunk_size)
+      .def("score", &PairScorer::score, pybind11::call_guard<pybind11::gil_scoped_release>());
+  module.def("pair_scorer", torch::wrap_pybind_function_no_gil(make));
+}
+
 }  // namespace
 }  // namespace pointops
 
 PYBIND11_MODULE(_C, module) {
   static torch::Library library(torch::Library::DEF, "pointops", std::nullopt, __FILE__, __LINE__);
   pointops::add_ops({library, module});
+  pointops::add_pair_scorer(module);
   module.def("current_isa", pointops::current_isa_name);
   module.def("supported_isas", pointops::supported_isa_names);
   module.def("select_isa", torch::wrap_pybind_function(pointops::select_isa));

@@ -38,6 +38,10 @@ Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengt
                     const MaybeTensor& y_lengths, bool squared, std::string_view reduction,
                     bool whole_masses);
 
+// certified_emd/certified_emd.cpp
+Tensors6 certified_match(const Tensor& x, const Tensor& y, const MaybeTensor& lengths, bool squared,
+                         double tolerance, std::string_view reduction);
+
 // roi/roi.cpp
 Tensor roi_mask(const Tensor& xyz, const Tensor& boxes, const Tensor& batch_indices, double margin,
                 bool pointnet2_boxes);

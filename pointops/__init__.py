@@ -2,6 +2,7 @@
 
 from pointops import metrics
 from pointops._approx_emd import approx_emd, approx_match, match_cost
+from pointops._certified_emd import CertifiedMatch, certified_emd, certified_match
 from pointops._chamfer import (
     ChamferNeighbors,
     NearestNeighbor,
@@ -16,6 +17,7 @@ from pointops._voxel import VoxelGrid, VoxelQuery, voxel_group, voxel_query
 __version__ = "0.1.0"
 
 __all__ = [
+    "CertifiedMatch",
     "ChamferNeighbors",
     "CorrPyramid",
     "NearestNeighbor",
@@ -23,6 +25,8 @@ __all__ = [
     "VoxelQuery",
     "approx_emd",
     "approx_match",
+    "certified_emd",
+    "certified_match",
     "chamfer_distance",
     "chamfer_neighbors",
     "corr_index",

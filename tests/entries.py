@@ -94,6 +94,21 @@ def matched_clouds(batch, size):
     return {**made, "match": torch.rand(batch, size, made["y"].shape[1])}
 
 
+def sheared_lattices(batch, size):
+    """Nearest neighbours collide, but no matching comes close to the best one."""
+    cells = torch.arange(size)
+    x = torch.stack([cells % 7, cells // 7 % 7, cells // 49], 1) + 0.05 * torch.rand(batch, size, 3)
+    y = x + 0.05 * torch.rand(batch, size, 3)
+    y[..., 0] += 0.7 * (-1) ** (cells // 7) * (cells % 7 < 6)
+    return {"x": x, "y": y.flip(1)}
+
+
+def ragged_twins(batch, size):
+    x = sheared_lattices(batch, size)["x"]
+    lengths = torch.randint(size // 2, size + 1, (batch,))
+    return {"x": x, "y": x + 0.1 + 0.1 * torch.rand_like(x), "lengths": lengths}
+
+
 def boxes_in_the_unit_cube(*count):
     return torch.rand(*count, 7) * torch.tensor([1, 1, 1, 1, 1, 1, 6.3]) + 0.2
 
@@ -175,6 +190,12 @@ def look_up(fmap1, fmap2, coords, store_volume=False):
     )
 
 
+def certified_match(x, y, tolerance):
+    """The bound has no gradient of its own, which gradcheck would hold against it."""
+    found = pointops.certified_match(x, y, tolerance=tolerance)
+    return found.cost, found.assignment, found.converged
+
+
 pyramid = partial(
     Entry, trained=("fmap1", "fmap2", "coords"), features=("fmap1", "fmap2"), repeats_on_cuda=False
 )
@@ -203,6 +224,8 @@ ENTRIES = {
     "approx_emd_unsquared": emd(
         partial(pointops.approx_emd, squared=False, reduction="none"), ragged_clouds
     ),
+    "certified_match": Entry(partial(certified_match, tolerance=4e-6), sheared_lattices),
+    "certified_emd": Entry(partial(pointops.certified_emd, squared=False), ragged_twins),
     "roi_mask": Entry(pointops.roi_mask, scenes("xyz", "boxes"), trained=()),
     "points_in_boxes": Entry(pointops.points_in_boxes, boxes_by_scene, trained=()),
     "roi_avg_pool": pooling(pointops.roi_avg_pool, scenes("features", "mask")),

@@ -153,7 +153,7 @@ def test_mismatched_clouds_are_refused(entry, device):
         ({"y": y[..., :2]}, "same last dimension"),
         ({"y": y[0]}, r"y must have shape \(B, M, D\)"),
         ({"x": x[..., :0], "y": y[..., :0]}, "D >= 1"),
-        ({"x": x.mT, "y": y.mT}, "transpose"),
+        ({"x": x.mT, "y": y[:, 1:].mT}, "transpose"),
     ]:
         with pytest.raises(ValueError, match=message):
             entry(inputs | wrong)

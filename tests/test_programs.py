@@ -74,6 +74,17 @@ def test_the_raft_example_keeps_the_flow():
 
 
 @pytest.mark.slow
+def test_the_scoring_example_tells_unlike_sets_apart(tmp_path):
+    files = tmp_path / "samples.npy", tmp_path / "references.npy"
+    for file, scale in zip(files, (0.2, 1), strict=True):
+        np.save(file, np.random.default_rng(0).random((4, 100, 3)) * scale)
+    output = run("examples/score_sets.py", *files)
+    assert re.findall(r"(\w+): MMD .* 1-NNA 100.0%", output) == ["chamfer", "approx_emd"]
+    with pytest.raises(AssertionError, match=r"error: .*missing\.npy"):
+        run("examples/score_sets.py", files[0], "missing.npy")
+
+
+@pytest.mark.slow
 def test_the_benchmarks_run_on_stand_ins():
     only = "two scans, 3D|match_cost|roi_mask|stride 8|corr_index,"
     output = run("-m", "benchmarks", "--device", "cpu", "--peers", "none", "--only", only)

@@ -11,8 +11,6 @@
 namespace pointops {
 namespace {
 
-emd::Cost cost_of(bool squared) { return squared ? emd::Cost::kSquared : emd::Cost::kEuclidean; }
-
 std::vector<int64_t> match_shape(const CloudBatch& rows, const CloudBatch& columns) {
   auto shape = rows.per_point().vec();
   shape.push_back(columns.capacity());
@@ -57,7 +55,7 @@ Tensors3 match_cost(const Tensor& x, const Tensor& y, const Tensor& match, bool 
   dispatch(x, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
     emd::match_cost<T>(backend, {pair.x.view<T>(), pair.y.view<T>(), weights.const_data_ptr<T>(),
-                                 cost_of(squared), costs.mutable_data_ptr<T>(),
+                                 emd::cost_of(squared), costs.mutable_data_ptr<T>(),
                                  x_grads.mutable_data_ptr<T>(), y_grads.mutable_data_ptr<T>()});
   });
   return {costs.sum(-1), x_grads.sum(-3), y_grads.sum(-3)};
@@ -76,7 +74,7 @@ Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengt
     emd::solve<T>(backend, {{{pair.x.view<T>(), x_grads.mutable_data_ptr<T>(), nullptr},
                              {pair.y.view<T>(), y_grads.mutable_data_ptr<T>(), nullptr}},
                             whole_masses,
-                            cost_of(squared),
+                            emd::cost_of(squared),
                             losses.mutable_data_ptr<T>()});
   });
   return {over_batch.apply(losses), x_grads, y_grads};

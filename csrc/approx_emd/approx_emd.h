@@ -75,6 +75,8 @@ struct alignas(2 * sizeof(T)) Holding {
 
 enum class Cost : uint8_t { kNone, kSquared, kEuclidean };
 
+inline Cost cost_of(bool squared) { return squared ? Cost::kSquared : Cost::kEuclidean; }
+
 template <typename Body>
 void with_cost(Cost cost, Body&& body) {
   with_constant<Cost::kNone, Cost::kSquared, Cost::kEuclidean>(cost, body);
@@ -84,7 +86,7 @@ void with_cost(Cost cost, Body&& body) {
 template <typename T>
 struct Side {
   Clouds<T> clouds;
-  T* grads;       // (B, N, D): the gradient of the pair's loss. Only with a cost.
+  T* grads;       // (B, N, D): the gradient of the pair's loss. Only with a cost; may be null.
   T* potentials;  // (B, kRounds, N), zeroed by the caller. Only without a cost.
 
   POINTOPS_INLINE T* grads_of(int pair) const { return grads + clouds.slot(pair, 0) * clouds.dims; }
@@ -102,6 +104,9 @@ struct Problem {
   Cost cost;
   T* losses;  // (B,): the cost divided by the size of the larger cloud. Only with a cost.
 
+  // The gradient of a side with no points is null either way.
+  POINTOPS_INLINE bool with_grads() const { return sides[0].grads || sides[1].grads; }
+
   POINTOPS_INLINE T starting_mass(int own_length, int other_length) const {
     if (own_length >= other_length || own_length == 0) return 1;
     const int whole = other_length / own_length;
@@ -115,10 +120,20 @@ POINTOPS_INLINE constexpr T gradient_factor(Cost cost) {
   return cost == Cost::kSquared ? 2 : 1;
 }
 
+// Solves problems on the clouds that it was prepared for, with any picks. It keeps what it knows of
+// the clouds in that backend's scratch memory.
+template <typename Backend, typename T>
+using Solver = std::function<void(const Backend&, const Problem<T>&)>;
+
 template <typename T>
-void solve(Cpu cpu, const Problem<T>& problem);
+Solver<Cpu, T> prepare(Cpu cpu, const Clouds<T>& x, const Clouds<T>& y);
 template <typename T>
-void solve(const Cuda& cuda, const Problem<T>& problem);
+Solver<Cuda, T> prepare(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y);
+
+template <typename T, typename Backend>
+void solve(const Backend& backend, const Problem<T>& problem) {
+  prepare(backend, problem.sides[0].clouds, problem.sides[1].clouds)(backend, problem);
+}
 
 // Writes out the match that two sides' potentials stand for.
 template <typename T>

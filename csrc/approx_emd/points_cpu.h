@@ -64,9 +64,9 @@ struct CpuPass {
   Pass<T> pass;
   const CpuPoints<T>& owners;
   const CpuPoints<T>& sources;
-  T* grads;       // (N, D), to add to. Only with a cost, as is the next.
+  T* grads;       // (N, D), to add to. Null when not wanted, as are the potentials.
   T* costs;       // (M,), by index as given.
-  T* potentials;  // (N,), for this round. Only without a cost.
+  T* potentials;  // (N,), for this round.
 };
 
 }  // namespace pointops::emd

@@ -46,12 +46,14 @@ template <typename T, int kSide>
 struct Selection {
   const Points<T>& points;
   int pair;
+  const T* coordinates;
   const int* positions;
   int count;
 
   __device__ Selection(const State<T>& state, int pair, int round)
       : points(state.points[kSide]),
         pair(pair),
+        coordinates(points.columns.of_pair(pair)),
         positions(state.active[round % 2].positions + points.slot(pair, 0)),
         count(kSide == kX ? points.lengths[pair] : state.active[round % 2].counts[pair]) {}
 
@@ -65,7 +67,7 @@ struct Selection {
   }
 
   __device__ T coordinate(int position, int axis) const {
-    return __ldg(points.coordinates + points.slot(pair, axis, position));
+    return __ldg(coordinates + points.slot(axis, position));
   }
 };
 
@@ -246,7 +248,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
   const bool writes = warp_index() == 0 && tile * kWarpSize + lane_index() < owners.count;
   const Holding<T> before = owners.holding(owner);
   const Points<T>& points = owners.points;
-  const int axes = kDims != kAnyDims ? kDims : kCost == Cost::kNone ? 1 : points.dims;
+  const int axes = kDims != kAnyDims ? kDims : points.pulls == nullptr ? 1 : points.dims;
   for (int first_axis = 0; first_axis < axes; first_axis += kAxes) {
     if (first_axis > 0) __syncthreads();
     Sweep<T, kDims, kCost, kSide> sweep(pass, owners, sources, owner, first_axis,
@@ -258,8 +260,9 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
         kSide == kX ? before.offer(sums.weight, sums.extra) : before.accept(sums.weight);
     owners.holding(owner) = after;
     if constexpr (kCost == Cost::kNone) {
-      state.problem.sides[kSide].potentials_of(pair, pass.round)[points.given_index(pair, owner)] =
-          after.potential;
+      const Side<T>& side = state.problem.sides[kSide];
+      if (side.potentials == nullptr) return;
+      side.potentials_of(pair, pass.round)[points.given_index(pair, owner)] = after.potential;
     } else {
       // Each sum has this one writer. Atomics only spare it the wait for a read.
       const T potential = kSide == kX ? before.potential : after.potential;
@@ -268,7 +271,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
       }
 #pragma unroll
       for (int i = 0; i < kAxes; ++i) {
-        if (first_axis + i >= axes) break;
+        if (first_axis + i >= axes || points.pulls == nullptr) break;
         atomicAdd(&points.pulls[points.slot(pair, first_axis + i, owner)],
                   potential * sums.pull[i]);
       }
@@ -303,24 +306,23 @@ void launch_pass(const Cuda& cuda, const State<T>& state, const Pass<T>& pass) {
 
 template <typename T, int kDims, Cost kCost>
 void run_rounds(const Cuda& cuda, const State<T>& state, int points) {
+  const bool with_grads = state.problem.with_grads();
+  const auto over_x =
+      with_grads ? launch_pass<T, kDims, kCost, kX> : launch_pass<T, kDims, Cost::kNone, kX>;
   for (int round = 0; round < kRounds; ++round) {
-    launch_pass<T, kDims, kCost, kX>(cuda, state, Pass<T>::over_x(round, points));
+    over_x(cuda, state, Pass<T>::over_x(round, points));
     launch_pass<T, kDims, kCost, kY>(cuda, state, Pass<T>::over_y(round, points));
   }
-  if (kCost == Cost::kNone) return;
-  launch_pass<T, kDims, kCost, kX>(cuda, state, Pass<T>::over_x(kRounds, points));
+  if (with_grads) over_x(cuda, state, Pass<T>::over_x(kRounds, points));
 }
 
-}  // namespace
-
 template <typename T>
-void solve(const Cuda& cuda, const Problem<T>& problem) {
+void solve_with(const Cuda& cuda, const Problem<T>& problem, const Both<Columns<T>>& columns) {
   const Clouds<T>& x = problem.sides[kX].clouds;
-  if (x.count == 0) return;
   const int points = std::max(x.capacity, problem.sides[kY].clouds.capacity);
-  const State<T> state = allocate_state(cuda, problem);
+  const State<T> state = allocate_state(cuda.scratch, problem, columns);
   const Grid each_side{x.count, threads_for(points), 2};
-  launch(cuda, prepare<T>, each_side, state);
+  launch(cuda, start<T>, each_side, state);
   with_dims(x.dims, [&](auto dims) {
     with_cost(problem.cost, [&](auto cost) {
       run_rounds<T, decltype(dims)::value, decltype(cost)::value>(cuda, state, points);
@@ -329,7 +331,16 @@ void solve(const Cuda& cuda, const Problem<T>& problem) {
   launch(cuda, finish<T>, each_side, state);
 }
 
-template void solve(const Cuda&, const Problem<float>&);
-template void solve(const Cuda&, const Problem<double>&);
+}  // namespace
+
+template <typename T>
+Solver<Cuda, T> prepare(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y) {
+  return [columns = gather_columns(cuda, x, y)](const Cuda& later, const Problem<T>& problem) {
+    solve_with(later, problem, columns);
+  };
+}
+
+template Solver<Cuda, float> prepare(const Cuda&, const Clouds<float>&, const Clouds<float>&);
+template Solver<Cuda, double> prepare(const Cuda&, const Clouds<double>&, const Clouds<double>&);
 
 }  // namespace pointops::emd

@@ -14,12 +14,13 @@ namespace pointops::emd {
 namespace {
 
 template <typename T>
-CpuPoints<T> sorted_points(const Clouds<T>& clouds, int pair, T mass, Scratch& scratch) {
+CpuPoints<T> gather(const SortedClouds<T>& sorted, int pair, T mass, Scratch& scratch) {
+  const Clouds<T>& clouds = sorted.clouds;
   const int count = clouds.length(pair);
   const CpuPoints<T> points{count, clouds.dims, scratch.take<int>(count),
                             Rows<T>(scratch, clouds.dims, count), Rows<T>(scratch, 2, count)};
-  sort_along_curve(Cpu{}, clouds, pair, points.index);
   for (int i = 0; i < count; ++i) {
+    points.index[i] = sorted.index(pair, i);
     const T* point = clouds.point(pair, points.index[i]);
     for (int axis = 0; axis < clouds.dims; ++axis) points.at[axis][i] = point[axis];
     points.mass()[i] = mass;
@@ -57,56 +58,57 @@ void run_pass(const CpuPass<T>& work, Cost cost) {
 
 // Returns the cost, and adds to the gradients.
 template <typename T>
-double run_rounds(const Problem<T>& problem, int pair) {
+double run_rounds(const Problem<T>& problem, Both<const int*> orders, int pair) {
   const Side<T>& of_x = problem.sides[0];
   const Side<T>& of_y = problem.sides[1];
   const int n = of_x.clouds.length(pair);
   const int m = of_y.clouds.length(pair);
   Scratch scratch;
-  const auto x = sorted_points(of_x.clouds, pair, problem.starting_mass(n, m), scratch);
-  auto y = sorted_points(of_y.clouds, pair, problem.starting_mass(m, n), scratch);
+  const auto x = gather({of_x.clouds, orders[0]}, pair, problem.starting_mass(n, m), scratch);
+  auto y = gather({of_y.clouds, orders[1]}, pair, problem.starting_mass(m, n), scratch);
   T* costs = Rows<T>(scratch, 1, m)[0];
 
-  const bool with_cost = problem.cost != Cost::kNone;
+  const bool with_grads = problem.with_grads();
+  const Cost x_cost = with_grads ? problem.cost : Cost::kNone;
   const auto work = [&](Pass<T> pass, const Side<T>& side, const auto& owners,
                         const auto& sources) {
     return CpuPass<T>{pass,    owners,
-                      sources, with_cost ? side.grads_of(pair) : nullptr,
-                      costs,   with_cost ? nullptr : side.potentials_of(pair, pass.round)};
+                      sources, with_grads ? side.grads_of(pair) : nullptr,
+                      costs,   side.potentials ? side.potentials_of(pair, pass.round) : nullptr};
   };
   const int points = std::max(n, m);
   for (int round = 0; round < kRounds; ++round) {
-    run_pass<true>(work(Pass<T>::over_x(round, points), of_x, x, y), problem.cost);
+    run_pass<true>(work(Pass<T>::over_x(round, points), of_x, x, y), x_cost);
     drop_spent(y);
     run_pass<false>(work(Pass<T>::over_y(round, points), of_y, y, x), problem.cost);
   }
-  if (with_cost) run_pass<true>(work(Pass<T>::over_x(kRounds, points), of_x, x, y), problem.cost);
+  if (with_grads) run_pass<true>(work(Pass<T>::over_x(kRounds, points), of_x, x, y), x_cost);
   return std::accumulate(costs, costs + m, 0.0);
 }
 
 template <typename T>
-void solve_pair(const Problem<T>& problem, int pair) {
+void solve_pair(const Problem<T>& problem, Both<const int*> orders, int pair) {
   const bool with_cost = problem.cost != Cost::kNone;
   bool finite = true;
   for (const Side<T>& side : problem.sides) {
     const Clouds<T>& clouds = side.clouds;
     finite &= std::all_of(clouds.point(pair, 0), clouds.point(pair, clouds.length(pair)),
                           [](T value) { return std::isfinite(value); });
-    if (with_cost) std::fill(side.grads_of(pair), side.grads_of(pair + 1), T{0});
+    if (problem.with_grads()) std::fill(side.grads_of(pair), side.grads_of(pair + 1), T{0});
   }
   const int n = problem.sides[0].clouds.length(pair);
   const int m = problem.sides[1].clouds.length(pair);
   const bool empty = n == 0 || m == 0;
-  const double cost = finite && !empty ? run_rounds(problem, pair) : 0;
+  const double cost = finite && !empty ? run_rounds(problem, orders, pair) : 0;
   const T scale = empty ? 0 : finite ? T{1} / std::max(n, m) : kNaN<T>;
 
   if (with_cost) problem.losses[pair] = static_cast<T>(cost * scale);
   for (const Side<T>& side : problem.sides) {
     const int64_t length = side.clouds.length(pair);
-    if (with_cost) {
+    if (problem.with_grads()) {
       const T factor = scale * gradient_factor<T>(problem.cost);
       for (int64_t i = 0; i < length * side.clouds.dims; ++i) side.grads_of(pair)[i] *= factor;
-    } else if (!finite) {
+    } else if (!with_cost && !finite) {
       std::fill_n(side.potentials_of(pair, 0), length, scale);
     }
   }
@@ -115,14 +117,15 @@ void solve_pair(const Problem<T>& problem, int pair) {
 }  // namespace
 
 template <typename T>
-void solve(Cpu /*cpu*/, const Problem<T>& problem) {
-  const Clouds<T>& x = problem.sides[0].clouds;
-  const int64_t cost = (int64_t{x.capacity} + 16) * (problem.sides[1].clouds.capacity + 16);
-  parallel_for_outer(x.count, cost,
-                     [&](int64_t pair) { solve_pair(problem, static_cast<int>(pair)); });
+Solver<Cpu, T> prepare(Cpu cpu, const Clouds<T>& x, const Clouds<T>& y) {
+  const int64_t cost = (int64_t{x.capacity} + 16) * (y.capacity + 16);
+  return [cost, orders = sort_along_curve(cpu, x, y)](Cpu /*cpu*/, const Problem<T>& problem) {
+    parallel_for_outer(problem.sides[0].clouds.count, cost,
+                       [&](int64_t pair) { solve_pair(problem, orders, static_cast<int>(pair)); });
+  };
 }
 
-template void solve(Cpu, const Problem<float>&);
-template void solve(Cpu, const Problem<double>&);
+template Solver<Cpu, float> prepare(Cpu, const Clouds<float>&, const Clouds<float>&);
+template Solver<Cpu, double> prepare(Cpu, const Clouds<double>&, const Clouds<double>&);
 
 }  // namespace pointops::emd

@@ -74,12 +74,12 @@ void sweep(const emd::CpuPass<T>& work, int first) {
     owners.mass()[owner] = after.mass;
     owners.potential()[owner] = after.potential;
     if (kCost == emd::Cost::kNone) {
-      work.potentials[index] = after.potential;
+      if (work.potentials != nullptr) work.potentials[index] = after.potential;
       continue;
     }
     const T potential = kOverX ? before.potential : after.potential;
     if (!kOverX) work.costs[index] += potential * extras[lane];
-    for (int axis = 0; axis < dims; ++axis) {
+    for (int axis = 0; axis < dims && work.grads != nullptr; ++axis) {
       work.grads[index * dims + axis] += potential * pulls[axis][lane];
     }
   }

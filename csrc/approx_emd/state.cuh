@@ -1,6 +1,8 @@
 // The solver's working copy of a problem, and the kernels that set it up and read it out.
 #pragma once
 
+#include <algorithm>
+
 #include "approx_emd/approx_emd.h"
 #include "common/curve.h"
 #include "common/launch.cuh"
@@ -11,6 +13,42 @@ namespace pointops::emd {
 constexpr int kX = 0;
 constexpr int kY = 1;
 
+// Clouds in curve order, shared by all pairs that pick them.
+template <typename T>
+struct Columns {
+  SortedClouds<T> sorted;
+  T* coordinates;  // (sources, D, N)
+
+  __device__ T* of_pair(int pair) const {
+    const Clouds<T>& clouds = sorted.clouds;
+    return coordinates + clouds.slot(clouds.source(pair), 0) * clouds.dims;
+  }
+};
+
+template <typename T>
+__global__ void gather(const __grid_constant__ Both<Columns<T>> both) {
+  const Columns<T>& columns = both[blockIdx.y];
+  const Clouds<T>& clouds = columns.sorted.clouds;
+  if (thread_index() >= clouds.slots()) return;
+  const int cloud = static_cast<int>(thread_index()) / clouds.capacity;
+  const int position = static_cast<int>(thread_index()) % clouds.capacity;
+  if (position >= clouds.length(cloud)) return;
+  const T* point = columns.sorted.point(cloud, position);
+  T* to = columns.of_pair(cloud) + position;
+  for (int axis = 0; axis < clouds.dims; ++axis) to[clouds.slot(axis, 0)] = __ldg(point + axis);
+}
+
+template <typename T>
+Both<Columns<T>> gather_columns(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y) {
+  constexpr int kTooFewToSort = 256;
+  const bool sorts = x.capacity > kTooFewToSort && y.capacity > kTooFewToSort && x.count > 0;
+  const Both<const int*> orders = sorts ? sort_along_curve(cuda, x, y) : Both<const int*>{};
+  const Both<Columns<T>> both{{{{x, orders[kX]}, cuda.scratch.take<T>(x.slots() * x.dims)},
+                               {{y, orders[kY]}, cuda.scratch.take<T>(y.slots() * y.dims)}}};
+  launch(cuda, gather<T>, thread_each(std::max(x.slots(), y.slots()), 2), both);
+  return both;
+}
+
 // One side's points, in curve order. Arrays are (B, N), or (B, D, N) where they take an axis.
 template <typename T>
 struct Points {
@@ -18,11 +56,10 @@ struct Points {
 
   int capacity;
   int dims;
-  const int* order;  // Null if the points were not sorted.
-  int* lengths;      // (B,), or kNotFinite.
+  Columns<T> columns;
+  int* lengths;  // (B,), or kNotFinite.
   Holding<T>* holdings;
-  T* coordinates;
-  T* pulls;  // The gradient so far. Only with a cost.
+  T* pulls;  // The gradient so far, or null.
 
   __device__ int64_t slot(int pair, int position) const {
     return int64_t{pair} * capacity + position;
@@ -33,7 +70,7 @@ struct Points {
   }
 
   __device__ int given_index(int pair, int position) const {
-    return order == nullptr ? position : order[slot(pair, position)];
+    return columns.sorted.index(pair, position);
   }
 };
 
@@ -57,7 +94,7 @@ struct State {
 
 // A block takes one side of one pair, here and below.
 template <typename T>
-__global__ void __launch_bounds__(1024) prepare(const __grid_constant__ State<T> state) {
+__global__ void __launch_bounds__(1024) start(const __grid_constant__ State<T> state) {
   const int pair = blockIdx.x;
   const int side = blockIdx.y;
   const Points<T>& points = state.points[side];
@@ -67,14 +104,12 @@ __global__ void __launch_bounds__(1024) prepare(const __grid_constant__ State<T>
       state.problem.starting_mass(length, state.problem.sides[1 - side].clouds.length(pair));
   const bool with_cost = state.problem.cost != Cost::kNone;
 
+  const T* coordinates = points.columns.of_pair(pair);
   bool finite = true;
   for (int position = threadIdx.x; position < length; position += blockDim.x) {
-    const T* point = clouds.point(pair, points.given_index(pair, position));
     for (int axis = 0; axis < clouds.dims; ++axis) {
-      const T value = __ldg(point + axis);
-      finite &= isfinite(value);
-      points.coordinates[points.slot(pair, axis, position)] = value;
-      if (with_cost) points.pulls[points.slot(pair, axis, position)] = 0;
+      finite &= isfinite(__ldg(coordinates + points.slot(axis, position)));
+      if (points.pulls != nullptr) points.pulls[points.slot(pair, axis, position)] = 0;
     }
     const int64_t slot = points.slot(pair, position);
     points.holdings[slot] = {mass, 0};
@@ -110,45 +145,39 @@ __global__ void __launch_bounds__(1024) finish(const __grid_constant__ State<T> 
   double cost = 0;
   for (int position = threadIdx.x; position < points.capacity; position += blockDim.x) {
     const bool present = position < length;
+    if (present && blockIdx.y == kY) cost += __ldg(&state.costs[points.slot(pair, position)]);
+    if (side.grads == nullptr) continue;
     const int index = present ? points.given_index(pair, position) : position;
     T* grad = side.grads_of(pair) + int64_t{index} * points.dims;
     for (int axis = 0; axis < points.dims; ++axis) {
       grad[axis] =
           present ? __ldg(&points.pulls[points.slot(pair, axis, position)]) * grad_scale : 0;
     }
-    if (present && blockIdx.y == kY) cost += state.costs[points.slot(pair, position)];
   }
   cost = block_sum(cost);
   if (threadIdx.x == 0 && blockIdx.y == kY) state.problem.losses[pair] = cost * scale;
 }
 
 template <typename T>
-State<T> allocate_state(const Cuda& cuda, const Problem<T>& problem) {
-  constexpr int kTooFewToSort = 256;
-  const Clouds<T>& x = problem.sides[kX].clouds;
+State<T> allocate_state(Scratch& scratch, const Problem<T>& problem, const Both<Columns<T>>& both) {
   const Clouds<T>& y = problem.sides[kY].clouds;
-  const bool sorted = is_tuned(x.dims) && x.capacity > kTooFewToSort && y.capacity > kTooFewToSort;
-  const int* order = sorted ? sort_along_curve(cuda, x, y) : nullptr;
-  const bool with_cost = problem.cost != Cost::kNone;
-  Scratch& scratch = cuda.scratch;
-
-  const auto points = [&](const Clouds<T>& clouds, int64_t first_slot) {
-    const int64_t values = clouds.slots() * clouds.dims;
-    return Points<T>{clouds.capacity,
-                     clouds.dims,
-                     sorted ? order + first_slot : nullptr,
-                     scratch.take<int>(clouds.count),
-                     scratch.take<Holding<T>>(clouds.slots()),
-                     scratch.take<T>(values),
-                     with_cost ? scratch.take<T>(values) : nullptr};
+  const auto points = [&](int side) {
+    const Clouds<T>& clouds = problem.sides[side].clouds;
+    return Points<T>{
+        clouds.capacity,
+        clouds.dims,
+        {{clouds, both[side].sorted.order}, both[side].coordinates},
+        scratch.take<int>(clouds.count),
+        scratch.take<Holding<T>>(clouds.slots()),
+        problem.with_grads() ? scratch.take<T>(clouds.slots() * clouds.dims) : nullptr};
   };
   const auto active = [&] {
     return Active{scratch.take<int>(y.slots()), scratch.take<int>(y.count)};
   };
   return {problem,
-          {points(x, 0), points(y, x.slots())},
+          {points(kX), points(kY)},
           {active(), active()},
-          with_cost ? scratch.take<T>(y.slots()) : nullptr};
+          problem.cost != Cost::kNone ? scratch.take<T>(y.slots()) : nullptr};
 }
 
 }  // namespace pointops::emd

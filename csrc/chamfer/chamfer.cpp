@@ -44,9 +44,10 @@ struct Neighbors {
 void search(const CloudPair& pair, Norm norm, const Neighbors& of_x, const Neighbors& of_y) {
   dispatch(pair.x.points, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
-    chamfer::search<T>(backend, {{of_x.view<T>(pair.x, pair.y), of_y.view<T>(pair.y, pair.x)},
-                                 of_y.routes.defined() ? 2 : 1,
-                                 norm});
+    const chamfer::Search<T> search{{of_x.view<T>(pair.x, pair.y), of_y.view<T>(pair.y, pair.x)},
+                                    of_y.routes.defined() ? 2 : 1,
+                                    norm};
+    chamfer::prepare(backend, search)(backend, search);
   });
 }
 

@@ -36,7 +36,7 @@ struct Direction {
   Clouds<T> queries;
   Clouds<T> targets;
   T* distances;      // 0 where idle, NaN where not finite.
-  int64_t* indices;  // -1 in both cases. Null when not wanted.
+  int64_t* indices;  // -1 in both cases. Null when not wanted, as are the routes.
   int* routes;
 
   POINTOPS_INLINE void store(int pair, int query, Candidate<T> best) const {
@@ -47,7 +47,7 @@ struct Direction {
     }
     const int64_t slot = queries.slot(pair, query);
     distances[slot] = best.distance;
-    routes[slot] = best.index;
+    if (routes != nullptr) routes[slot] = best.index;
     if (indices != nullptr) indices[slot] = best.index < 0 ? -1 : best.index;
   }
 };
@@ -69,10 +69,15 @@ struct Search {
   }
 };
 
+// Runs the search that it was prepared for, or one with other picks of the same clouds. It keeps
+// what it knows of the clouds in the backend's scratch memory.
+template <typename Backend, typename T>
+using Searcher = std::function<void(const Backend&, const Search<T>&)>;
+
 template <typename T>
-void search(Cpu cpu, const Search<T>& search);
+Searcher<Cpu, T> prepare(Cpu cpu, const Search<T>& search);
 template <typename T>
-void search(const Cuda& cuda, const Search<T>& search);
+Searcher<Cuda, T> prepare(const Cuda& cuda, const Search<T>& search);
 
 // The loss of each pair: the mean distance of one direction plus that of the other.
 template <typename T>

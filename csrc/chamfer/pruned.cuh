@@ -113,8 +113,8 @@ class Walk {
   // Each lane measures from its own target to one query at a time.
   __device__ void scan_for_each(const Point& target, unsigned wanting) {
     Candidate<T> found;
-    for (; wanting != 0; wanting &= wanting - 1) {
-      const int lane = first_lane(wanting);
+    while (wanting != 0) {
+      const int lane = take_lane(wanting);
       T query[kDims];
       query_of(lane, query);
       const T away = distance<kNorm>(query, target.at, kDims);
@@ -143,22 +143,26 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   const int leaf = blockIdx.x % tiles * kWarps + warp_index();
   if (leaf >= queries.shape.width[0]) return;
 
-  const auto query = queries.points(pair)[leaf * kWarpSize + lane_index()];
-  Walk<T, kDims, kNorm> walk(forest[1 - blockIdx.y], pair, query, queries.nodes(pair, 0)[leaf].box,
-                             staged[warp_index()]);
-  const Candidate<T> best = walk.run();
   const Direction<T>& direction = search.directions[blockIdx.y];
+  const int cloud = direction.queries.source(pair);
+  const auto query = queries.points(cloud)[leaf * kWarpSize + lane_index()];
+  Walk<T, kDims, kNorm> walk(forest[1 - blockIdx.y], direction.targets.source(pair), query,
+                             queries.nodes(cloud, 0)[leaf].box, staged[warp_index()]);
+  const Candidate<T> best = walk.run();
   if (query.index < direction.queries.capacity) direction.store(pair, query.index, best);
 }
 
 template <typename T, int kDims, Norm kNorm>
-void search(const Cuda& cuda, const Search<T>& search) {
+Searcher<Cuda, T> prepare(const Cuda& cuda, const Search<T>& search) {
   const Direction<T>& forth = search.directions[0];
-  const auto forest = build_trees<T, kDims>(cuda, forth.queries, forth.targets);
-  const int tiles = ceil_div(search.largest_query(), kWarps * kWarpSize);
-  launch(cuda, search_leaf<T, kDims, kNorm>,
-         {int64_t{forth.queries.count} * tiles, kWarps * kWarpSize, search.direction_count}, search,
-         forest, tiles);
+  const auto forest =
+      build_trees<T, kDims>(cuda, forth.queries.all_sources(), forth.targets.all_sources());
+  return [forest](const Cuda& later, const Search<T>& picked) {
+    const int64_t pairs = picked.directions[0].queries.count;
+    const int tiles = ceil_div(picked.largest_query(), kWarps * kWarpSize);
+    launch(later, search_leaf<T, kDims, kNorm>,
+           {pairs * tiles, kWarps * kWarpSize, picked.direction_count}, picked, forest, tiles);
+  };
 }
 
 }  // namespace pointops::chamfer::pruned

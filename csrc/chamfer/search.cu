@@ -20,17 +20,20 @@ bool trees_pay(const Search<T>& search) {
 }  // namespace
 
 template <typename T>
-void search(const Cuda& cuda, const Search<T>& search) {
+Searcher<Cuda, T> prepare(const Cuda& cuda, const Search<T>& search) {
+  Searcher<Cuda, T> searcher;
   with_norm(search.norm, [&](auto norm) {
     constexpr Norm kNorm = decltype(norm)::value;
-    if (!trees_pay(search)) return exhaustive::search<T, kNorm>(cuda, search);
+    searcher = exhaustive::search<T, kNorm>;
+    if (!trees_pay(search)) return;
     with_tuned_dims(search.directions[0].queries.dims, [&](auto dims) {
-      pruned::search<T, decltype(dims)::value, kNorm>(cuda, search);
+      searcher = pruned::prepare<T, decltype(dims)::value, kNorm>(cuda, search);
     });
   });
+  return searcher;
 }
 
-template void search(const Cuda&, const Search<float>&);
-template void search(const Cuda&, const Search<double>&);
+template Searcher<Cuda, float> prepare(const Cuda&, const Search<float>&);
+template Searcher<Cuda, double> prepare(const Cuda&, const Search<double>&);
 
 }  // namespace pointops::chamfer

@@ -32,58 +32,73 @@ void for_each_run(const Search<T>& search, int64_t cost_per_query, Body body) {
 }
 
 template <typename T>
-Clouds<T> with_nan_for_infinity(Clouds<T> clouds, Scratch& scratch) {
-  const int64_t count = clouds.slots() * clouds.dims;
+const T* with_nan_for_infinity(const Clouds<T>& clouds, Scratch& scratch) {
+  const int64_t count = clouds.all_sources().slots() * clouds.dims;
   const T* end = clouds.points + count;
-  if (std::none_of(clouds.points, end, [](T value) { return std::isinf(value); })) return clouds;
+  if (std::none_of(clouds.points, end, [](T value) { return std::isinf(value); })) {
+    return clouds.points;
+  }
   T* copy = scratch.take<T>(count);
   std::transform(clouds.points, end, copy, finite_or_nan<T>);
-  clouds.points = copy;
-  return clouds;
+  return copy;
 }
 
 template <Norm kNorm, typename T>
-void search_exhaustively(Search<T> search) {
-  Scratch scratch;
-  auto& [forth, back] = search.directions;
-  forth.queries = back.targets = with_nan_for_infinity(forth.queries, scratch);
-  forth.targets = back.queries = with_nan_for_infinity(forth.targets, scratch);
-  const int64_t cost = int64_t{search.largest_target()} * forth.queries.dims;
-  for_each_run(search, cost, [&](int side, int pair, int begin, int end) {
-    POINTOPS_CURRENT_ISA(search_exhaustively<kNorm>(search.directions[side], pair, begin, end));
-  });
+Searcher<Cpu, T> prepare_exhaustive(Cpu cpu, const Direction<T>& given) {
+  const T* x = with_nan_for_infinity(given.queries, cpu.scratch);
+  const T* y = with_nan_for_infinity(given.targets, cpu.scratch);
+  return [x, y](Cpu /*cpu*/, Search<T> search) {
+    auto& [forth, back] = search.directions;
+    forth.queries.points = back.targets.points = x;
+    forth.targets.points = back.queries.points = y;
+    const int64_t cost = int64_t{search.largest_target()} * forth.queries.dims;
+    for_each_run(search, cost, [&](int side, int pair, int begin, int end) {
+      POINTOPS_CURRENT_ISA(search_exhaustively<kNorm>(search.directions[side], pair, begin, end));
+    });
+  };
 }
 
 template <Norm kNorm, int kDims, typename T>
-void search_trees(const Search<T>& search) {
+Searcher<Cpu, T> prepare_trees(Cpu cpu, const Direction<T>& given) {
   constexpr int64_t kCostPerPoint = 100;
-  const Direction<T>& forth = search.directions[0];
-  Scratch scratch;
-  const CpuTrees<T, kDims> trees[2] = {{forth.queries, scratch}, {forth.targets, scratch}};
-  parallel_for(int64_t{2} * forth.queries.count, kCostPerPoint * search.largest_target(),
-               [&](int64_t task) { trees[task % 2].build(static_cast<int>(task / 2)); });
-  for_each_run(search, kCostPerPoint, [&](int side, int pair, int begin, int end) {
-    POINTOPS_CURRENT_ISA(search_tree<kNorm>(search.directions[side], trees[side], trees[1 - side],
-                                            pair, begin, end));
-  });
+  const Clouds<T> x = given.queries.all_sources();
+  const Clouds<T> y = given.targets.all_sources();
+  const Both<CpuTrees<T, kDims>> trees{{{x, cpu.scratch}, {y, cpu.scratch}}};
+  parallel_for(int64_t{x.count} + y.count, kCostPerPoint * std::max(x.capacity, y.capacity),
+               [&](int64_t task) {
+                 const bool of_y = task >= x.count;
+                 trees[of_y].build(static_cast<int>(of_y ? task - x.count : task));
+               });
+  return [trees](Cpu /*cpu*/, const Search<T>& search) {
+    for_each_run(search, kCostPerPoint, [&](int side, int pair, int begin, int end) {
+      POINTOPS_CURRENT_ISA(search_tree<kNorm>(search.directions[side], trees[side], trees[1 - side],
+                                              pair, begin, end));
+    });
+  };
 }
 
 }  // namespace
 
 template <typename T>
-void search(Cpu /*cpu*/, const Search<T>& search) {
+Searcher<Cpu, T> prepare(Cpu cpu, const Search<T>& search) {
   const Direction<T>& forth = search.directions[0];
   const bool trees_pay = is_tuned(forth.queries.dims) &&
                          std::min(forth.queries.capacity, forth.targets.capacity) > kFewPoints;
+  Searcher<Cpu, T> searcher;
   with_norm(search.norm, [&](auto norm) {
     constexpr Norm kNorm = decltype(norm)::value;
-    if (!trees_pay) return search_exhaustively<kNorm>(search);
-    with_tuned_dims(forth.queries.dims,
-                    [&](auto dims) { search_trees<kNorm, decltype(dims)::value>(search); });
+    if (!trees_pay) {
+      searcher = prepare_exhaustive<kNorm>(cpu, forth);
+      return;
+    }
+    with_tuned_dims(forth.queries.dims, [&](auto dims) {
+      searcher = prepare_trees<kNorm, decltype(dims)::value>(cpu, forth);
+    });
   });
+  return searcher;
 }
 
-template void search(Cpu, const Search<float>&);
-template void search(Cpu, const Search<double>&);
+template Searcher<Cpu, float> prepare(Cpu, const Search<float>&);
+template Searcher<Cpu, double> prepare(Cpu, const Search<double>&);
 
 }  // namespace pointops::chamfer

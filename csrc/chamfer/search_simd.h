@@ -184,9 +184,9 @@ class Walk {
 template <Norm kNorm, typename T, int kDims>
 void search_tree(const chamfer::Direction<T>& direction, const chamfer::CpuTrees<T, kDims>& queries,
                  const chamfer::CpuTrees<T, kDims>& targets, int pair, int begin, int end) {
-  Walk<T, kDims, kNorm> walk(targets, pair);
+  Walk<T, kDims, kNorm> walk(targets, direction.targets.source(pair));
   for (int position = begin; position < end; position += kLanes<T>) {
-    const auto& leaf = queries.leaf(pair, position / kFanout);
+    const auto& leaf = queries.leaf(direction.queries.source(pair), position / kFanout);
     const int first = position % kFanout;
     const Candidates<T> best = walk.run(leaf, first);
     for (int lane = 0; lane < std::min(kLanes<T>, end - position); ++lane) {

@@ -32,6 +32,7 @@ struct alignas(16) TreeNode {
 // A tree for each cloud of a batch.
 template <typename T, int kDims>
 struct Trees {
+  int count;
   TreeShape shape;
   TreePoint<T, kDims>* all_points;
   TreeNode<T, kDims>* all_nodes;
@@ -50,7 +51,8 @@ constexpr int kFamilyThreads = kWarpSize * kWarpSize;
 // A block gathers the points of one family of leaves, a warp for each leaf, and bounds both levels.
 template <typename T, int kDims>
 __global__ void __launch_bounds__(kFamilyThreads)
-    build_leaves(const __grid_constant__ Both<Clouds<T>> both, const int* order,
+    build_leaves(const __grid_constant__ Both<Clouds<T>> both,
+                 const __grid_constant__ Both<const int*> orders,
                  const __grid_constant__ Both<Trees<T, kDims>> forest, int families) {
   using Node = TreeNode<T, kDims>;
   __shared__ Node leaves[kWarpSize];
@@ -59,12 +61,12 @@ __global__ void __launch_bounds__(kFamilyThreads)
   const int cloud = blockIdx.x / families;
   const int family = blockIdx.x % families;
   const int position = family * kFamilyThreads + threadIdx.x;
-  if (family * kFamilyThreads >= clouds.capacity) return;
+  if (cloud >= clouds.count || family * kFamilyThreads >= clouds.capacity) return;
 
   TreePoint<T, kDims> point;
   point.index = position;
   if (position < clouds.capacity) {
-    point.index = order[blockIdx.y * both[0].slots() + clouds.slot(cloud, position)];
+    point.index = orders[blockIdx.y][clouds.slot(cloud, position)];
   }
   const T* given = clouds.point(cloud, point.index);
   const bool usable = position < clouds.length(cloud) && is_finite(given, kDims);
@@ -90,7 +92,7 @@ __global__ void build_level(const __grid_constant__ Both<Trees<T, kDims>> forest
   const Trees<T, kDims>& trees = forest[blockIdx.y];
   const int cloud = blockIdx.x / width;
   const int node = blockIdx.x % width;
-  if (node >= trees.shape.width[level]) return;
+  if (cloud >= trees.count || node >= trees.shape.width[level]) return;
   const int child = node * kWarpSize + lane_index();
   const bool exists = child < trees.shape.width[level - 1];
   const Node parent =
@@ -100,20 +102,22 @@ __global__ void build_level(const __grid_constant__ Both<Trees<T, kDims>> forest
 
 template <typename T, int kDims>
 Both<Trees<T, kDims>> build_trees(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y) {
-  const int64_t count = x.count;
-  const auto allocate = [&](int capacity) {
-    const TreeShape shape(capacity, kWarpSize);
-    return Trees<T, kDims>{shape, cuda.scratch.take<TreePoint<T, kDims>>(count * shape.points),
+  const auto allocate = [&](const Clouds<T>& clouds) {
+    const int64_t count = clouds.count;
+    const TreeShape shape(clouds.capacity, kWarpSize);
+    return Trees<T, kDims>{clouds.count, shape,
+                           cuda.scratch.take<TreePoint<T, kDims>>(count * shape.points),
                            cuda.scratch.take<TreeNode<T, kDims>>(count * shape.nodes)};
   };
-  const Both<Trees<T, kDims>> forest{allocate(x.capacity), allocate(y.capacity)};
-  const TreeShape& larger = forest[x.capacity < y.capacity].shape;
+  const Both<Trees<T, kDims>> forest{allocate(x), allocate(y)};
+  const int64_t count = std::max(x.count, y.count);
+  const TreeShape& taller = forest[x.capacity < y.capacity].shape;
 
-  const int families = ceil_div(larger.width[0], kWarpSize);
+  const int families = ceil_div(taller.width[0], kWarpSize);
   launch(cuda, build_leaves<T, kDims>, {count * families, kFamilyThreads, 2}, Both<Clouds<T>>{x, y},
          sort_along_curve(cuda, x, y), forest, families);
-  for (int level = 2; level <= larger.top; ++level) {
-    const int width = larger.width[level];
+  for (int level = 2; level <= taller.top; ++level) {
+    const int width = taller.width[level];
     launch(cuda, build_level<T, kDims>, {count * width, kWarpSize, 2}, forest, level, width);
   }
   return forest;

@@ -88,7 +88,7 @@ class CpuTrees {
     const int length = clouds_.length(cloud);
     Scratch scratch;
     int* order = scratch.take<int>(length);
-    sort_along_curve(Cpu{}, clouds_, cloud, order);
+    sort_along_curve(clouds_, cloud, order);
     for (int position = 0; position < shape.points; ++position) {
       const int index = position < length ? order[position] : position;
       const T* point = position < length ? clouds_.point(cloud, index) : nullptr;

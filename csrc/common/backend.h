@@ -34,7 +34,9 @@ class Scratch {
   std::vector<std::shared_ptr<void>> blocks_;
 };
 
-struct Cpu {};
+struct Cpu {
+  Scratch& scratch;
+};
 
 struct Cuda {
   CUstream_st* stream;

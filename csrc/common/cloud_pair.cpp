@@ -1,7 +1,5 @@
 #include "common/cloud_pair.h"
 
-#include "common/checks.h"
-
 namespace pointops {
 namespace {
 
@@ -34,6 +32,8 @@ void check_shapes(const at::Tensor& x, const at::Tensor& y) {
   }
 }
 
+}  // namespace
+
 at::Tensor checked_lengths(const char* name, const std::optional<at::Tensor>& lengths,
                            Argument cloud) {
   if (!lengths.has_value() || !lengths->defined()) return {};
@@ -45,8 +45,6 @@ at::Tensor checked_lengths(const char* name, const std::optional<at::Tensor>& le
   check_range_on_cpu({name, *lengths}, 0, cloud.tensor.size(-2));
   return lengths->to(at::kLong).contiguous();
 }
-
-}  // namespace
 
 CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
                        const std::optional<at::Tensor>& x_lengths,

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "common/checks.h"
 #include "common/clouds.h"
 
 namespace pointops {
@@ -33,6 +34,9 @@ struct CloudBatch {
 struct CloudPair {
   CloudBatch x, y;
 };
+
+at::Tensor checked_lengths(const char* name, const std::optional<at::Tensor>& lengths,
+                           Argument cloud);
 
 CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
                        const std::optional<at::Tensor>& x_lengths = std::nullopt,

@@ -12,10 +12,21 @@ struct Clouds {
   int count;
   int capacity;
   int dims;
+  // With picks, the two arrays hold `sources` clouds, and cloud i is number picks[i] of those.
+  const int* picks = nullptr;
+  int sources = count;
+
+  Clouds picked(const int* numbers, int how_many) const {
+    return {points, lengths, how_many, capacity, dims, numbers, sources};
+  }
+
+  Clouds all_sources() const { return picked(nullptr, sources); }
+
+  POINTOPS_INLINE int source(int cloud) const { return picks == nullptr ? cloud : picks[cloud]; }
 
   POINTOPS_INLINE int length(int cloud) const {
     if (lengths == nullptr) return capacity;
-    const int64_t value = lengths[cloud];
+    const int64_t value = lengths[source(cloud)];
     POINTOPS_DEVICE_ASSERT(0 <= value && value <= capacity,
                            "pointops: a length must lie between 0 and its cloud's size");
     return static_cast<int>(value);
@@ -29,8 +40,16 @@ struct Clouds {
   POINTOPS_INLINE int64_t slots() const { return slot(count, 0); }
 
   POINTOPS_INLINE const T* point(int cloud, int index) const {
-    return points + slot(cloud, index) * dims;
+    return points + slot(source(cloud), index) * dims;
   }
+};
+
+// One value for x and one for y. A kernel picks between them by blockIdx.y.
+template <typename T>
+struct Both {
+  T sides[2];
+
+  POINTOPS_INLINE const T& operator[](int side) const { return sides[side]; }
 };
 
 // Kernels are compiled for 2, 3 and 4 dimensions, and once for any other number.

@@ -70,6 +70,7 @@ __global__ void __launch_bounds__(kThreads)
 
   const Clouds<T>& clouds = both[blockIdx.y];
   const int cloud = blockIdx.x;
+  if (cloud >= clouds.count) return;
   const int length = clouds.length(cloud);
   const int bits = min(round_up(curve_bits_for(length), kDigitBits), 32 - kIndexBits);
   const auto curve = fit_curve<kDims>(clouds, cloud, length);
@@ -96,11 +97,11 @@ __global__ void __launch_bounds__(kThreads)
   const Clouds<T>& clouds = both[blockIdx.y];
   const int cloud = blockIdx.x / tiles;
   const int first = blockIdx.x % tiles * kThreads * kKeysPerThread;
-  if (first >= clouds.capacity) return;
+  if (cloud >= clouds.count || first >= clouds.capacity) return;
 
   const int length = clouds.length(cloud);
   const auto curve = fit_curve<kDims>(clouds, cloud, length);
-  const uint32_t prefix = (blockIdx.y * clouds.count + cloud) << bits;
+  const uint32_t prefix = (blockIdx.y * both[0].count + cloud) << bits;
 #pragma unroll
   for (int item = 0; item < kKeysPerThread; ++item) {
     const int index = first + item * kThreads + threadIdx.x;
@@ -113,14 +114,15 @@ __global__ void __launch_bounds__(kThreads)
 
 template <typename T, int kDims>
 const int* sort_on_device(const Cuda& cuda, const Both<Clouds<T>>& both, int capacity, int slots) {
-  const int cloud_bits = bits_for(2 * both[0].count);
+  const int cloud_bits = bits_for(int64_t{both[0].count} + both[1].count);
   const int bits = std::min(curve_bits_for(capacity), 32 - cloud_bits);
   cub::DoubleBuffer<uint32_t> keys(cuda.scratch.take<uint32_t>(slots),
                                    cuda.scratch.take<uint32_t>(slots));
   cub::DoubleBuffer<int> order(cuda.scratch.take<int>(slots), cuda.scratch.take<int>(slots));
   const int tiles = ceil_div(capacity, kThreads * kKeysPerThread);
-  launch(cuda, write_keys<T, kDims>, {int64_t{both[0].count} * tiles, kThreads, 2}, both, tiles,
-         bits, keys.Current(), order.Current());
+  const int64_t count = std::max(both[0].count, both[1].count);
+  launch(cuda, write_keys<T, kDims>, {count * tiles, kThreads, 2}, both, tiles, bits,
+         keys.Current(), order.Current());
 
   size_t bytes = 0;
   const auto sort = [&](void* storage) {
@@ -135,7 +137,8 @@ const int* sort_on_device(const Cuda& cuda, const Both<Clouds<T>>& both, int cap
 }  // namespace
 
 template <typename T>
-const int* sort_along_curve(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y) {
+Both<const int*> sort_along_curve(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y) {
+  if (!is_tuned(x.dims)) return {};
   const Both<Clouds<T>> both{x, y};
   const int capacity = std::max(x.capacity, y.capacity);
   const int slots = x.slots() + y.slots();
@@ -148,13 +151,14 @@ const int* sort_along_curve(const Cuda& cuda, const Clouds<T>& x, const Clouds<T
     }
     int* order = cuda.scratch.take<int>(slots);
     launch(cuda, capacity > 4 * kThreads ? sort_in_block<T, kDims, 8> : sort_in_block<T, kDims, 4>,
-           {x.count, kThreads, 2}, both, order);
+           {std::max(x.count, y.count), kThreads, 2}, both, order);
     sorted = order;
   });
-  return sorted;
+  return {sorted, sorted + x.slots()};
 }
 
-template const int* sort_along_curve(const Cuda&, const Clouds<float>&, const Clouds<float>&);
-template const int* sort_along_curve(const Cuda&, const Clouds<double>&, const Clouds<double>&);
+template Both<const int*> sort_along_curve(const Cuda&, const Clouds<float>&, const Clouds<float>&);
+template Both<const int*> sort_along_curve(const Cuda&, const Clouds<double>&,
+                                           const Clouds<double>&);
 
 }  // namespace pointops

@@ -81,13 +81,29 @@ struct Curve {
   }
 };
 
+template <typename T>
+struct SortedClouds {
+  Clouds<T> clouds;
+  const int* order;  // For each of the clouds' sources, its indices in curve order. May be null.
+
+  POINTOPS_INLINE int index(int cloud, int position) const {
+    return order == nullptr ? position : order[clouds.slot(clouds.source(cloud), position)];
+  }
+
+  POINTOPS_INLINE const T* point(int cloud, int position) const {
+    return clouds.point(cloud, index(cloud, position));
+  }
+};
+
 // Writes the indices of one cloud's points, padding aside, in curve order. Dimensions that are not
 // tuned keep their order.
 template <typename T>
-void sort_along_curve(Cpu cpu, const Clouds<T>& clouds, int cloud, int* order);
+void sort_along_curve(const Clouds<T>& clouds, int cloud, int* order);
 
-// Returns such indices for every slot of x, followed by those of y. Tuned dimensions only.
+// Such indices for every slot of two batches. Both are null where the dimensions are not tuned.
 template <typename T>
-const int* sort_along_curve(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y);
+Both<const int*> sort_along_curve(Cpu cpu, const Clouds<T>& x, const Clouds<T>& y);
+template <typename T>
+Both<const int*> sort_along_curve(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y);
 
 }  // namespace pointops

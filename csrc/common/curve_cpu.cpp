@@ -69,7 +69,7 @@ void sort_by_keys(const uint32_t* keys, int count, int* order) {
 }  // namespace
 
 template <typename T>
-void sort_along_curve(Cpu /*cpu*/, const Clouds<T>& clouds, int cloud, int* order) {
+void sort_along_curve(const Clouds<T>& clouds, int cloud, int* order) {
   const int length = clouds.length(cloud);
   if (!is_tuned(clouds.dims) || length <= kCurveSamples) return std::iota(order, order + length, 0);
 
@@ -82,7 +82,24 @@ void sort_along_curve(Cpu /*cpu*/, const Clouds<T>& clouds, int cloud, int* orde
   sort_by_keys(keys, length, order);
 }
 
-template void sort_along_curve(Cpu, const Clouds<float>&, int, int*);
-template void sort_along_curve(Cpu, const Clouds<double>&, int, int*);
+template <typename T>
+Both<const int*> sort_along_curve(Cpu cpu, const Clouds<T>& x, const Clouds<T>& y) {
+  if (!is_tuned(x.dims)) return {};
+  const auto sorted = [&](const Clouds<T>& clouds) {
+    constexpr int64_t kCostPerPoint = 50;
+    int* order = cpu.scratch.take<int>(clouds.slots());
+    parallel_for(clouds.count, kCostPerPoint * clouds.capacity, [&](int64_t task) {
+      const auto cloud = static_cast<int>(task);
+      sort_along_curve(clouds, cloud, order + clouds.slot(cloud, 0));
+    });
+    return order;
+  };
+  return {sorted(x), sorted(y)};
+}
+
+template void sort_along_curve(const Clouds<float>&, int, int*);
+template void sort_along_curve(const Clouds<double>&, int, int*);
+template Both<const int*> sort_along_curve(Cpu, const Clouds<float>&, const Clouds<float>&);
+template Both<const int*> sort_along_curve(Cpu, const Clouds<double>&, const Clouds<double>&);
 
 }  // namespace pointops

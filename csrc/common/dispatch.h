@@ -19,7 +19,10 @@ namespace pointops {
 // Calls `body` with `Cpu`, or with `Cuda` on the device's current stream.
 template <typename Body>
 void on_device(at::Device device, Body&& body) {
-  if (device.is_cpu()) return body(Cpu{});
+  if (device.is_cpu()) {
+    Scratch scratch;
+    return body(Cpu{scratch});
+  }
 #ifdef POINTOPS_WITH_CUDA
   const c10::cuda::CUDAGuard guard(device);
   Scratch scratch(c10::cuda::CUDACachingAllocator::get());

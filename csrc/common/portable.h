@@ -11,9 +11,11 @@
 #include <cassert>
 #define POINTOPS_INLINE __host__ __device__ __forceinline__
 #define POINTOPS_UNROLL _Pragma("unroll")
+#define POINTOPS_NO_UNROLL _Pragma("unroll 1")
 #else
 #define POINTOPS_INLINE inline __attribute__((always_inline))
 #define POINTOPS_UNROLL _Pragma("GCC unroll 32")
+#define POINTOPS_NO_UNROLL
 #endif
 
 // Checks a value that lives on the GPU. For CPU tensors the op has checked it before the kernel.
@@ -54,6 +56,26 @@ POINTOPS_INLINE int count_bits(uint32_t word) {
 #else
   return __builtin_popcount(word);
 #endif
+}
+
+// The position of the lowest set bit, which must exist.
+POINTOPS_INLINE int lowest_bit(uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return __ffs(word) - 1;
+#else
+  return __builtin_ctz(word);
+#endif
+}
+
+// By value, unlike std::min and std::max, so that device code can pass constants.
+template <typename T>
+POINTOPS_INLINE constexpr T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <typename T>
+POINTOPS_INLINE constexpr T larger(T a, T b) {
+  return a < b ? b : a;
 }
 
 // Turns infinities into NaN, which fails every comparison and so needs no test in a hot loop.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "common/clouds.h"
 #include "common/launch.cuh"
 #include "common/scale_grads.h"
 

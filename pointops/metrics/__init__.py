@@ -1,5 +1,16 @@
-"""The scores that point-cloud papers report, one for each pair of clouds."""
+"""The scores that point-cloud papers report: for each pair of clouds, and for whole sets."""
 
 from pointops.metrics._pairs import FScore, cd_l1, cd_l2, density_aware_chamfer, fscore, hausdorff
+from pointops.metrics._sets import GenerativeScores, generative_scores, pairwise
 
-__all__ = ["FScore", "cd_l1", "cd_l2", "density_aware_chamfer", "fscore", "hausdorff"]
+__all__ = [
+    "FScore",
+    "GenerativeScores",
+    "cd_l1",
+    "cd_l2",
+    "density_aware_chamfer",
+    "fscore",
+    "generative_scores",
+    "hausdorff",
+    "pairwise",
+]

@@ -1,0 +1,81 @@
+"""The true earth mover's distance, to a proven tolerance."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pointops._clouds import Reduction, empty_grads, empty_loss, fixed_match_backward, widened
+from pointops._op import Gradient, Op
+
+
+class CertifiedMatch(NamedTuple):
+    """A one-to-one matching, and how far from the best one it can be."""
+
+    cost: Tensor
+    """(B,): the mean distance between matched points."""
+    lower_bound: Tensor
+    """(B,): no matching costs less."""
+    assignment: Tensor
+    """(B, N): for each point of `x`, its partner in `y`; -1 on padding."""
+    converged: Tensor
+    """(B,): whether `cost <= (1 + tolerance) * lower_bound`."""
+
+
+def certified_match(
+    x: Tensor,
+    y: Tensor,
+    *,
+    lengths: Tensor | None = None,
+    squared: bool = True,
+    tolerance: float = 0.01,
+) -> CertifiedMatch:
+    """Matches each point of `x` to its own point of `y`, within `tolerance` of the least cost.
+
+    Args:
+        x, y: Both (B, N, D) or both (N, D), at any scale.
+        lengths: (B,), the points in use in both clouds of each pair. The rest is padding.
+        squared: Whether a match costs the squared Euclidean distance.
+        tolerance: How far the cost may lie above the lower bound, as a share of it.
+
+    The cost has gradients to both clouds, with the assignment held fixed. An empty pair costs 0.
+    One with a point that is not finite gets NaN and no assignment, and has not converged.
+    """
+    return CertifiedMatch(*_op(*widened(x, y), lengths, squared, tolerance, "none")[:4])
+
+
+def certified_emd(
+    x: Tensor,
+    y: Tensor,
+    *,
+    lengths: Tensor | None = None,
+    squared: bool = True,
+    tolerance: float = 0.01,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """The cost of `certified_match` as a loss: "mean" or "sum" over the batch, or "none" for (B,).
+
+    A pair that has not converged still counts, with the cost of the matching that was found.
+    """
+    loss: Tensor = _op(*widened(x, y), lengths, squared, tolerance, reduction)[0]
+    return loss
+
+
+def _fake(x: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    return (
+        empty_loss(x, options[-1]),
+        empty_loss(x, "none"),
+        x.new_empty(x.shape[:-1], dtype=torch.int64),
+        x.new_empty(x.shape[:-2], dtype=torch.bool),
+        *empty_grads(x, y),
+    )
+
+
+# After the four results come the cost's gradients for each pair.
+_op = Op(
+    "certified_match",
+    _fake,
+    Gradient(
+        1, lambda inputs, results: ((*inputs[:2], *results[4:]), [inputs[5]]), fixed_match_backward
+    ),
+)

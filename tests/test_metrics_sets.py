@@ -1,0 +1,162 @@
+import dataclasses
+import math
+
+import pytest
+import torch
+import torch.distributed as dist
+from support import assert_near, assert_same
+
+import pointops
+from pointops.metrics import GenerativeScores, generative_scores, pairwise
+
+LOSSES = {
+    "chamfer": pointops.chamfer_distance,
+    "approx_emd": pointops.approx_emd,
+    "certified_emd": pointops.certified_emd,
+}
+EACH_DISTANCE = pytest.mark.parametrize("distance", LOSSES)
+
+
+def cloud_set(count, size, dims=3, device="cpu"):
+    return (torch.rand(count, size, dims) * (0.5 + torch.rand(count, 1, dims))).to(device)
+
+
+def pair_by_pair(samples, references, distance, squared=True):
+    rows = [
+        LOSSES[distance](
+            references, sample.expand(len(references), -1, -1), squared=squared, reduction="none"
+        )
+        for sample in samples
+    ]
+    return torch.stack(rows)
+
+
+@EACH_DISTANCE
+@pytest.mark.parametrize("squared", [True, False])
+@pytest.mark.parametrize(("size", "dims"), [(20, 3), (300, 2), (150, 9)])
+def test_entries_are_the_losses(device, dtype, distance, squared, size, dims):
+    samples = cloud_set(3, size, dims, device).to(dtype).requires_grad_()
+    references = cloud_set(5, size + 7 * (distance != "certified_emd"), dims, device).to(dtype)
+    table = pairwise(samples, references, distance=distance, squared=squared)
+    assert (table.dtype, table.requires_grad) == (dtype, False)
+    assert_near(table, pair_by_pair(samples, references, distance, squared), 1e-4)
+
+
+@pytest.mark.parametrize("distance", ["chamfer", "approx_emd"])
+@pytest.mark.parametrize("counts", [(1, 3), (3, 2)])
+def test_large_clouds_in_sets_of_unequal_size(device, distance, counts):
+    samples, references = (
+        cloud_set(counts[0], 4500, 3, device),
+        cloud_set(counts[1], 600, 3, device),
+    )
+    table = pairwise(samples, references, distance=distance)
+    assert_near(table, pair_by_pair(samples, references, distance), 1e-4)
+
+
+@EACH_DISTANCE
+def test_more_pairs_than_one_chunk_holds(device, distance):
+    count = 60 if device == "cpu" else 260
+    samples, references = cloud_set(count, 4, 3, device), cloud_set(count + 1, 4, 3, device)
+    assert pointops._C.pair_scorer(references, samples, distance, True).chunk_size() < count**2
+    table = pairwise(samples, references, distance=distance)
+    assert_near(table, pair_by_pair(samples, references, distance), 1e-4)
+
+
+@EACH_DISTANCE
+@pytest.mark.parametrize("count", [1, 2, 5, 6])
+def test_a_set_against_itself(device, distance, count, capsys):
+    clouds = cloud_set(count, 40, 3, device)
+    table = pairwise(clouds, clouds, distance=distance, progress=True)
+    tolerance = 0.01 if distance == "certified_emd" else 1e-5
+    assert_near(table, pair_by_pair(clouds, clouds, distance), tolerance)
+    pairs = count**2 if distance == "approx_emd" else count * (count + 1) // 2
+    assert f"{pairs}/{pairs}" in capsys.readouterr().err
+
+
+@EACH_DISTANCE
+def test_types_layouts_and_empty_sets(device, distance, capsys):
+    clouds = cloud_set(4, 30, 3, device).half()
+    expected = pairwise(clouds.float(), clouds[:2].float(), distance=distance)
+    assert_same(pairwise(clouds.mT.contiguous().mT, clouds[:2], distance=distance), expected)
+    assert pairwise(clouds[:0], clouds, distance=distance).shape == (0, 4)
+    assert pairwise(clouds, clouds[:0], distance=distance).shape == (4, 0)
+    assert not pairwise(clouds[:, :0], clouds[:2, :0], distance=distance).any()
+    assert capsys.readouterr().err == ""
+
+
+@EACH_DISTANCE
+def test_a_non_finite_cloud_spoils_its_row_and_the_scores(device, distance):
+    samples, references = cloud_set(3, 30, 3, device), cloud_set(2, 30, 3, device)
+    samples[1, 4, 0] = torch.inf
+    spoilt = pairwise(samples, references, distance=distance).isnan()
+    assert spoilt.tolist() == [[False, False], [True, True], [False, False]]
+    scores = generative_scores(samples, references, distance=distance)
+    assert all(map(math.isnan, dataclasses.astuple(scores)))
+
+
+def single_points(*places):
+    return torch.tensor(places, dtype=torch.float32).view(-1, 1, 1)
+
+
+def test_scores_of_an_example():
+    samples, references = single_points(1, 2, 20), single_points(0, 10, 11, 30)
+    scores = generative_scores(samples, references, distance="certified_emd", squared=False)
+    # Sample 1 is as close to reference 0 as to sample 2, and references come first.
+    assert scores == GenerativeScores(mmd=(1 + 8 + 9 + 10) / 4, cov=2 / 4, one_nna=3 / 7)
+
+
+@EACH_DISTANCE
+def test_scores_follow_their_definitions(device, distance):
+    samples, references = cloud_set(9, 30, 3, device), cloud_set(7, 30, 3, device)
+    across = pair_by_pair(samples, references, distance)
+    within = [pair_by_pair(clouds, clouds, distance) for clouds in (references, samples)]
+    table = torch.cat([torch.cat([within[0], across.T], 1), torch.cat([across, within[1]], 1)])
+    nearest = table.fill_diagonal_(torch.inf).argmin(1).tolist()
+    scores = generative_scores(samples, references, distance=distance)
+    assert scores.mmd == pytest.approx(across.amin(0).mean().item(), 1e-4)
+    assert scores.cov == len(set(across.argmin(1).tolist())) / 7
+    assert scores.one_nna == sum((i < 7) == (j < 7) for i, j in enumerate(nearest)) / 16
+
+
+def everything(samples, references, group=None):
+    return [
+        (
+            generative_scores(samples, references, distance=distance, group=group),
+            pairwise(samples[:1], references[:1], distance=distance, group=group).tolist(),
+            pairwise(samples, samples, distance=distance, group=group).tolist(),
+        )
+        for distance in LOSSES
+    ]
+
+
+def as_one_rank(rank, store, sets, expected):
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    assert everything(*sets, dist.group.WORLD) == expected
+    dist.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_two_ranks_give_what_one_does(tmp_path):
+    sets = cloud_set(7, 50), cloud_set(5, 50)
+    torch.multiprocessing.spawn(as_one_rank, (tmp_path / "store", sets, everything(*sets)), 2)
+
+
+@pytest.mark.parametrize("call", [pairwise, generative_scores])
+def test_bad_arguments(call):
+    clouds = cloud_set(2, 5)
+    for error, message, wrong in [
+        (TypeError, "samples must be a tensor, got list", {"samples": []}),
+        (TypeError, "same dtype", {"samples": clouds.double()}),
+        (TypeError, "distance must be a string, got NoneType", {"distance": None}),
+        (ValueError, "distance must be 'chamfer', .* got 'emd'", {"distance": "emd"}),
+        (ValueError, r"samples must have shape \(S, N, D\)", {"samples": clouds[0]}),
+        (ValueError, r"references must have shape \(R, M, D\)", {"references": clouds[..., :2]}),
+        (ValueError, "equal size", {"references": clouds[:, :4], "distance": "certified_emd"}),
+    ]:
+        with pytest.raises(error, match=message):
+            call(**{"samples": clouds, "references": clouds} | wrong)
+
+
+def test_an_empty_set_has_no_scores():
+    with pytest.raises(ValueError, match="must each hold a cloud, got 0 and 2"):
+        generative_scores(cloud_set(0, 5), cloud_set(2, 5))
