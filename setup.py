@@ -15,6 +15,8 @@ OLDEST_TORCH = (2, 11)
 # Turing onward. The PTX of the last serves GPUs that are newer still.
 ARCHITECTURES = "7.5;8.0;8.6;9.0+PTX"
 
+SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow"
+
 
 def find_torch() -> bool:
     """Makes the user's PyTorch importable. A module built against another would not load."""
@@ -105,13 +107,18 @@ def extension() -> Extension:
     # result; they let loops with square roots and comparisons be vectorised.
     cxx = ["-O3", "-g0", "-fopenmp", "-fno-math-errno", "-fno-trapping-math"]
     nvcc = ["-O3"]
+    link = []
     if os.environ.get("POINTOPS_WERROR") == "1":
         theirs = [f"-isystem{path}" for path in cpp_extension.include_paths()]
         cxx += ["-Wall", "-Wextra", "-Werror", *theirs]
         nvcc += ["-Werror=all-warnings"]
+    if os.environ.get("POINTOPS_SANITIZE") == "1":
+        cxx += ["-O2", "-g1", SANITIZERS, "-fno-sanitize-recover=all"]
+        link += [SANITIZERS]
     options = {
         "include_dirs": [str(Path("csrc").resolve())],
         "extra_compile_args": {"cxx": cxx, "nvcc": nvcc},
+        "extra_link_args": link,
     }
     if not builds_cuda():
         return cpp_extension.CppExtension("pointops._C", sources("*.cpp"), **options)

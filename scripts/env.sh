@@ -1,5 +1,6 @@
 # Sourced by the other scripts. Makes .venv, builds pointops into it with the extras named in
 # $EXTRAS, and activates it. It uses the PyTorch that `python3` (or $PYTHON) has, or installs one.
+# IN_PLACE=0 leaves out the build, for a script that makes its own.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -17,9 +18,11 @@ export PIP_DISABLE_PIP_VERSION_CHECK=1
 python -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))' ||
   python -m pip install --quiet --no-compile torch torchvision
 python -m pip install --quiet "torch>=2.11" "setuptools>=77" ninja numpy tqdm
-echo "Building pointops. The first time takes a few minutes." >&2
-# Built in place first: pip would start from nothing each time.
-python setup.py --quiet build_ext --inplace > build.log || { cat build.log; exit 1; }
+if [ "${IN_PLACE:-1}" = 1 ]; then
+  echo "Building pointops. The first time takes a few minutes." >&2
+  # Built in place first: pip would start from nothing each time.
+  python setup.py --quiet build_ext --inplace > build.log || { cat build.log; exit 1; }
+fi
 python - "$EXTRAS" <<'PYTHON'
 import subprocess, sys, sysconfig
 from pathlib import Path
