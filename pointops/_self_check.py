@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +27,11 @@ def _swapped_clouds() -> tuple[Tensor, Tensor]:
     return tensor([[0.0, 0, 0], [9, 0, 0]]), tensor([[9, 0, 0.5], [0, 0, 0.5]])
 
 
+def _sets() -> tuple[Tensor, Tensor]:
+    """Clouds of one point on a line, whose Chamfer distance is twice the squared gap."""
+    return tensor([[[0.0, 0]], [[1, 0]]]), tensor([[[3.0, 0]], [[10, 0]]])
+
+
 def _scene() -> tuple[Tensor, Tensor, Tensor]:
     """A turned box that holds the first and the last of three points."""
     xyz = tensor([[[1.0, 1, 0], [1, -1, 0], [0, 0, 1]]])
@@ -43,6 +49,11 @@ def _image() -> Tensor:
 def _with_gradient(op: Callable[..., Tensor], first: Tensor, *others: Any) -> list[Tensor]:
     result = op(first.requires_grad_(), *others)
     return [result, *torch.autograd.grad(result.sum(), first)]
+
+
+def _match_one_to_one() -> list[Tensor]:
+    found = pointops.certified_match(*_swapped_clouds())
+    return [found.cost, found.assignment, found.converged]
 
 
 def _pool_in_boxes(features: Tensor) -> Tensor:
@@ -87,11 +98,20 @@ CHECKS = {
     "approx_emd": Check(
         lambda: _with_gradient(pointops.approx_emd, *_swapped_clouds()), [0.25, [[0, 0, -0.5]] * 2]
     ),
+    "certified_match": Check(_match_one_to_one, [0.25, [1, 0], True]),
+    "certified_emd": Check(
+        lambda: _with_gradient(pointops.certified_emd, *_swapped_clouds()),
+        [0.25, [[0, 0, -0.5]] * 2],
+    ),
     "cd_l1": Check(lambda: metrics.cd_l1(*_clouds()), [(1 / 2 + 7 / 3) / 2]),
     "cd_l2": Check(lambda: metrics.cd_l2(*_clouds()), [_MEAN_SQUARES]),
     "hausdorff": Check(lambda: metrics.hausdorff(*_clouds()), [5]),
     "fscore": Check(lambda: metrics.fscore(*_clouds(), threshold=3), [0.8, 1, 2 / 3]),
     "density_aware_chamfer": Check(lambda: metrics.density_aware_chamfer(*_clouds()), [2 / 3]),
+    "pairwise": Check(lambda: metrics.pairwise(*_sets()), [[[18, 200], [8, 162]]]),
+    "generative_scores": Check(
+        lambda: tensor(astuple(metrics.generative_scores(*_sets()))), [[85, 0.5, 0.75]]
+    ),
     "roi_mask": Check(lambda: pointops.roi_mask(*_scene()), [[True, False, True]]),
     "points_in_boxes": Check(
         lambda: pointops.points_in_boxes(_scene()[0], _scene()[1][None]), [[0, -1, 0]]

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import torch
@@ -170,6 +170,67 @@ def match_cost(draw):
     match = draw.coordinates(torch.rand(*inputs["x"].shape[:2], inputs["y"].shape[1]))
     function = partial(pointops.match_cost, squared=draw.chance(0.5))
     return Case(function, inputs | {"match": match}, ("x", "y"))
+
+
+def equal_clouds(draw, most):
+    batch, size, dims = draw.size(4), draw.size(most), draw.choice([1, 2, 3, 3, 3, 4, 5, 9])
+    inputs = {name: draw.points(batch, size, dims) for name in "xy"}
+    return inputs | ({"lengths": draw.integers(0, size + 1, batch)} if draw.chance(0.4) else {})
+
+
+def certified_match(draw):
+    def check(cost, lower_bound, assignment, converged):
+        x, y = inputs["x"], inputs["y"]
+        for pair, length in enumerate(inputs.get("lengths", [x.shape[1]] * len(x))):
+            assert_within(assignment[pair], -1, length)
+            assert (assignment[pair, length:] == -1).all()
+            if x[pair, :length].isfinite().all() and y[pair, :length].isfinite().all():
+                assert assignment[pair, :length].sort().values.tolist() == list(range(length))
+            else:
+                assert cost[pair].isnan()
+        assert not (lower_bound > cost * (1 + 1e-5)).any()
+        assert (cost <= (1 + tolerance + 1e-5) * lower_bound)[converged].all()
+        assert converged.all() or not draw.tame
+
+    inputs, tolerance = equal_clouds(draw, 1100), draw.choice([1e-4, 0.01, 0.01, 1])
+    function = partial(pointops.certified_match, squared=draw.chance(0.5), tolerance=tolerance)
+    return Case(function, inputs, ("x", "y"), check)
+
+
+def certified_emd(draw):
+    options = {"squared": draw.chance(0.5), "reduction": draw.choice(["mean", "sum", "none"])}
+    function = partial(pointops.certified_emd, **options)
+    return Case(function, equal_clouds(draw, 300), ("x", "y"), never_negative)
+
+
+def sets_of_clouds(draw, least=0):
+    distance = draw.choice(["chamfer", "approx_emd", "certified_emd"])
+    dims = draw.choice([1, 2, 3, 3, 3, 4, 5])
+    most = 5000 if distance == "chamfer" and dims in (2, 3, 4) else 300
+    n = draw.size(most)
+    m = n if distance == "certified_emd" else draw.size(most)
+    inputs = {
+        "samples": draw.points(draw.size(4, least), n, dims),
+        "references": draw.points(draw.size(4, least), m, dims),
+    }
+    return inputs, {"distance": distance, "squared": draw.chance(0.5)}
+
+
+def pairwise(draw):
+    inputs, options = sets_of_clouds(draw)
+    return Case(partial(metrics.pairwise, **options), inputs, check=never_negative)
+
+
+def generative_scores(draw):
+    def function(samples, references):
+        return torch.tensor(astuple(metrics.generative_scores(samples, references, **options)))
+
+    def check(scores):
+        never_negative(scores)
+        assert not (scores[1:] > 1).any()
+
+    inputs, options = sets_of_clouds(draw, least=1)
+    return Case(function, inputs, check=check)
 
 
 def boxes(draw, *count):
@@ -357,6 +418,10 @@ CASES = {
     "approx_match": approx_match,
     "match_cost": match_cost,
     "approx_emd": partial(loss, pointops.approx_emd, 1100),
+    "certified_match": certified_match,
+    "certified_emd": certified_emd,
+    "pairwise": pairwise,
+    "generative_scores": generative_scores,
     "roi_mask": roi_mask,
     "points_in_boxes": points_in_boxes,
     "roi_avg_pool": roi_avg_pool,
