@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import setuptools
 import torch
+from torch._C import DispatchKey, DispatchKeySet
+from torch._subclasses import FakeTensorMode
 from torch.utils import cpp_extension
 
 from pointops import _C
@@ -108,9 +110,10 @@ def test_an_old_pytorch_is_refused(configure, monkeypatch):
 
 
 @pytest.mark.skipif(_C.with_cuda, reason="needs a build without CUDA")
-def test_a_build_without_cuda_explains_itself_to_another_device():
-    # With no GPU, a meta tensor stands in. It must be steered past the op's fake.
-    xyz = torch.empty(1, 1, 3, device="cuda" if torch.cuda.is_available() else "meta")
-    kernel = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-    with pytest.raises(RuntimeError, match=r"has no CUDA kernels.*POINTOPS_CUDA=1 pip install"):
-        torch.ops.pointops.points_in_boxes.default.redispatch(kernel, xyz, xyz.new_empty(1, 1, 7))
+def test_a_build_without_cuda_explains_itself_to_a_cuda_tensor():
+    # Fake tensors need no GPU, but must be steered past the op's fake to its kernel.
+    op, kernel = torch.ops.pointops.points_in_boxes.default, DispatchKeySet(DispatchKey.CPU)
+    with FakeTensorMode():
+        xyz, boxes = torch.empty(1, 1, 3, device="cuda"), torch.empty(1, 1, 7, device="cuda")
+        with pytest.raises(RuntimeError, match=r"cuda:0.*no CUDA kernels.*POINTOPS_CUDA=1 pip"):
+            op.redispatch(kernel, xyz, boxes)
