@@ -53,7 +53,9 @@ def test_10000_steps_leak_nothing(device):
         for entry, inputs in itertools.islice(calls, steps):
             entry.run(inputs)
         held = bytes_in_use(device)
-        gc.collect()  # Empties Python's free lists.
+        # Python's free lists and its cache of attribute names take thousands of steps to fill.
+        gc.collect()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         return held, sys.getallocatedblocks()
 
     # Caches grow now and then, but a leak grows in every stretch.
