@@ -135,7 +135,8 @@ def _check_sizes(fmap2: Tensor, radius: int, num_levels: int) -> None:
 
 
 def _halved(fmap: Tensor) -> Tensor:
-    if torch.compiler.is_compiling():  # avg_pool2d would compile anew for odd and for even sizes.
+    # avg_pool2d would compile anew for odd and for even sizes, and refuses a map with no channels.
+    if torch.compiler.is_compiling() or fmap.shape[1] == 0:
         return fmap.unfold(2, 2, 2).unfold(3, 2, 2).mean((4, 5))
     return avg_pool2d(fmap, 2)
 
@@ -153,7 +154,9 @@ def _volume(fmap1: Tensor, cells: Tensor, scale: float) -> Tensor:
     """(N, pixels, cells of all levels), with rows padded to the width that tensor cores want."""
     with torch.autocast("cuda" if cells.is_cuda else "cpu", enabled=False):
         padded = pad(cells, (0, (cells.shape[2] + 7) // 8 * 8 - cells.shape[2]))
-        return torch.baddbmm(cells.new_zeros(()), fmap1.flatten(2).mT, padded, beta=0, alpha=scale)
+        return torch.baddbmm(
+            cells.new_zeros(()), fmap1.contiguous().flatten(2).mT, padded, beta=0, alpha=scale
+        )
 
 
 def _index_grads(needs: Sequence[bool], *kept: Any) -> list[Tensor | None]:

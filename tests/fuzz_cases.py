@@ -327,7 +327,7 @@ def corr_index(draw):
 
 def corr_pyramid(draw):
     levels, dtype = draw.randint(1, 4), draw.choice(FLOATS)
-    batch, channels, first = draw.size(3), draw.size(140, 1), (draw.size(9), draw.size(35))
+    batch, channels, first = draw.size(3), draw.size(140), (draw.size(9), draw.size(35))
     second = [2 ** (levels - 1) + draw.size(20) for _ in range(2)]
     inputs = {
         "fmap1": draw.features(batch, channels, *first, dtype=dtype),
@@ -346,7 +346,7 @@ def corr_between_frames(draw):
     frames, edges, radius = draw.size(5, 1), draw.size(6), draw.choice(RADII)
     size = 2 + draw.size(9), 2 + draw.size(20)
     inputs = {
-        "fmaps": draw.features(1, frames, draw.size(70, 1), *size),
+        "fmaps": draw.features(1, frames, draw.size(70), *size),
         "coords": window_centres(draw, edges, size, max(size)).movedim(1, -1)[None].contiguous(),
         "ii": draw.integers(0, frames, edges),
         "jj": draw.integers(0, frames, edges),

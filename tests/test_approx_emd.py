@@ -38,15 +38,17 @@ def test_sizes_around_every_boundary(backend, dtype, n, m, squared):
     assert_follows_reference(*random_pair(2, n, m, device=backend, dtype=dtype), squared)
 
 
-@pytest.mark.parametrize("dims", [1, 2, 4, 5, 8, 9, 20])
-def test_any_dimension(backend, dtype, dims):
-    x, y = random_pair(1, 270, 300, dims, device=backend, dtype=dtype)
+@pytest.mark.parametrize("dims", [1, 2, 4, 5, 8, 20, 33, 70])
+@pytest.mark.parametrize("size", [50, 270])
+def test_any_dimension(backend, dtype, dims, size):
+    x, y = random_pair(2, size, size + 30, dims, device=backend, dtype=dtype)
     assert_follows_reference(x / dims**0.5, y / dims**0.5)
 
 
 @pytest.mark.parametrize("size", [2049, 4097])
-def test_large_clouds(device, size):
-    assert_follows_reference(*random_pair(1, size, 1100, device=device))
+@pytest.mark.parametrize("dims", [3, 5])
+def test_large_clouds(device, size, dims):
+    assert_follows_reference(*random_pair(1, size, 1100, dims, device=device))
 
 
 @given(

@@ -61,6 +61,15 @@ def test_batches_around_the_switch_over(batch, size):
     assert_finds_reference(on_a_grid(batch, size, 3), on_a_grid(batch, size, 3), "cuda")
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("batch", [1, 50])
+@pytest.mark.parametrize("size", [31, 65, 300])
+@pytest.mark.parametrize("dims", [3, 9, 64, 131])
+def test_every_tiling_of_the_exhaustive_search(dtype, batch, size, dims):
+    x, y = on_a_grid(batch, size, dims), on_a_grid(batch, 70, dims)
+    assert_finds_reference(x.to(dtype), y.to(dtype), "cuda")
+
+
 @pytest.mark.parametrize("dims", [1, 2, 3, 4, 5, 16, 17, 40])
 @pytest.mark.parametrize("norm", [1, 2])
 def test_any_dimension(backend, dtype, dims, norm):

@@ -33,7 +33,7 @@ struct Pass {
   T reach;    // The squared distance beyond which K can change no result.
 
   // `points` is the size of the larger cloud, and so the total mass.
-  Pass(int round, int points)
+  POINTOPS_INLINE Pass(int round, int points)
       : round(round),
         exponent(round < kRounds ? exponent_of<T>(round) : 0),
         least_k(round < kRounds - 1 ? 0 : 1) {
@@ -42,9 +42,9 @@ struct Pass {
     reach = round < kRounds - 1 ? static_cast<T>(negligible_bits) / -exponent : kInfinity<T>;
   }
 
-  static Pass over_x(int round, int points) { return {round, points}; }
+  POINTOPS_INLINE static Pass over_x(int round, int points) { return {round, points}; }
 
-  static Pass over_y(int round, int points) {
+  POINTOPS_INLINE static Pass over_y(int round, int points) {
     Pass pass(round, points);
     if (round == kRounds - 1) pass.exponent = 0;
     return pass;

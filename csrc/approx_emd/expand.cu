@@ -27,19 +27,6 @@ struct alignas(16) Line {
   }
 };
 
-// Every other K is the fourth power of the next.
-template <typename T>
-__device__ T entry(const T (&u)[kRounds], const T (&v)[kRounds], T squared_distance) {
-  T sum = u[kRounds - 1] * v[kRounds - 1];
-  T k = 0;
-#pragma unroll
-  for (int round = kRounds - 2; round >= 0; --round) {
-    k = round % 2 == 0 ? fast_exp2(exponent_of<T>(round) * squared_distance) : fourth_power(k);
-    sum += k * u[round] * v[round];
-  }
-  return sum;
-}
-
 template <typename T, int kDims>
 __global__ void __launch_bounds__(kColumns)
     expand_tile(const __grid_constant__ Expansion<T> expansion, int down, int across) {
@@ -64,7 +51,7 @@ __global__ void __launch_bounds__(kColumns)
     const T squared = kDims == kAnyDims ? distance(rows.point(pair, first_row + i),
                                                    columns.point(pair, column), rows.dims)
                                         : distance(row.at, own.at, kDims);
-    *out = entry(row.potentials, own.potentials, squared);
+    *out = match_entry(row.potentials, own.potentials, squared);
   }
 }
 

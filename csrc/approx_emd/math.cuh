@@ -20,6 +20,19 @@ __device__ T fourth_power(T value) {
   return square * square;
 }
 
+// From two points' potentials. Every other K is the fourth power of the next.
+template <typename T>
+__device__ T match_entry(const T (&u)[kRounds], const T (&v)[kRounds], T squared_distance) {
+  T sum = u[kRounds - 1] * v[kRounds - 1];
+  T k = 0;
+#pragma unroll
+  for (int round = kRounds - 2; round >= 0; --round) {
+    k = round % 2 == 0 ? fast_exp2(exponent_of<T>(round) * squared_distance) : fourth_power(k);
+    sum += k * u[round] * v[round];
+  }
+  return sum;
+}
+
 // What a weight becomes so that, times the squared distance, it gives the cost and, times the
 // difference of the points, the gradient.
 template <Cost kCost, typename T>

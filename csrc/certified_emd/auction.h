@@ -7,15 +7,22 @@
 // All waiting bidders bid at once, and no step depends on the order of its items, so results
 // repeat exactly. The team offers:
 //
-//   each(n, f), each_scan(n, f)   run f(0) to f(n - 1), wait for all, and return how many items
-//                                 were pushed. Only in a scan may f call the next two.
+//   each(n, f)                   runs f(0) to f(n - 1), and returns how many items were pushed
+//   sum(n, f)                    adds those up
+//   each_scan(list, n, f)        runs f on n bidders: the list's, or 0 to n - 1 without one
+//   claim(word, value)           keeps the larger value
+//
+// inside `each`:
+//
+//   push(list, item)             appends to the step's one list
+//   collect(word, value)         clears the word if it has that value, and says whether it had
+//
+// and inside `each_scan`:
+//
 //   choose(market, bidder, taste)
 //   within(market, bidder, limit, g)   calls g(object, charge) for every charge up to the limit
-//   leads()                       true for one of the threads that share a scan
-//   sum(n, f)                     of f(0) to f(n - 1)
-//   push(list, item)              appends to the step's one list
-//   claim(word, value)            keeps the larger value
-//   collect(word, value)          clears the word if it has that value, and says whether it had
+//   leads()                      is true for one of the threads that share the scan
+//   put(place, value)            writes to the market
 #pragma once
 
 #include "certified_emd/market.h"
@@ -64,7 +71,9 @@ class Auction {
         set_epsilon(epsilon_ * larger(0.25, 0.7 * smaller(allowed / audit.slack, 1.0)));
         release();
       }
-      settle(completes ? 0 : stragglers(), phase == 0 ? audit.charge + audit.slack : 0);
+      // The last few bidders take most of the time, so they wait for the last phase.
+      settle(completes ? 0 : smaller(kFewBidders, market_.size / 32),
+             phase == 0 ? audit.charge + audit.slack : 0);
     }
     if (waiting_ > 0) hand_out_the_rest();
     return lower_;
@@ -80,9 +89,6 @@ class Auction {
   POINTOPS_INLINE bool has_budget() const {
     return scans_ < int64_t{kScansPerPoint} * (market_.size + 1024);
   }
-
-  // So many may stay without an object until the last phase, since they take most of the rounds.
-  POINTOPS_INLINE int stragglers() const { return larger(market_.size / 80, 4); }
 
   // Few digits, so that the order of a sum seldom shows in it.
   POINTOPS_INLINE void set_epsilon(double value) {
@@ -100,17 +106,19 @@ class Auction {
     team_.each(market_.leaves, [&](int leaf) { market_.raise_floor(leaf); });
   }
 
-  POINTOPS_INLINE void find_least_charge(int bidder) {
-    const R least = team_.choose(market_, bidder, {0, 0}).charge;
-    if (team_.leads()) market_.amounts[bidder] = least;
+  POINTOPS_INLINE void find_least_charges(const int* bidders, int count) {
+    raise_floors();
+    team_.each_scan(bidders, count, [&](int bidder) {
+      const R least = team_.choose(market_, bidder, {0, 0}).charge;
+      if (team_.leads()) team_.put(market_.amounts + bidder, least);
+    });
+    scans_ += count;
   }
 
   // Finds every least charge, and from those the bound.
   POINTOPS_INLINE Audit take_audit() {
     const int size = market_.size;
-    raise_floors();
-    team_.each_scan(size, [&](int bidder) { find_least_charge(bidder); });
-    scans_ += size;
+    find_least_charges(nullptr, size);
     const double charge = team_.sum(size, [&](int i) { return market_.amounts[i]; }) / size;
     const double price = team_.sum(size, [&](int i) { return market_.price(i); }) / size;
     const double slack = team_.sum(size, [&](int i) {
@@ -188,15 +196,14 @@ class Auction {
     const auto claim_for = [&](R rise, int bidder) {
       return claim_of(static_cast<int>(smaller(rise * ranks_per_rise, R(top_rank()))), bidder);
     };
-    team_.each_scan(waiting_, [&](int i) {
-      const int bidder = market_.waiting[i];
+    team_.each_scan(market_.waiting, waiting_, [&](int bidder) {
       const Choice<R> choice = team_.choose(market_, bidder, taste);
       if (!team_.leads()) return;
       // A rise that rounding would swallow could go on for ever.
       const R rise =
           larger(choice.best_other - choice.charge + epsilon_, choice.charge * kRounding);
-      market_.wishes[bidder] = choice.object;
-      market_.amounts[bidder] = rise;
+      team_.put(market_.wishes + bidder, choice.object);
+      team_.put(market_.amounts + bidder, rise);
       team_.claim(market_.claims + choice.object, claim_for(rise, bidder));
     });
     scans_ += waiting_ + kLeaf;
@@ -225,17 +232,15 @@ class Auction {
   // bidder takes an object, whose owner takes another, and so on up to this one. Its claim names
   // the last bidder of the chain. Levels above `last` are not explored.
   POINTOPS_INLINE void explore(R unit, int last) {
-    raise_floors();
     team_.each(market_.size, [&](int i) { market_.levels[i] = kUnreached; });
-    team_.each_scan(waiting_, [&](int i) { find_least_charge(market_.waiting[i]); });
+    find_least_charges(market_.waiting, waiting_);
     const R per_unit = 1 / unit;
     // Levels open in order, behind a gate, so that few are found twice.
     constexpr int kGateSteps = 256;
-    constexpr int kNarrowFrontier = 8;
+    constexpr int kNarrowFrontier = 32;
     const int pace = ceil_div(last, kGateSteps);
     for (int frontier = waiting_, gate = 0; frontier > 0 || gate < last;) {
-      team_.each_scan(frontier, [&](int i) {
-        const int bidder = market_.waiting[i];
+      team_.each_scan(market_.waiting, frontier, [&](int bidder) {
         const bool holds = market_.holds(bidder);
         const int level = holds ? market_.levels[market_.wishes[bidder]] : 0;
         const R own = holds ? held_charge(bidder) : market_.amounts[bidder];

@@ -1,6 +1,6 @@
 // A one-to-one matching between clouds of equal size, with a lower bound on the best one's cost.
 //
-// The solver is written once, for a team: a block of threads on CUDA, one thread on the CPU.
+// The solver is written once, for a team: one or a few blocks on CUDA, one thread on the CPU.
 //
 //   market.h   the state: bidders, and objects with prices
 //   auction.h  finds the matching and the bound

@@ -18,8 +18,8 @@ class Thread {
   }
 
   template <typename Body>
-  int each_scan(int count, Body body) {
-    return each(count, body);
+  static void each_scan(const int* list, int count, Body body) {
+    for (int i = 0; i < count; ++i) body(list == nullptr ? i : list[i]);
   }
 
   template <typename Term>
@@ -40,6 +40,11 @@ class Thread {
   }
 
   static bool leads() { return true; }
+
+  template <typename Value>
+  static void put(Value* place, Value value) {
+    *place = value;
+  }
 
   void push(int* list, int item) { list[pushed_++] = item; }
 

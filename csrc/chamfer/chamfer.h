@@ -18,8 +18,10 @@ constexpr int kNotFound = std::numeric_limits<int>::max();
 // A candidate neighbour. The nearer one wins, then the lower index; NaN never does.
 template <typename T>
 struct Candidate {
-  T distance = kInfinity<T>;
-  int index = kNotFound;
+  T distance;
+  int index;
+
+  POINTOPS_INLINE static Candidate none() { return {kInfinity<T>, kNotFound}; }
 
   POINTOPS_INLINE bool beats(const Candidate& other) const {
     return (distance < other.distance) | ((distance == other.distance) & (index < other.index));

@@ -1,13 +1,13 @@
 // Every query against every target, in any dimension.
 //
-// A block owns 64 queries, two for each lane, and its warps share out each tile of targets. A
-// thread keeps its 2 x 16 distances in registers while the coordinates pass through shared memory a
-// few axes at a time.
+// A block owns a tile of queries, one or two for each lane, and its warps share out each tile of
+// targets. A thread keeps its distances in registers while the coordinates pass through shared
+// memory, some axes at a time. With too few queries to fill the GPU, tiles are smaller, and a
+// cluster of blocks shares out the targets.
 #pragma once
 
-#include <algorithm>
-
 #include "chamfer/chamfer.h"
+#include "common/cluster.cuh"
 #include "common/launch.cuh"
 #include "common/warp.cuh"
 
@@ -15,102 +15,179 @@ namespace pointops::chamfer::exhaustive {
 
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kQueriesPerLane = 2;
-constexpr int kTargetsPerWarp = 16;
-constexpr int kQueries = kQueriesPerLane * kWarpSize;
-constexpr int kTargets = kTargetsPerWarp * kWarps;
-constexpr int kAxes = 16;
 
-// Some axes of some points, transposed.
-template <typename T, int kPoints>
-struct Tile {
-  alignas(16) T at[kAxes][kPoints];
-
-  // A thread takes one point, so that it reads whole sectors and writes without bank conflicts.
-  __device__ void fill(const Clouds<T>& clouds, int cloud, int length, int first, int first_axis,
-                       int axes) {
-    constexpr int kShares = kThreads / kPoints;
-    const int point = threadIdx.x % kPoints;
-    const int share = ceil_div(axes, kShares);
-    const int begin = threadIdx.x / kPoints * share;
-    const T* from = clouds.point(cloud, first + point) + first_axis;
-#pragma unroll
-    for (int i = 0; i < kAxes / kShares; ++i) {
-      if (i >= share || begin + i >= axes) break;
-      at[begin + i][point] = first + point < length ? finite_or_nan(from[begin + i]) : kNaN<T>;
-    }
-  }
+template <int kPerLane, int kPerWarp, int kAxesAtOnce>
+struct Tiling {
+  static constexpr int kQueriesPerLane = kPerLane;
+  static constexpr int kTargetsPerWarp = kPerWarp;
+  static constexpr int kQueries = kPerLane * kWarpSize;
+  static constexpr int kTargets = kPerWarp * kWarps;
+  static constexpr int kAxes = kAxesAtOnce;
 };
 
-template <typename T, Norm kNorm>
+using Tiny = Tiling<1, 8, 8>;
+using FewAxes = Tiling<2, 16, 4>;
+using ManyAxes = Tiling<2, 16, 16>;
+using FewPoints = Tiling<1, 4, 64>;
+
+// Some axes of some points, on their way into shared memory, transposed. Neighbouring lanes take
+// neighbouring axes, so that they read whole sectors. The padding spares them bank conflicts.
+template <typename T, int kPoints, int kAxes>
+class Fetch {
+  static constexpr int kRun = smaller(kAxes, 8);
+  static constexpr int kPointsAtOnce = kThreads / kRun;
+  static constexpr int kSteps = kPoints / kPointsAtOnce;
+
+ public:
+  using Tile = T[kAxes][kPoints + kWarpSize / kRun];
+
+  __device__ void start(const T* cloud, int length, int dims, int first, int first_axis) {
+    first += threadIdx.x / kRun;
+    first_axis += threadIdx.x % kRun;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step, first += kPointsAtOnce) {
+      const T* from = cloud + int64_t{first} * dims + first_axis;
+      const int axes = first < length ? dims - first_axis : 0;
+#pragma unroll
+      for (int axis = 0; axis < kAxes; axis += kRun) {
+        values_[step][axis / kRun] = axis < axes ? from[axis] : kNaN<T>;
+      }
+    }
+  }
+
+  __device__ void finish(Tile& tile) const {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+      for (int axis = 0; axis < kAxes; axis += kRun) {
+        tile[axis + threadIdx.x % kRun][step * kPointsAtOnce + threadIdx.x / kRun] =
+            finite_or_nan(values_[step][axis / kRun]);
+      }
+    }
+  }
+
+ private:
+  T values_[kSteps][kAxes / kRun];
+};
+
+// The best of each query over a cluster's warps, in the first threads of its first block.
+template <typename T, int kPerLane>
+__device__ Candidate<T> best_in_cluster(const Candidate<T> (&own)[kPerLane], int cluster) {
+  static_assert(kLargestCluster <= kWarps);
+  __shared__ Candidate<T> found[kWarps][kPerLane * kWarpSize];
+#pragma unroll
+  for (int q = 0; q < kPerLane; ++q) found[warp_index()][q * kWarpSize + lane_index()] = own[q];
+  __syncthreads();
+  const bool gathers = threadIdx.x < kPerLane * kWarpSize;
+  auto best = Candidate<T>::none();
+  for (int warp = 0; warp < kWarps && gathers; ++warp) best.keep_better(found[warp][threadIdx.x]);
+  if (cluster == 1) return best;
+
+  wait_for_cluster();
+  if (gathers) *in_block(0, &found[rank_in_cluster()][threadIdx.x]) = best;
+  wait_for_cluster();
+  for (int block = 1; block < cluster && gathers; ++block)
+    best.keep_better(found[block][threadIdx.x]);
+  return best;
+}
+
+template <typename T, Norm kNorm, typename Tiles>
 __global__ void __launch_bounds__(kThreads)
-    search_tile(const __grid_constant__ Search<T> search, int tiles) {
-  __shared__ Tile<T, kQueries> queries;
-  __shared__ Tile<T, kTargets> targets;
-  __shared__ T best_distances[kWarps][kQueries];
-  __shared__ int best_indices[kWarps][kQueries];
+    search_tile(const __grid_constant__ Search<T> search, int tiles, int cluster) {
+  constexpr int kAxes = Tiles::kAxes;
+  Fetch<T, Tiles::kQueries, kAxes> next_queries;
+  Fetch<T, Tiles::kTargets, kAxes> next_targets;
+  __shared__ alignas(16) typename decltype(next_queries)::Tile queries;
+  __shared__ alignas(16) typename decltype(next_targets)::Tile targets;
 
   const Direction<T>& direction = search.directions[blockIdx.y];
-  const int pair = blockIdx.x / tiles;
-  const int first_query = blockIdx.x % tiles * kQueries;
+  const int pair = blockIdx.x / cluster / tiles;
+  const int first_query = blockIdx.x / cluster % tiles * Tiles::kQueries;
   const int dims = direction.queries.dims;
   const int query_count = direction.queries.length(pair);
   const int target_count = first_query < query_count ? direction.targets.length(pair) : 0;
-  const int last_tile = round_up(target_count, kTargets) - kTargets;
-  const int own_targets = warp_index() * kTargetsPerWarp;
+  const T* query_cloud = direction.queries.point(pair, 0);
+  const T* target_cloud = direction.targets.point(pair, 0);
+  const int own_targets = warp_index() * Tiles::kTargetsPerWarp;
+  const int step = Tiles::kTargets * cluster;
+
+  const auto fetch = [&](int first, int first_axis) {
+    next_queries.start(query_cloud, query_count, dims, first_query, first_axis);
+    next_targets.start(target_cloud, target_count, dims, first, first_axis);
+  };
 
   // Going backwards, `<=` leaves the lowest index of a tie.
-  Candidate<T> best[kQueriesPerLane];
-  for (int first = last_tile; first >= 0; first -= kTargets) {
-    T sums[kQueriesPerLane][kTargetsPerWarp] = {};
+  Candidate<T> best[Tiles::kQueriesPerLane];
+  for (Candidate<T>& one : best) one = Candidate<T>::none();
+  int first = round_up(target_count, Tiles::kTargets) - Tiles::kTargets * (1 + rank_in_cluster());
+  if (first >= 0) fetch(first, 0);
+  for (; first >= 0; first -= step) {
+    T sums[Tiles::kQueriesPerLane][Tiles::kTargetsPerWarp] = {};
     for (int first_axis = 0; first_axis < dims; first_axis += kAxes) {
-      const int axes = min(kAxes, dims - first_axis);
       __syncthreads();
-      if (first == last_tile || dims > kAxes) {
-        queries.fill(direction.queries, pair, query_count, first_query, first_axis, axes);
-      }
-      targets.fill(direction.targets, pair, target_count, first, first_axis, axes);
+      next_queries.finish(queries);
+      next_targets.finish(targets);
       __syncthreads();
-      for (int axis = 0; axis < axes; ++axis) {
+      const bool ends = first_axis + kAxes >= dims;
+      if (!ends || first >= step) fetch(ends ? first - step : first, ends ? 0 : first_axis + kAxes);
+#pragma unroll 4
+      for (int axis = 0; axis < min(kAxes, dims - first_axis); ++axis) {
 #pragma unroll
-        for (int q = 0; q < kQueriesPerLane; ++q) {
-          const T query = queries.at[axis][q * kWarpSize + lane_index()];
+        for (int q = 0; q < Tiles::kQueriesPerLane; ++q) {
+          const T query = queries[axis][q * kWarpSize + lane_index()];
 #pragma unroll
-          for (int t = 0; t < kTargetsPerWarp; ++t) {
-            sums[q][t] = add_axis<kNorm>(sums[q][t], query - targets.at[axis][own_targets + t]);
+          for (int t = 0; t < Tiles::kTargetsPerWarp; ++t) {
+            sums[q][t] = add_axis<kNorm>(sums[q][t], query - targets[axis][own_targets + t]);
           }
         }
       }
     }
 #pragma unroll
-    for (int q = 0; q < kQueriesPerLane; ++q) {
+    for (int q = 0; q < Tiles::kQueriesPerLane; ++q) {
 #pragma unroll
-      for (int t = kTargetsPerWarp - 1; t >= 0; --t) {
+      for (int t = Tiles::kTargetsPerWarp - 1; t >= 0; --t) {
         if (sums[q][t] <= best[q].distance) best[q] = {sums[q][t], first + own_targets + t};
       }
     }
   }
 
-#pragma unroll
-  for (int q = 0; q < kQueriesPerLane; ++q) {
-    best_distances[warp_index()][q * kWarpSize + lane_index()] = best[q].distance;
-    best_indices[warp_index()][q * kWarpSize + lane_index()] = best[q].index;
-  }
-  __syncthreads();
+  const Candidate<T> overall = best_in_cluster(best, cluster);
   const int query = first_query + threadIdx.x;
-  if (threadIdx.x >= kQueries || query >= direction.queries.capacity) return;
-  Candidate<T> overall;
-  for (int warp = 0; warp < kWarps; ++warp) {
-    overall.keep_better({best_distances[warp][threadIdx.x], best_indices[warp][threadIdx.x]});
-  }
-  direction.store(pair, query, overall);
+  if (rank_in_cluster() > 0 || threadIdx.x >= Tiles::kQueries) return;
+  if (query < direction.queries.capacity) direction.store(pair, query, overall);
+}
+
+template <typename Tiles, typename T>
+Grid grid_for(const Search<T>& search) {
+  constexpr int kBlocksToFill = 512;
+  constexpr int kLeastAxesPerBlock = 8;  // Over all its tiles. Fewer do not pay for a cluster.
+  const Clouds<T>& queries = search.directions[0].queries;
+  const int64_t blocks = int64_t{queries.count} * ceil_div(search.largest_query(), Tiles::kQueries);
+  const int64_t tiles = ceil_div(search.largest_target(), Tiles::kTargets);
+  int64_t most = smaller<int64_t>(tiles, kLargestCluster);
+  if (tiles * queries.dims <= kLeastAxesPerBlock || !runs_hopper_code()) most = 1;
+  int cluster = 1;
+  while (2 * cluster <= most && blocks * search.direction_count * cluster < kBlocksToFill)
+    cluster *= 2;
+  return {blocks * cluster, kThreads, search.direction_count, 0, cluster};
 }
 
 template <typename T, Norm kNorm>
 void search(const Cuda& cuda, const Search<T>& search) {
-  const int tiles = ceil_div(search.largest_query(), kQueries);
-  const int64_t blocks = int64_t{search.directions[0].queries.count} * tiles;
-  launch(cuda, search_tile<T, kNorm>, {blocks, kThreads, search.direction_count}, search, tiles);
+  constexpr int kFewBlocks = 128;
+  const auto launch_with = [&](auto tiling) {
+    using Tiles = decltype(tiling);
+    const Grid grid = grid_for<Tiles>(search);
+    launch(cuda, search_tile<T, kNorm, Tiles>, grid, search,
+           ceil_div(search.largest_query(), Tiles::kQueries), grid.cluster);
+  };
+  const int dims = search.directions[0].queries.dims;
+  if (dims <= Tiny::kAxes && search.largest_target() <= Tiny::kTargets) return launch_with(Tiny{});
+  if (dims <= FewAxes::kAxes) return launch_with(FewAxes{});
+  const Grid large = grid_for<ManyAxes>(search);
+  if (dims > Tiny::kAxes && large.blocks * large.layers <= kFewBlocks)
+    return launch_with(FewPoints{});
+  launch_with(ManyAxes{});
 }
 
 }  // namespace pointops::chamfer::exhaustive

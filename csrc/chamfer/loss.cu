@@ -11,12 +11,14 @@ namespace {
 
 template <typename T>
 __global__ void __launch_bounds__(1024) average_pair(const __grid_constant__ Loss<T> loss) {
+  await_earlier_kernels();
   const double sum = block_sum(loss.share(blockIdx.x, threadIdx.x, blockDim.x));
   if (threadIdx.x == 0) loss.losses[blockIdx.x] = sum;
 }
 
 template <typename T, bool kToTargets>
 __global__ void pull_queries(const __grid_constant__ Both<Pull<T>> pulls) {
+  await_earlier_kernels();
   const Pull<T>& pull = pulls[blockIdx.y];
   if (thread_index() >= pull.queries.slots()) return;
   const int slot = thread_index();
@@ -35,7 +37,7 @@ template <typename T>
 void average(const Cuda& cuda, const Loss<T>& loss) {
   const Direction<T>& forth = loss.directions[0];
   const int threads = threads_for(std::max(forth.queries.capacity, forth.targets.capacity));
-  launch(cuda, average_pair<T>, {forth.queries.count, threads}, loss);
+  launch(cuda, average_pair<T>, Grid{forth.queries.count, threads}.early(), loss);
 }
 
 template <typename T>
@@ -43,7 +45,7 @@ void backward(const Cuda& cuda, const Pull<T>& from_x, const Pull<T>& from_y) {
   const Both<Pull<T>> pulls{from_x, from_y};
   const Grid grid = thread_each(std::max(from_x.queries.slots(), from_y.queries.slots()), 2);
   launch(cuda, pull_queries<T, false>, grid, pulls);
-  launch(cuda, pull_queries<T, true>, grid, pulls);
+  launch(cuda, pull_queries<T, true>, grid.early(), pulls);
 }
 
 template void average(const Cuda&, const Loss<float>&);

@@ -112,7 +112,7 @@ class Walk {
 
   // Each lane measures from its own target to one query at a time.
   __device__ void scan_for_each(const Point& target, unsigned wanting) {
-    Candidate<T> found;
+    auto found = Candidate<T>::none();
     while (wanting != 0) {
       const int lane = take_lane(wanting);
       T query[kDims];
@@ -130,7 +130,7 @@ class Walk {
   const Point query_;
   const Box<T, kDims> query_box_;
   Point* const staged_;
-  Candidate<T> best_;
+  Candidate<T> best_ = Candidate<T>::none();
 };
 
 template <typename T, int kDims, Norm kNorm>
@@ -138,6 +138,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     search_leaf(const __grid_constant__ Search<T> search,
                 const __grid_constant__ Both<Trees<T, kDims>> forest, int tiles) {
   __shared__ TreePoint<T, kDims> staged[kWarps][kWarpSize];
+  await_earlier_kernels();
   const Trees<T, kDims>& queries = forest[blockIdx.y];
   const int pair = blockIdx.x / tiles;
   const int leaf = blockIdx.x % tiles * kWarps + warp_index();
@@ -161,7 +162,8 @@ Searcher<Cuda, T> prepare(const Cuda& cuda, const Search<T>& search) {
     const int64_t pairs = picked.directions[0].queries.count;
     const int tiles = ceil_div(picked.largest_query(), kWarps * kWarpSize);
     launch(later, search_leaf<T, kDims, kNorm>,
-           {pairs * tiles, kWarps * kWarpSize, picked.direction_count}, picked, forest, tiles);
+           Grid{pairs * tiles, kWarps * kWarpSize, picked.direction_count}.early(), picked, forest,
+           tiles);
   };
 }
 

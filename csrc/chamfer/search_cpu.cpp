@@ -39,7 +39,7 @@ const T* with_nan_for_infinity(const Clouds<T>& clouds, Scratch& scratch) {
     return clouds.points;
   }
   T* copy = scratch.take<T>(count);
-  std::transform(clouds.points, end, copy, finite_or_nan<T>);
+  std::transform(clouds.points, end, copy, [](T value) { return finite_or_nan(value); });
   return copy;
 }
 

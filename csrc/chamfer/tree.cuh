@@ -56,6 +56,7 @@ __global__ void __launch_bounds__(kFamilyThreads)
                  const __grid_constant__ Both<Trees<T, kDims>> forest, int families) {
   using Node = TreeNode<T, kDims>;
   __shared__ Node leaves[kWarpSize];
+  await_earlier_kernels();
   const Clouds<T>& clouds = both[blockIdx.y];
   const Trees<T, kDims>& trees = forest[blockIdx.y];
   const int cloud = blockIdx.x / families;
@@ -89,6 +90,7 @@ template <typename T, int kDims>
 __global__ void build_level(const __grid_constant__ Both<Trees<T, kDims>> forest, int level,
                             int width) {
   using Node = TreeNode<T, kDims>;
+  await_earlier_kernels();
   const Trees<T, kDims>& trees = forest[blockIdx.y];
   const int cloud = blockIdx.x / width;
   const int node = blockIdx.x % width;
@@ -114,11 +116,12 @@ Both<Trees<T, kDims>> build_trees(const Cuda& cuda, const Clouds<T>& x, const Cl
   const TreeShape& taller = forest[x.capacity < y.capacity].shape;
 
   const int families = ceil_div(taller.width[0], kWarpSize);
-  launch(cuda, build_leaves<T, kDims>, {count * families, kFamilyThreads, 2}, Both<Clouds<T>>{x, y},
-         sort_along_curve(cuda, x, y), forest, families);
+  launch(cuda, build_leaves<T, kDims>, Grid{count * families, kFamilyThreads, 2}.early(),
+         Both<Clouds<T>>{x, y}, sort_along_curve(cuda, x, y), forest, families);
   for (int level = 2; level <= taller.top; ++level) {
     const int width = taller.width[level];
-    launch(cuda, build_level<T, kDims>, {count * width, kWarpSize, 2}, forest, level, width);
+    launch(cuda, build_level<T, kDims>, Grid{count * width, kWarpSize, 2}.early(), forest, level,
+           width);
   }
   return forest;
 }

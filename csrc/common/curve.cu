@@ -115,7 +115,9 @@ __global__ void __launch_bounds__(kThreads)
 template <typename T, int kDims>
 const int* sort_on_device(const Cuda& cuda, const Both<Clouds<T>>& both, int capacity, int slots) {
   const int cloud_bits = bits_for(int64_t{both[0].count} + both[1].count);
-  const int bits = std::min(curve_bits_for(capacity), 32 - cloud_bits);
+  // The sort takes eight bits in a pass, so the rest of the last eight come free.
+  const int key_bits = std::min(round_up(cloud_bits + curve_bits_for(capacity), 8), 32);
+  const int bits = std::min(key_bits - cloud_bits, kCurveBits);
   cub::DoubleBuffer<uint32_t> keys(cuda.scratch.take<uint32_t>(slots),
                                    cuda.scratch.take<uint32_t>(slots));
   cub::DoubleBuffer<int> order(cuda.scratch.take<int>(slots), cuda.scratch.take<int>(slots));

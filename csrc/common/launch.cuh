@@ -13,6 +13,7 @@ namespace pointops {
 
 inline void check_cuda(cudaError_t status) {
   if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or PyTorch would report it again.
   throw std::runtime_error(std::string("pointops: CUDA error: ") + cudaGetErrorString(status));
 }
 
@@ -28,11 +29,83 @@ int most_dynamic_shared_bytes(Kernel kernel) {
   return bytes - static_cast<int>(declared.sharedSizeBytes);
 }
 
+static __global__ void probe() {}
+
+// Whether kernels run code for Hopper or later. A build for older GPUs does not, on any device.
+static inline bool runs_hopper_code() {
+  thread_local int known_device = -1;
+  thread_local bool answer = false;
+  int device = 0;
+  check_cuda(cudaGetDevice(&device));
+  if (device != known_device) {
+    cudaFuncAttributes attributes{};
+    check_cuda(cudaFuncGetAttributes(&attributes, probe));
+    answer = attributes.ptxVersion >= 90;
+    known_device = device;
+  }
+  return answer;
+}
+
 struct Grid {
   int64_t blocks;
   int threads;
   int layers = 1;  // The range of blockIdx.y.
   size_t shared_bytes = 0;
+  int cluster = 1;  // Blocks that can work together. More than one needs Hopper code.
+  bool starts_early = false;
+
+  // For a kernel that calls `await_earlier_kernels` before it touches memory.
+  Grid early() const {
+    return {blocks, threads, layers, shared_bytes, cluster, runs_hopper_code()};
+  }
+};
+
+// From Hopper on, a kernel's launch can overlap the end of the one before it.
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+class LaunchConfig {
+ public:
+  template <typename Kernel>
+  LaunchConfig(const Cuda& cuda, Kernel kernel, Grid grid)
+      : config_{dim3(grid.blocks, grid.layers),
+                dim3(grid.threads),
+                grid.shared_bytes,
+                cuda.stream,
+                attributes_,
+                0} {
+    if (grid.blocks > INT32_MAX) check_cuda(cudaErrorInvalidConfiguration);
+    // Beyond 48 KB, with what it declares itself, a kernel must ask for its shared memory. It
+    // always asks for the most, so that launches from other threads do not lower the limit.
+    constexpr size_t kSurelyGranted = 16 * 1024;
+    if (grid.shared_bytes > kSurelyGranted) {
+      check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      most_dynamic_shared_bytes(kernel)));
+    }
+    if (grid.cluster > 1) {
+      add(cudaLaunchAttributeClusterDimension).clusterDim = {unsigned(grid.cluster), 1, 1};
+    }
+    if (grid.starts_early) {
+      add(cudaLaunchAttributeProgrammaticStreamSerialization)
+          .programmaticStreamSerializationAllowed = 1;
+    }
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+
+  const cudaLaunchConfig_t* get() const { return &config_; }
+
+ private:
+  cudaLaunchAttributeValue& add(cudaLaunchAttributeID id) {
+    attributes_[config_.numAttrs].id = id;
+    return attributes_[config_.numAttrs++].val;
+  }
+
+  cudaLaunchAttribute attributes_[2];
+  cudaLaunchConfig_t config_;
 };
 
 // Launches on the op's stream, and raises if that fails. An empty grid is fine.
@@ -40,17 +113,7 @@ template <typename... Parameters, typename... Arguments>
 void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
             const Arguments&... arguments) {
   if (grid.blocks == 0) return;
-  if (grid.blocks > INT32_MAX) check_cuda(cudaErrorInvalidConfiguration);
-  // Beyond 48 KB, with what it declares itself, a kernel must ask for its shared memory. It always
-  // asks for the most, so that launches from other threads do not lower the limit.
-  constexpr size_t kSurelyGranted = 32 * 1024;
-  if (grid.shared_bytes > kSurelyGranted) {
-    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    most_dynamic_shared_bytes(kernel)));
-  }
-  kernel<<<dim3(grid.blocks, grid.layers), grid.threads, grid.shared_bytes, cuda.stream>>>(
-      arguments...);
-  check_cuda(cudaGetLastError());
+  check_cuda(cudaLaunchKernelEx(LaunchConfig(cuda, kernel, grid).get(), kernel, arguments...));
 }
 
 // For kernels that give each of `count` items a thread.

@@ -51,6 +51,24 @@ __device__ T warp_sum(T value) {
   return warp_reduce(value, [](T a, T b) { return a + b; });
 }
 
+// Sums each of a power of two of values over the warp. Lane i gets sum i % kCount.
+template <typename T, int kCount>
+__device__ T warp_sum_each(T (&values)[kCount]) {
+#pragma unroll
+  for (int half = kCount / 2; half > 0; half /= 2) {
+    const bool upper = lane_index() & half;
+#pragma unroll
+    for (int i = 0; i < half; ++i) {
+      const T sent = upper ? values[i] : values[i + half];
+      values[i] = (upper ? values[i + half] : values[i]) + __shfl_xor_sync(kAllLanes, sent, half);
+    }
+  }
+#pragma unroll
+  for (int step = kCount; step < kWarpSize; step *= 2)
+    values[0] += __shfl_xor_sync(kAllLanes, values[0], step);
+  return values[0];
+}
+
 // The sum over this lane and those before it.
 __device__ inline int warp_running_sum(int value) {
 #pragma unroll

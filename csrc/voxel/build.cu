@@ -28,6 +28,7 @@ __global__ void mark_cell(const __grid_constant__ Build build, int* listed) {
 __global__ void __launch_bounds__(1024)
     place_run(const __grid_constant__ SparseGrid grid, int* listed) {
   __shared__ int start;
+  await_earlier_kernels();
   const int64_t slot = thread_index();
   const int cells = slot < grid.slots ? __popc(grid.runs[slot].bits) : 0;
   const auto [before, total] = block_running_sum(cells);
@@ -37,6 +38,7 @@ __global__ void __launch_bounds__(1024)
 }
 
 __global__ void list_point(const __grid_constant__ Build build) {
+  await_earlier_kernels();
   const int64_t point = thread_index();
   if (point >= build.count) return;
   const auto [key, cell] = build.voxel(point);
@@ -50,9 +52,9 @@ void build(const Cuda& cuda, const Build& build) {
   constexpr int kThreads = kWarpSize * kWarpSize;
   int* listed = cuda.scratch.take<int>(1);
   launch(cuda, mark_cell, thread_each(build.count), build, listed);
-  launch(cuda, place_run, {ceil_div(int64_t{build.grid.slots}, kThreads), kThreads}, build.grid,
-         listed);
-  launch(cuda, list_point, thread_each(build.count), build);
+  launch(cuda, place_run, Grid{ceil_div(int64_t{build.grid.slots}, kThreads), kThreads}.early(),
+         build.grid, listed);
+  launch(cuda, list_point, thread_each(build.count).early(), build);
 }
 
 }  // namespace pointops::voxel
