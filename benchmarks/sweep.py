@@ -58,7 +58,7 @@ def replay_time(call: Call) -> float:
 
 
 def series(op: str, dims: int, axis: str, peers: bool) -> Iterator[tuple[int, int, str, float]]:
-    """pointops runs at every size; the peers, which are slow to compile, at every other one."""
+    """The peers are slow to compile, so they skip every other size where the gap is wide."""
     for step, (batch, points) in enumerate(SHAPES[axis]):
         torch.compiler.reset()
         torch.manual_seed(0)
@@ -68,7 +68,7 @@ def series(op: str, dims: int, axis: str, peers: bool) -> Iterator[tuple[int, in
         yield batch, points, "pointops", ours
         for name, call in calls.items():
             table = batch * points**2 * (dims if name == "PyTorch" else 1)
-            if peers and step % 2 == 0 and table <= LARGEST_TABLE:
+            if peers and (step % 2 == 0 or batch * points <= 1024) and table <= LARGEST_TABLE:
                 yield batch, points, name, replay_time(call)
         if ours > TOO_SLOW_TO_DOUBLE_MS:
             return

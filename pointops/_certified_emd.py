@@ -40,6 +40,7 @@ def certified_match(
 
     The cost has gradients to both clouds, with the assignment held fixed. An empty pair costs 0.
     One with a point that is not finite gets NaN and no assignment, and has not converged.
+    Nor has one that takes more than about 4096 * (N + 1024) bids, the limit on work.
     """
     return CertifiedMatch(*_op(*widened(x, y), lengths, squared, tolerance, "none")[:4])
 

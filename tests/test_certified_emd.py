@@ -36,6 +36,7 @@ def clustered(size):
 def hard_pairs(size):
     x, y = torch.rand(2, size, 3)
     balanced = clustered(size)
+    cells = torch.randint(3, (size, 5)).float()
 
     def with_outliers(cloud, count, at):
         return torch.cat([cloud[count:], cloud[:count] + at])
@@ -51,6 +52,11 @@ def hard_pairs(size):
         ),
         "duplicated bidders": (x[torch.randint(2, (size,))] * 3, y),
         "lattice": ((x * 4).round(), (y * 4).round()),
+        "a lattice with one point moved": (cells, with_outliers(cells, 1, 1).remainder(3)),
+        "a lattice with a shared outlier": tuple(
+            torch.cat([(cloud[1:] * 2).round(), torch.full((1, 3), 1e12)]).roll(turn, 0)
+            for turn, cloud in enumerate((x, y))
+        ),
         "collapsed x": (x * 0, y),
         "collapsed y": (x, y * 1e-5),
         "both collapsed": (x * 0, y * 0 + 1),
@@ -131,15 +137,39 @@ def test_a_cloud_against_its_shuffle_costs_nothing(device, squared, distinct):
     assert_same(y[found.assignment], x)
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e30])
-def test_scales_whose_squares_leave_float32(device, scale):
-    x, y = torch.rand(2, 100, 3, device=device) * scale
+def test_duplicates_beside_a_tiny_gap(device):
+    x, y = torch.tensor([[[0], [0], [1]], [[1], [0], [1e-12]]], device=device)
+    assert_certified(x, y)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1.5e-22, 1e-21, 1e30])
+@pytest.mark.parametrize("size", [3, 100])
+def test_scales_whose_squares_leave_float32(device, scale, size):
+    torch.manual_seed(359)
+    x, y = (torch.rand(2, size, 3) * scale).to(device)
     assert_certified(x, y, squared=False)
 
 
-def test_a_cost_beyond_float64_has_not_converged(device):
-    x, y = torch.rand(2, 100, 3, device=device, dtype=torch.float64) * 1e200
-    found = certified_match(x, y)
+@EITHER_COST
+@pytest.mark.parametrize("power", [-1000, -535, -400, 400, 1000])
+def test_scales_whose_squares_leave_float64(device, squared, power):
+    x, y = random_pair(1, 100, 100, device=device, dtype=torch.float64)
+    expected = certified_match(x, y, squared=squared)
+    scale = x.new_tensor(2.0**power)
+    found = certified_match(x * scale, y * scale, squared=squared)
+    gaps = (x - y.take_along_dim(found.assignment[..., None], 1)).norm(dim=2)
+    cost = (gaps.square() if squared else gaps).mean()
+    assert found.converged
+    assert expected.lower_bound <= cost <= 1.01 * expected.cost
+    if not squared or abs(power) < 500:
+        unscaled = found.cost / scale / (scale if squared else 1)
+        assert_near(unscaled[0], cost, 1e-14)
+        assert_near(*(torch.autograd.grad(value, x)[0] for value in (unscaled, cost)), 1e-14)
+
+
+def test_differences_beyond_float64_have_not_converged(device):
+    x = torch.full((100, 3), 1e308, device=device, dtype=torch.float64)
+    found = certified_match(x, -x)
     assert (found.cost, found.lower_bound, found.converged) == (torch.inf, 0, False)
     assert found.assignment.unique().tolist() == list(range(100))
 

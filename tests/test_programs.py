@@ -85,6 +85,15 @@ def test_the_scoring_example_tells_unlike_sets_apart(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_charts_are_drawn(tmp_path):
+    rows = [f"op,points,3,1,{points},pointops,{points / 10}" for points in (64, 128)]
+    (tmp_path / "a.csv").write_text("\n".join(["op,axis,dims,batch,points,caller,ms", *rows]))
+    run("-m", "benchmarks.charts", "--sweep", tmp_path / "a.csv", "--into", tmp_path)
+    for chart in ("speed.png", "sweep.png"):
+        assert (tmp_path / chart).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
 def test_the_benchmarks_run_on_stand_ins():
     only = "two scans, 3D|match_cost|roi_mask|stride 8|corr_index,"
     output = run("-m", "benchmarks", "--device", "cpu", "--peers", "none", "--only", only)

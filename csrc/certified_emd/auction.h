@@ -34,7 +34,7 @@ class Auction {
   using R = typename Market::Real;
 
   static constexpr R kRounding = std::numeric_limits<R>::epsilon();
-  static constexpr int kMaxPhases = 100;
+  static constexpr int kMaxPhases = 300;
   static constexpr int kScansPerPoint = 4096;  // The limit on work. Shapes need about 50.
   static constexpr int kRoundsPerDoubling = 64;
   static constexpr int kRoundsOfAWar = 512;
@@ -58,13 +58,26 @@ class Auction {
     });
     team_.each(market_.leaves, [&](int leaf) { market_.bound(leaf); });
 
-    for (int phase = 0; phase < kMaxPhases; ++phase) {
+    bool opens = true;
+    double first_cost = 0;  // Of the matching that the opening gave up.
+    for (int phase = 0; phase < kMaxPhases && has_budget(); ++phase) {
       const Audit audit = take_audit();
       const double allowed = tolerance_ * lower_;
-      const bool spent = phase > 0 && (epsilon_ < 4 * kRounding * audit.charge || !has_budget());
-      if (waiting_ == 0 && (audit.slack <= allowed || spent)) break;
-      const bool completes = waiting_ > 0 && (audit.slack <= 0.9 * allowed || spent);
-      if (phase == 0) {
+      if (waiting_ == 0 && audit.slack <= allowed) break;
+      // The bound leaps when a bidder that has waited long turns out to cost most of it.
+      if (epsilon_ < allowed / 8) set_epsilon(allowed / 2);
+
+      const bool too_fine = !opens && epsilon_ < 4 * kRounding * audit.charge;
+      if (too_fine && waiting_ == 0) {
+        // Prices are too high to tell the costs apart. From a far better matching they stay lower.
+        if (audit.cost > first_cost / 1024) break;
+        team_.each(market_.size, [&](int object) { market_.price(object) = 0; });
+        opens = true;
+        continue;
+      }
+      const bool completes = waiting_ > 0 && (audit.slack <= 0.9 * allowed || too_fine);
+      if (opens) {
+        first_cost = audit.cost;
         open(audit);
       } else if (!completes) {
         // Slack is about proportional to epsilon, so the last step can be a small one.
@@ -72,8 +85,8 @@ class Auction {
         release();
       }
       // The last few bidders take most of the time, so they wait for the last phase.
-      settle(completes ? 0 : smaller(kFewBidders, market_.size / 32),
-             phase == 0 ? audit.charge + audit.slack : 0);
+      settle(completes ? 0 : smaller(kFewBidders, market_.size / 32), opens ? first_cost : 0);
+      opens = false;
     }
     if (waiting_ > 0) hand_out_the_rest();
     return lower_;
@@ -84,6 +97,7 @@ class Auction {
   struct Audit {
     double charge;
     double slack;
+    double cost;  // Only if nobody waits.
   };
 
   POINTOPS_INLINE bool has_budget() const {
@@ -124,15 +138,19 @@ class Auction {
     const double slack = team_.sum(size, [&](int i) {
       return market_.holds(i) ? held_charge(i) - market_.amounts[i] : 0;
     }) / size;
-    const double doubt = kRounding * charge + std::numeric_limits<R>::denorm_min();
+    const double cost = team_.sum(size, [&](int i) {
+      return market_.cost(market_.position(i), market_.wishes[i]);
+    }) / size;
+    const double underflow = double{std::numeric_limits<R>::denorm_min()} * market_.dims;
+    const double doubt = kRounding * charge + (market_.squared ? underflow : std::sqrt(underflow));
     lower_ = larger(lower_, offset_ + larger(charge - price - doubt, 0.0));
-    return {charge, slack > 0 ? slack + doubt : 0};
+    return {charge, slack > 0 || cost > 0 ? slack + doubt : 0, cost};
   }
 
   // Epsilon starts from the mean cost of nearest neighbours and grows during the first phase, so
-  // prices get no larger than the clouds call for, and keep their precision.
+  // that prices stay low and keep their precision.
   POINTOPS_INLINE void open(Audit audit) {
-    set_epsilon(audit.charge > 0 ? audit.charge * 8 : audit.slack * 0x1p-30);
+    set_epsilon(audit.charge > 0 ? audit.charge * 8 : audit.cost * 0x1p-30);
     waiting_ = team_.each(market_.size, [&](int i) {
       market_.owners[i] = kNobody;
       team_.push(market_.waiting, i);

@@ -28,6 +28,7 @@ class Pair {
     clear_points(solvable ? size_ : 0);
     if (!solvable) return report(size_ > 0 ? kNaN<double> : 0, size_ > 0 ? kNaN<double> : 0);
 
+    choose_unit();
     const Survey survey = take_survey();
     const Market<R, kDims> market(memory, capacity_, size_, dims_, problem_.squared);
     // Prices need room above the largest cost.
@@ -62,7 +63,23 @@ class Pair {
   };
 
   POINTOPS_INLINE double shifted(const SortedClouds<T>& side, int position, int axis) const {
-    return double{side.point(pair_, position)[axis]} - problem_.x.point(pair_, 0)[axis];
+    return (double{side.point(pair_, position)[axis]} - problem_.x.point(pair_, 0)[axis]) *
+           per_unit_;
+  }
+
+  // Clouds whose squared distances would leave float64 are measured in a power of two.
+  POINTOPS_INLINE void choose_unit() {
+    if constexpr (std::is_same_v<T, double>) {
+      const double extent = team_.sum(size_, [&](int i) {
+        double sum = 0;
+        for (int axis = 0; axis < dims_; ++axis) {
+          sum += std::abs(shifted(problem_.x, i, axis)) + std::abs(shifted(problem_.y, i, axis));
+        }
+        return sum;
+      });
+      if (extent > 0x1p300) per_unit_ = 0x1p-600;
+      if (extent < 0x1p-300) per_unit_ = 0x1p600;
+    }
   }
 
   POINTOPS_INLINE Moments moments(const SortedClouds<T>& side, int axis) const {
@@ -101,7 +118,10 @@ class Pair {
       const Moments of_objects = moves ? moments(objects, axis) : Moments{};
       const double deviation = std::sqrt(of_bidders.deviation) * std::sqrt(of_objects.deviation);
       const auto place = [&](const SortedClouds<T>& side, Moments own, int i) -> R {
-        if (!moves) return axis < dims_ ? side.point(pair_, i)[axis] : 0;
+        if (axis >= dims_) return 0;
+        if (!moves)
+          return static_cast<R>(per_unit_ == 1 ? side.point(pair_, i)[axis]
+                                               : shifted(side, i, axis));
         const double stretch = deviation > 0 ? deviation / own.deviation : 0;
         return static_cast<R>((shifted(side, i, axis) - own.mean) * stretch);
       };
@@ -118,17 +138,18 @@ class Pair {
   POINTOPS_INLINE double join(int x_position, int y_position) const {
     const T* from = problem_.x.point(pair_, x_position);
     const T* to = problem_.y.point(pair_, y_position);
+    const auto difference = [&](int axis) { return (double{from[axis]} - to[axis]) * per_unit_; };
     double sum = 0;
-    for (int axis = 0; axis < dims_; ++axis) sum = add_axis(sum, double{from[axis]} - to[axis]);
+    for (int axis = 0; axis < dims_; ++axis) sum = add_axis(sum, difference(axis));
     const double cost = problem_.squared ? sum : std::sqrt(sum);
     if (problem_.assignments == nullptr) return cost;
 
     const int partner = problem_.y.index(pair_, y_position);
     const int64_t x_slot = slot(problem_.x.index(pair_, x_position));
     problem_.assignments[x_slot] = partner;
-    const double weight = (problem_.squared ? 2 : cost > 0 ? 1 / cost : 0) / size_;
+    const double weight = (problem_.squared ? 2 / per_unit_ : cost > 0 ? 1 / cost : 0) / size_;
     for (int axis = 0; axis < dims_; ++axis) {
-      const auto grad = static_cast<T>(weight * (double{from[axis]} - to[axis]));
+      const auto grad = static_cast<T>(weight * difference(axis));
       problem_.x_grads[x_slot * dims_ + axis] = grad;
       problem_.y_grads[slot(partner) * dims_ + axis] = -grad;
     }
@@ -148,15 +169,16 @@ class Pair {
   }
 
   POINTOPS_INLINE void report(double cost, double lower) const {
+    const auto given = [&](double value) {
+      return static_cast<T>(value / per_unit_ / (problem_.squared ? per_unit_ : 1));
+    };
     // The verdict is on the numbers that the caller sees, unless T cannot hold them.
-    if (std::numeric_limits<T>::min() <= lower && cost <= std::numeric_limits<T>::max()) {
-      cost = static_cast<T>(cost);
-      lower = static_cast<T>(lower);
-    }
+    const bool shows = std::numeric_limits<T>::min() <= given(lower) && given(cost) < kInfinity<T>;
     team_.each(1, [&](int /*only*/) {
-      problem_.costs[pair_] = static_cast<T>(cost);
-      problem_.lower_bounds[pair_] = static_cast<T>(lower);
-      problem_.converged[pair_] = cost <= (1 + problem_.tolerance) * lower;
+      problem_.costs[pair_] = given(cost);
+      problem_.lower_bounds[pair_] = given(lower);
+      problem_.converged[pair_] =
+          (shows ? given(cost) : cost) <= (1 + problem_.tolerance) * (shows ? given(lower) : lower);
     });
   }
 
@@ -168,6 +190,7 @@ class Pair {
   const int size_;
   const int capacity_;
   const int dims_;
+  double per_unit_ = 1;
 };
 
 }  // namespace pointops::certified

@@ -63,7 +63,11 @@ class Blocks {
     Scan<R, kDims>(market, bidder).within(limit, visit);
   }
 
-  __device__ static bool leads() { return lane_index() == 0; }
+  // The leader may overwrite what the others have just read.
+  __device__ static bool leads() {
+    __syncwarp();
+    return lane_index() == 0;
+  }
 
   __device__ void push(int* list, int item) { list[atomicAdd(&pushed(turn_), 1)] = item; }
 

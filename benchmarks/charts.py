@@ -1,0 +1,66 @@
+"""Draws the two charts of the docs: the README's headline table, and the sweep's CSV."""
+
+import argparse
+import csv
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+ROOT = Path(__file__).parent.parent
+COLOURS = {"pointops": "#d1495b", "torch.compile": "#30638e", "PyTorch": "#a0a4a8"}
+
+
+def headlines() -> Figure:
+    pattern = r"^\| (.+?) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|$"
+    rows = re.findall(pattern, (ROOT / "README.md").read_text(), re.MULTILINE)
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for column, caller in enumerate(["torch.compile", "PyTorch"]):
+        gains = [float(row[2 + column]) / float(row[1]) for row in rows]
+        places = [place + 0.4 * column - 0.2 for place in range(len(rows))]
+        bars = axes.barh(places, gains, 0.38, color=COLOURS[caller], label=f"than {caller}")
+        axes.bar_label(bars, [f"{gain:.0f}x" for gain in gains], padding=3)
+    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+    axes.set(xscale="log", xlim=(1, 10_000), xlabel="times faster, on one H100")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def sweep(times: Path) -> Figure:
+    lines: dict[tuple[str, ...], list[tuple[int, float]]] = defaultdict(list)
+    for row in csv.DictReader(times.read_text().splitlines()):
+        key = row["op"], row["axis"], row["dims"], row["caller"]
+        lines[key].append((int(row[row["axis"]]), float(row["ms"])))
+    rows = list(dict.fromkeys(key[:2] for key in lines))
+    columns = list(dict.fromkeys(key[2] for key in lines))
+
+    figure = Figure(figsize=(13, 2.5 * len(rows)), layout="constrained")
+    panels = figure.subplots(len(rows), len(columns), sharex="row", sharey="row", squeeze=False)
+    for (op, axis, dims, caller), points in lines.items():
+        axes = panels[rows.index((op, axis)), columns.index(dims)]
+        axes.loglog(*zip(*points, strict=True), ".-", color=COLOURS[caller], label=caller)
+        axes.set_xlabel("points, in one pair" if axis == "points" else "pairs of 1024 points")
+        axes.set_title(f"{op}, D = {dims}", fontsize=10)
+        axes.grid(True, alpha=0.25)
+    for axes in panels[:, 0]:
+        axes.set_ylabel("ms")
+    panels[0, 0].legend(frameon=False)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.charts", description=__doc__)
+    parser.add_argument("--sweep", type=Path, metavar="CSV", help="what benchmarks.sweep printed")
+    parser.add_argument("--into", type=Path, default=ROOT / "docs", metavar="DIR")
+    arguments = parser.parse_args()
+    headlines().savefig(arguments.into / "speed.png", dpi=110)
+    if arguments.sweep:
+        sweep(arguments.sweep).savefig(arguments.into / "sweep.png", dpi=90)
+
+
+if __name__ == "__main__":
+    main()
