@@ -63,7 +63,7 @@ def test_batches_around_the_switch_over(batch, size):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("batch", [1, 50])
-@pytest.mark.parametrize("size", [31, 65, 300])
+@pytest.mark.parametrize("size", [31, 65, 300, 600])
 @pytest.mark.parametrize("dims", [3, 9, 64, 131])
 def test_every_tiling_of_the_exhaustive_search(dtype, batch, size, dims):
     x, y = on_a_grid(batch, size, dims), on_a_grid(batch, 70, dims)

@@ -193,3 +193,16 @@ def test_a_mask_and_features_above_2_to_the_31_elements():
     for pooled in (roi_pool(xyz, features, boxes, indices), roi_avg_pool(features, mask, indices)):
         assert (pooled == 3).all()
         assert torch.autograd.grad(pooled.sum(), features)[0][0, -2:, -1].tolist() == [0, 1025]
+
+
+@pytest.mark.parametrize("order", ["by scene", "shuffled"])
+def test_thousands_of_boxes_over_many_scenes(device, order):
+    xyz = torch.rand(9, 70, 3, device=device)
+    features = torch.rand(9, 70, 5, device=device, requires_grad=True)
+    boxes = torch.rand(5000, 7, device=device) + 0.1
+    indices = torch.tensor([0, 2, 3, 7], device=device)[torch.randint(4, (5000,))]
+    indices = indices.sort().values if order == "by scene" else indices
+    mask = roi_mask(xyz, boxes, indices)
+    expected = torch.zeros(9, 70, device=device).index_add_(0, indices, mask.float())
+    roi_pool(xyz, features, boxes, indices, reduce="sum").sum().backward()
+    assert_same(features.grad, expected[..., None].expand(-1, -1, 5))

@@ -25,18 +25,13 @@ struct Tiling {
   static constexpr int kAxes = kAxesAtOnce;
 };
 
-using Tiny = Tiling<1, 8, 8>;
-using FewAxes = Tiling<2, 16, 4>;
-using ManyAxes = Tiling<2, 16, 16>;
-using FewPoints = Tiling<1, 4, 64>;
-
 // Some axes of some points, on their way into shared memory, transposed. Neighbouring lanes take
 // neighbouring axes, so that they read whole sectors. The padding spares them bank conflicts.
 template <typename T, int kPoints, int kAxes>
 class Fetch {
   static constexpr int kRun = smaller(kAxes, 8);
   static constexpr int kPointsAtOnce = kThreads / kRun;
-  static constexpr int kSteps = kPoints / kPointsAtOnce;
+  static constexpr int kSteps = ceil_div(kPoints, kPointsAtOnce);
 
  public:
   using Tile = T[kAxes][kPoints + kWarpSize / kRun];
@@ -56,6 +51,7 @@ class Fetch {
   }
 
   __device__ void finish(Tile& tile) const {
+    if (threadIdx.x / kRun >= kPoints) return;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
@@ -174,20 +170,27 @@ Grid grid_for(const Search<T>& search) {
 
 template <typename T, Norm kNorm>
 void search(const Cuda& cuda, const Search<T>& search) {
-  constexpr int kFewBlocks = 128;
   const auto launch_with = [&](auto tiling) {
     using Tiles = decltype(tiling);
     const Grid grid = grid_for<Tiles>(search);
     launch(cuda, search_tile<T, kNorm, Tiles>, grid, search,
            ceil_div(search.largest_query(), Tiles::kQueries), grid.cluster);
   };
+  const auto underfills = [&](auto tiling) {
+    constexpr int kFewBlocks = 128;
+    const Grid grid = grid_for<decltype(tiling)>(search);
+    return grid.blocks * grid.layers <= kFewBlocks;
+  };
+  // A small job is quickest when one tile holds all its targets, or all its axes.
   const int dims = search.directions[0].queries.dims;
-  if (dims <= Tiny::kAxes && search.largest_target() <= Tiny::kTargets) return launch_with(Tiny{});
-  if (dims <= FewAxes::kAxes) return launch_with(FewAxes{});
-  const Grid large = grid_for<ManyAxes>(search);
-  if (dims > Tiny::kAxes && large.blocks * large.layers <= kFewBlocks)
-    return launch_with(FewPoints{});
-  launch_with(ManyAxes{});
+  const int targets = search.largest_target();
+  if (dims <= 8 && targets <= 64) return launch_with(Tiling<1, 8, 8>{});
+  if (dims <= 4 && targets <= 1024 && underfills(Tiling<1, 64, 4>{})) {
+    return targets <= 256 ? launch_with(Tiling<1, 32, 4>{}) : launch_with(Tiling<1, 64, 4>{});
+  }
+  if (dims <= 4) return launch_with(Tiling<2, 16, 4>{});
+  if (dims > 8 && underfills(Tiling<2, 16, 16>{})) return launch_with(Tiling<1, 4, 64>{});
+  launch_with(Tiling<2, 16, 16>{});
 }
 
 }  // namespace pointops::chamfer::exhaustive

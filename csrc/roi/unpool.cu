@@ -18,6 +18,32 @@ struct Listed {
   unsigned word;
 };
 
+// Where a scene's regions lie in the list of all. Zeros stand for none.
+struct Span {
+  int from_end;  // The number of regions from its first one on.
+  int end;
+};
+
+__global__ void find_spans(const __grid_constant__ Layout layout, Span* spans) {
+  if (thread_index() >= layout.regions) return;
+  const int region = thread_index();
+  const int scene = layout.scene_of(region);
+  const auto differs = [&](int other) {
+    return other < 0 || other == layout.regions || layout.batch_indices[other] != scene;
+  };
+  if (differs(region - 1)) atomicMax(&spans[scene].from_end, layout.regions - region);
+  if (differs(region + 1)) atomicMax(&spans[scene].end, region + 1);
+}
+
+// Null where sifting all regions is quicker than another launch.
+const Span* spans_of(const Cuda& cuda, const Layout& layout) {
+  if (layout.regions <= 2 * kSteps * kThreads) return nullptr;
+  Span* spans = cuda.scratch.take<Span>(layout.scenes);
+  check_cuda(cudaMemsetAsync(spans, 0, layout.scenes * sizeof(Span), cuda.stream));
+  launch(cuda, find_spans, thread_each(layout.regions), layout, spans);
+  return spans;
+}
+
 template <typename F, bool kMax>
 class PointSums {
   using A = Accumulator<F>;
@@ -80,7 +106,7 @@ class PointSums {
 template <typename Words, typename F, bool kMax>
 __global__ void __launch_bounds__(kThreads)
     unpool_chunk(const __grid_constant__ Words words, const __grid_constant__ Unpool<F> unpool,
-                 int slices) {
+                 const Span* spans, int slices) {
   __shared__ Listed lists[kWarps][kSteps * kWarpSize];
   __shared__ int counts[kWarps];
   const Layout& layout = words.layout();
@@ -90,7 +116,8 @@ __global__ void __launch_bounds__(kThreads)
   PointSums<F, kMax> sums(unpool, chunk * kChunk + warp_index() * kPointsPerWarp,
                           blockIdx.x % slices * kChannelsPerWarp);
 
-  for (int first = 0; first < layout.regions; first += kSteps * kThreads) {
+  const Span span = spans == nullptr ? Span{layout.regions, layout.regions} : spans[scene];
+  for (int first = layout.regions - span.from_end; first < span.end; first += kSteps * kThreads) {
     unsigned in_scene = 0;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
@@ -125,7 +152,7 @@ void unpool(const Cuda& cuda, const Members& members, const Unpool<F>& unpool) {
   launch(
       cuda,
       unpool.reduce == Reduce::kMax ? unpool_chunk<Words, F, true> : unpool_chunk<Words, F, false>,
-      {chunks * slices, kThreads}, words, unpool, slices);
+      {chunks * slices, kThreads}, words, unpool, spans_of(cuda, members.layout), slices);
 }
 
 #define INSTANTIATE(F) POINTOPS_INSTANTIATE_FOR_MEMBERS(unpool, const Cuda&, Unpool<F>)
