@@ -44,10 +44,10 @@ def sweep(times: Path) -> Figure:
         axes = panels[rows.index((op, axis)), columns.index(dims)]
         axes.loglog(*zip(*points, strict=True), ".-", color=COLOURS[caller], label=caller)
         axes.set_xlabel("points, in one pair" if axis == "points" else "pairs of 1024 points")
-        axes.set_title(f"{op}, D = {dims}", fontsize=10)
+        axes.set_title(f"D = {dims}", fontsize=10)
         axes.grid(True, alpha=0.25)
-    for axes in panels[:, 0]:
-        axes.set_ylabel("ms")
+    for axes, (op, _) in zip(panels[:, 0], rows, strict=True):
+        axes.set_ylabel(f"{op}\nms")
     panels[0, 0].legend(frameon=False)
     return figure
 

@@ -35,7 +35,7 @@ class Auction {
 
   static constexpr R kRounding = std::numeric_limits<R>::epsilon();
   static constexpr int kMaxPhases = 300;
-  static constexpr int kScansPerPoint = 4096;  // The limit on work. Shapes need about 50.
+  static constexpr int kScansPerPoint = 4096;  // The limit on work.
   static constexpr int kRoundsPerDoubling = 64;
   static constexpr int kRoundsOfAWar = 512;
   static constexpr int kFewBidders = 16;
