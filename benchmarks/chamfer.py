@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import pointops
+from benchmarks.approx_emd import squared_distances
 from benchmarks.data import Data, Pair
 from benchmarks.measure import Case, plain_and_compiled, with_backward
 
@@ -15,7 +16,7 @@ PLAIN_DISTANCES_AT_ONCE = 2**28
 
 
 def nearest(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    return (x[:, :, None] - y[:, None]).square().sum(3).min(2)
+    return squared_distances(x, y).min(2)
 
 
 def in_chunks(search: Callable[[Tensor, Tensor], object], x: Tensor, y: Tensor) -> list[object]:
@@ -27,7 +28,7 @@ def in_chunks(search: Callable[[Tensor, Tensor], object], x: Tensor, y: Tensor) 
 
 
 def plain_loss(x: Tensor, y: Tensor) -> Tensor:
-    table = (x[:, :, None] - y[:, None]).square().sum(3)
+    table = squared_distances(x, y)
     return table.min(2).values.mean() + table.min(1).values.mean()
 
 

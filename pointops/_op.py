@@ -36,6 +36,13 @@ _PYTHON_TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {
     "str": (str, "a string"),
 }
 
+
+def check_type(name: str, value: object, schema_type: str) -> None:
+    accepted, wanted = _PYTHON_TYPES[schema_type]
+    if not isinstance(value, accepted):
+        raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}") from None
+
+
 _TRANSFORMABLE: dict[str, type[torch.autograd.Function]] = {}
 
 
@@ -170,7 +177,4 @@ class Op:
 
     def _name_wrong_type(self, inputs: Sequence[Any]) -> None:
         for argument, value in zip(self._traceable._schema.arguments, inputs, strict=True):
-            accepted, wanted = _PYTHON_TYPES[str(argument.type)]
-            if not isinstance(value, accepted):
-                got = type(value).__name__
-                raise TypeError(f"{argument.name} must be {wanted}, got {got}") from None
+            check_type(argument.name, value, str(argument.type))

@@ -47,7 +47,7 @@ void sweep(const emd::CpuPass<T>& work, int first) {
     }
     const uint32_t present = (1U << std::min(kLanes<T>, sources.count - start)) - 1;
     for (uint32_t rest = lanes_of(gaps <= pass.reach) & present; rest != 0; rest &= rest - 1) {
-      const int source = start + __builtin_ctz(rest);
+      const int source = start + lowest_bit(rest);
       Vec<T> squared{};
       for (int axis = 0; axis < dims; ++axis) {
         squared = add_axis(squared, own[axis] - sources.at[axis][source]);

@@ -123,7 +123,7 @@ class Walk {
   void visit(int level, int parent, Ints<T> wanted) {  // NOLINT(misc-no-recursion)
     const Family& family = targets_.family(cloud_, level, parent);
     const T farthest = radius(wanted);
-    const int worst = __builtin_ctz(lanes_of(wanted & (best_.distance == farthest)));
+    const int worst = lowest_bit(lanes_of(wanted & (best_.distance == farthest)));
     T focus[kDims];
     for (int axis = 0; axis < kDims; ++axis) focus[axis] = query_[axis][worst];
     T gaps[kFanout];
@@ -132,9 +132,9 @@ class Walk {
     measure(family, focus, focus, ranks);
 
     for (uint32_t pending = within(gaps, farthest); pending != 0;) {
-      int node = __builtin_ctz(pending);
+      int node = lowest_bit(pending);
       for (uint32_t rest = pending & (pending - 1); rest != 0; rest &= rest - 1) {
-        const int other = __builtin_ctz(rest);
+        const int other = lowest_bit(rest);
         node = ranks[other] < ranks[node] ? other : node;
       }
       pending &= ~(1U << node);

@@ -35,7 +35,7 @@ POINTOPS_INLINE void for_each_member(const Members& members, int region, int sce
                                      int end, Body body) {
   for (int chunk = begin; chunk < end; ++chunk) {
     for (uint32_t word = word_of(members, region, scene, chunk); word != 0; word &= word - 1) {
-      body(chunk * kChunk + __builtin_ctz(word));
+      body(chunk * kChunk + lowest_bit(word));
     }
   }
 }

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pointops._clouds import widened
 from pointops._extension import _C
+from pointops._op import check_type
 
 Distance = Literal["chamfer", "approx_emd", "certified_emd"]
 
@@ -47,7 +48,10 @@ def pairwise(
     """
     from tqdm.auto import tqdm  # It takes longer to import than all of pointops.
 
-    _check_types(samples, references, distance, squared)
+    check_type("samples", samples, "Tensor")
+    check_type("references", references, "Tensor")
+    check_type("distance", distance, "str")
+    check_type("squared", squared, "bool")
     mirrored = samples is references and distance != "approx_emd"
     samples, references = widened(samples.detach(), references.detach())
     scorer = _C.pair_scorer(references, samples, distance, squared)
@@ -116,14 +120,3 @@ def generative_scores(
         cov=closest.unique().numel() / len(references),
         one_nna=int(at_home.sum()) / len(at_home),
     )
-
-
-def _check_types(samples: object, references: object, distance: object, squared: object) -> None:
-    for name, value, kind, wanted in [
-        ("samples", samples, Tensor, "a tensor"),
-        ("references", references, Tensor, "a tensor"),
-        ("distance", distance, str, "a string"),
-        ("squared", squared, bool, "a bool"),
-    ]:
-        if not isinstance(value, kind):
-            raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}")
