@@ -87,7 +87,7 @@ template <typename T>
 struct Side {
   Clouds<T> clouds;
   T* grads;       // (B, N, D): the gradient of the pair's loss. Only with a cost; may be null.
-  T* potentials;  // (B, kRounds, N), zeroed by the caller. Only without a cost.
+  T* potentials;  // (B, kRounds, N). Without a cost, the result, zeroed by the caller.
 
   POINTOPS_INLINE T* grads_of(int pair) const { return grads + clouds.slot(pair, 0) * clouds.dims; }
 
@@ -111,6 +111,14 @@ struct Problem {
     if (own_length >= other_length || own_length == 0) return 1;
     const int whole = other_length / own_length;
     return whole_masses ? static_cast<T>(whole) : static_cast<T>(other_length) / own_length;
+  }
+
+  // What turns a pair's cost into its loss.
+  POINTOPS_INLINE T loss_scale(int pair, bool finite) const {
+    const int n = sides[0].clouds.length(pair);
+    const int m = sides[1].clouds.length(pair);
+    if (n == 0 || m == 0) return 0;
+    return finite ? T{1} / larger(n, m) : kNaN<T>;
   }
 };
 

@@ -28,24 +28,25 @@ struct Work {
   }
 };
 
-// A thread takes one entry.
+// A thread takes one entry, and its twin in the other table.
 template <typename T>
 __global__ void measure(const __grid_constant__ Work<T> work) {
   await_earlier_kernels();
-  const int side = blockIdx.y;
-  const int rows = work.clouds(side).capacity;
-  const int columns = work.clouds(1 - side).capacity;
+  const int rows = work.clouds(kX).capacity;
+  const int columns = work.clouds(kY).capacity;
   const int entry = thread_index();
-  if (entry >= work.clouds(side).count * rows * columns) return;
+  if (entry >= work.clouds(kX).count * rows * columns) return;
   const int pair = entry / columns / rows;
-  const T* own = work.axes(side, pair) + entry / columns % rows;
-  const T* other = work.axes(1 - side, pair) + entry % columns;
+  const int row = entry / columns % rows;
+  const int column = entry % columns;
+  const T* x = work.axes(kX, pair) + row;
+  const T* y = work.axes(kY, pair) + column;
   T sum = 0;
 #pragma unroll 16
-  for (int axis = 0; axis < work.clouds(side).dims; ++axis, own += rows, other += columns) {
-    sum = add_axis(sum, *own - *other);
+  for (int axis = 0; axis < work.clouds(kX).dims; ++axis, x += rows, y += columns) {
+    sum = add_axis(sum, *x - *y);
   }
-  work.tables[side][entry] = sum;
+  work.row(kX, pair, row)[column] = work.row(kY, pair, column)[row] = sum;
 }
 
 // A block's copy of what is known of one side's points.
@@ -143,9 +144,7 @@ __global__ void __launch_bounds__(1024, 1)
   const Owner<T, kY> y(work, pair, reinterpret_cast<Ledger<T>*>(shared));
   const bool finite = work.columns[kX].is_finite(work.clouds(kX), pair) &
                       work.columns[kY].is_finite(work.clouds(kY), pair);
-  const int n = work.clouds(kX).length(pair);
-  const int m = work.clouds(kY).length(pair);
-  const T scale = n == 0 || m == 0 ? 0 : finite ? T{1} / max(n, m) : kNaN<T>;
+  const T scale = work.problem.loss_scale(pair, finite);
 
   wait_for_cluster();
 #pragma unroll 1
@@ -214,7 +213,7 @@ void solve(const Cuda& cuda, const Problem<T>& problem, const Both<Columns<T>>& 
   const int cluster = ceil_div(points, kWarpSize);
   const Grid clusters{x.count * cluster, ceil_div(points, cluster) * kWarpSize, 1,
                       2 * sizeof(Ledger<T>), cluster};
-  launch(cuda, measure<T>, thread_each(entries, 2).early(), work);
+  launch(cuda, measure<T>, thread_each(entries).early(), work);
   launch(cuda, run_rounds<T>, clusters.early(), work, cluster);
   if (!problem.with_grads()) return;
   launch(cuda, sum_pulls<T>, thread_each(x.count * points * x.dims * kWarpSize, 2).early(), work);

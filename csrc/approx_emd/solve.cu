@@ -115,9 +115,9 @@ void launch_pass(const Cuda& cuda, const State<T>& state, const Pass<T>& pass) {
   const int tiles = max(few_tiles, ceil_div(owners.capacity, OwnSweep::kLargestTile));
   const int64_t blocks = int64_t{owners.count} * (tiles + (kSide == kX));
   // About half of the points of y drop out in each round, and their blocks have nothing to do.
-  const int warps =
-      warps_for(kSide == kY ? blocks >> pass.round : blocks, state.points[1 - kSide].capacity,
-                max(2 * kWarpSize, OwnSweep::kSourcesPerStep));
+  const int warps = warps_for(kSide == kY ? blocks >> pass.round : blocks,
+                              state.points[1 - kSide].clouds.capacity,
+                              max(2 * kWarpSize, OwnSweep::kSourcesPerStep));
   const Grid grid{blocks, warps * kWarpSize, 1, warps * sizeof(WarpSpace<T, OwnSweep>)};
   launch(cuda, run_pass<T, kDims, kCost, kSide>, grid.early(), state, pass, few_tiles);
 }

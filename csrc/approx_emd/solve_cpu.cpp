@@ -96,11 +96,8 @@ void solve_pair(const Problem<T>& problem, Both<const int*> orders, int pair) {
                           [](T value) { return std::isfinite(value); });
     if (problem.with_grads()) std::fill(side.grads_of(pair), side.grads_of(pair + 1), T{0});
   }
-  const int n = problem.sides[0].clouds.length(pair);
-  const int m = problem.sides[1].clouds.length(pair);
-  const bool empty = n == 0 || m == 0;
-  const double cost = finite && !empty ? run_rounds(problem, orders, pair) : 0;
-  const T scale = empty ? 0 : finite ? T{1} / std::max(n, m) : kNaN<T>;
+  const T scale = problem.loss_scale(pair, finite);
+  const double cost = scale > 0 ? run_rounds(problem, orders, pair) : 0;
 
   if (with_cost) problem.losses[pair] = static_cast<T>(cost * scale);
   for (const Side<T>& side : problem.sides) {

@@ -17,8 +17,6 @@ template <typename T>
 struct Points {
   static constexpr int kNotFinite = -1;
 
-  int capacity;
-  int dims;
   Clouds<T> clouds;
   Columns<T> columns;
   int* lengths;  // (B,), or kNotFinite.
@@ -28,12 +26,10 @@ struct Points {
   int64_t kept_slots;
   T* kept_distances;
 
-  __device__ int64_t slot(int pair, int position) const {
-    return int64_t{pair} * capacity + position;
-  }
+  __device__ int64_t slot(int pair, int position) const { return clouds.slot(pair, position); }
 
   __device__ int64_t slot(int pair, int axis, int position) const {
-    return (int64_t{pair} * dims + axis) * capacity + position;
+    return (int64_t{pair} * clouds.dims + axis) * clouds.capacity + position;
   }
 
   __device__ const T* coordinates(int pair) const { return columns.of_pair(clouds, pair); }
@@ -85,7 +81,7 @@ __global__ void __launch_bounds__(1024) start(const __grid_constant__ State<T> s
       all[points.slot(pair, 0) * rows + i] = 0;
     }
   };
-  clear(points.pulls, points.dims);
+  clear(points.pulls, points.clouds.dims);
   if (state.problem.cost != Cost::kNone) clear(state.problem.sides[side].potentials, kRounds);
 }
 
@@ -95,24 +91,21 @@ __global__ void __launch_bounds__(1024) finish(const __grid_constant__ State<T> 
   await_earlier_kernels();
   const Points<T>& points = state.points[blockIdx.y];
   const Side<T>& side = state.problem.sides[blockIdx.y];
+  const int dims = side.clouds.dims;
   const int pair = blockIdx.x % side.clouds.count;
   const int64_t tile = blockIdx.x / side.clouds.count;
   const int length = side.clouds.length(pair);
-  const int x_length = state.points[kX].lengths[pair];
-  const int y_length = state.points[kY].lengths[pair];
-  T scale = kNaN<T>;
-  if (state.has_work(pair)) scale = T{1} / max(x_length, y_length);
-  if (x_length == 0 || y_length == 0) scale = 0;
+  const T scale = state.problem.loss_scale(pair, state.has_work(pair));
 
   if (tile > 0) {
     const int64_t value = (tile - 1) * blockDim.x + threadIdx.x;
-    if (value >= int64_t{points.capacity} * points.dims) return;
-    const int position = value / points.dims;
-    const int axis = value % points.dims;
+    if (value >= int64_t{side.clouds.capacity} * dims) return;
+    const int position = value / dims;
+    const int axis = value % dims;
     const bool present = position < length;
     const int64_t index = present ? points.given_index(pair, position) : position;
     const T factor = scale * gradient_factor<T>(state.problem.cost);
-    side.grads_of(pair)[index * points.dims + axis] =
+    side.grads_of(pair)[index * dims + axis] =
         present ? points.pulls[points.slot(pair, axis, position)] * factor : 0;
   } else if (state.problem.cost == Cost::kNone) {
     for (int i = threadIdx.x; i < length && isnan(scale); i += blockDim.x) {
@@ -134,9 +127,7 @@ Points<T> allocate_points(Scratch& scratch, const Problem<T>& problem, int side,
   const Clouds<T>& clouds = problem.sides[side].clouds;
   const int others = std::max(problem.sides[1 - side].clouds.capacity, 1);
   const int64_t kept = is_tuned(clouds.dims) ? 0 : std::min(clouds.slots(), kKeptValues / others);
-  return {clouds.capacity,
-          clouds.dims,
-          clouds,
+  return {clouds,
           columns,
           scratch.take<int>(clouds.count),
           scratch.take<Holding<T>>(clouds.slots()),

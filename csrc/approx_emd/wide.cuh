@@ -31,7 +31,7 @@ struct Patch {
   // Calls `body(axis - first_axis, differences)` for up to 32 axes.
   template <typename Body>
   __device__ void for_each_axis(int first_axis, Body body) const {
-    const int axes = min(kWarpSize, owners.dims - first_axis);
+    const int axes = min(kWarpSize, owners.clouds.dims - first_axis);
     const T* own = owners.coordinates(pair) + owners.slot(first_axis, own_position);
     __syncwarp();
 #pragma unroll
@@ -43,7 +43,7 @@ struct Patch {
     __syncwarp();
     const T* row = sources.coordinates(pair) + sources.slot(first_axis, 0);
 #pragma unroll 8
-    for (int axis = 0; axis < axes; ++axis, row += sources.capacity) {
+    for (int axis = 0; axis < axes; ++axis, row += sources.clouds.capacity) {
       T differences[kWideOwners][kWideSources];
 #pragma unroll
       for (int s = 0; s < kWideSources; ++s) {
@@ -61,7 +61,7 @@ struct Patch {
     const bool known = !first_round && lanes_with(kept) == kAllLanes;
     if (!known) measure(squared);
     if (!known && !first_round) return;
-    const int own_row = kept ? static_cast<int>(own_slot) * sources.capacity : -1;
+    const int own_row = kept ? static_cast<int>(own_slot) * sources.clouds.capacity : -1;
 #pragma unroll
     for (int o = 0; o < kWideOwners; ++o) {
       const int row = from_lane(own_row, o);
@@ -78,7 +78,7 @@ struct Patch {
 
  private:
   __device__ void measure(T (&squared)[kWideOwners][kWideSources]) const {
-    for (int first_axis = 0; first_axis < owners.dims; first_axis += kWarpSize) {
+    for (int first_axis = 0; first_axis < owners.clouds.dims; first_axis += kWarpSize) {
       for_each_axis(first_axis, [&](int /*axis*/, const auto& differences) {
 #pragma unroll
         for (int o = 0; o < kWideOwners; ++o) {
@@ -195,7 +195,7 @@ __global__ void __launch_bounds__(kPullWarps* kWarpSize)
         }
       }
     }
-    for (int first_axis = 0; first_axis < owners.dims; first_axis += kWarpSize) {
+    for (int first_axis = 0; first_axis < owners.clouds.dims; first_axis += kWarpSize) {
       const auto pull_along = [&](int axis, const auto& differences) {
         T pulls[kWideOwners] = {};
 #pragma unroll
@@ -208,7 +208,7 @@ __global__ void __launch_bounds__(kPullWarps* kWarpSize)
       };
       if (busy) patch.for_each_axis(first_axis, pull_along);
       __syncthreads();
-      if (owner < owner_count && first_axis + item < owners.dims) {
+      if (owner < owner_count && first_axis + item < owners.clouds.dims) {
         T total = 0;
         for (int warp = 0; warp < busy_warps; ++warp)
           total += parts[warp].at[item][lane_index() % kWideOwners];

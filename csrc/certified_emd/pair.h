@@ -104,7 +104,7 @@ class Pair {
   // Centring both clouds, and stretching each axis to the geometric mean of its two deviations,
   // takes the same offset from the squared cost of every matching, and leaves a far easier problem.
   // Clouds that already agree stay as they are, since the rounding would swamp their small cost.
-  // Returns the offset taken.
+  // Returns the offset taken. The survey has no room for the moments of any number of axes.
   template <typename Market>
   POINTOPS_INLINE double fill(const Market& market, const Survey& survey) const {
     using R = typename Market::Real;
@@ -182,7 +182,7 @@ class Pair {
     });
   }
 
-  POINTOPS_INLINE int64_t slot(int index) const { return int64_t{pair_} * capacity_ + index; }
+  POINTOPS_INLINE int64_t slot(int index) const { return problem_.x.clouds.slot(pair_, index); }
 
   Team& team_;
   const Problem<T>& problem_;

@@ -76,7 +76,7 @@ class Walk {
     const unsigned worst = lanes_with(wanted && best_.distance == farthest);
     const unsigned upper_half = worst >> 16 << 16;  // Mid-leaf, a query is near all the others.
     T focus[kDims];
-    query_of(first_lane(upper_half != 0 ? upper_half : worst), focus);
+    query_of(lowest_bit(upper_half != 0 ? upper_half : worst), focus);
     const float away = node.box.template distance_to<kNorm>(focus);
     const int rank = __float_as_int(away) & -kWarpSize | lane_index();
     const bool worthwhile = worst != 0 && node.lowest_index != kNotFound;

@@ -34,6 +34,13 @@ void check_shapes(const at::Tensor& x, const at::Tensor& y) {
 
 }  // namespace
 
+void check_counts(const at::Tensor& x, const at::Tensor& y, int64_t clouds) {
+  check_count("dimensions", x.size(-1));
+  check_count("clouds", clouds);
+  check_count("points in a cloud", std::max(x.size(-2), y.size(-2)));
+  check_count("points", (x.numel() + y.numel()) / x.size(-1));
+}
+
 at::Tensor checked_lengths(const char* name, const std::optional<at::Tensor>& lengths,
                            Argument cloud) {
   if (!lengths.has_value() || !lengths->defined()) return {};
@@ -51,10 +58,7 @@ CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
                        const std::optional<at::Tensor>& y_lengths) {
   check_floating({{"x", x}, {"y", y}});
   check_shapes(x, y);
-  check_count("dimensions", x.size(-1));
-  check_count("clouds", x.dim() == 3 ? x.size(0) : 1);
-  check_count("points in a cloud", std::max(x.size(-2), y.size(-2)));
-  check_count("points", (x.numel() + y.numel()) / x.size(-1));
+  check_counts(x, y, x.dim() == 3 ? x.size(0) : 1);
   return {{x.contiguous(), checked_lengths("x_lengths", x_lengths, {"x", x})},
           {y.contiguous(), checked_lengths("y_lengths", y_lengths, {"y", y})}};
 }

@@ -35,6 +35,9 @@ struct CloudPair {
   CloudBatch x, y;
 };
 
+// Raises unless kernels can count the `clouds`, and the points and axes of x and y, in an int.
+void check_counts(const at::Tensor& x, const at::Tensor& y, int64_t clouds);
+
 at::Tensor checked_lengths(const char* name, const std::optional<at::Tensor>& lengths,
                            Argument cloud);
 

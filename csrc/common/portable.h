@@ -43,6 +43,11 @@ POINTOPS_INLINE constexpr Int round_up(Int value, int step) {
   return ceil_div(value, step) * step;
 }
 
+// Divides by way of a float `inverse`: exact for small numbers, and far quicker than integers.
+POINTOPS_INLINE int small_quotient(int value, float inverse) {
+  return static_cast<int>((static_cast<float>(value) + 0.5F) * inverse);
+}
+
 // The number of bits that tell `count` things apart.
 POINTOPS_INLINE constexpr int bits_for(int64_t count) {
   int bits = 0;
@@ -58,12 +63,12 @@ POINTOPS_INLINE int count_bits(uint32_t word) {
 #endif
 }
 
-// The position of the lowest set bit, which must exist.
+// The position of the lowest set bit, or -1.
 POINTOPS_INLINE int lowest_bit(uint32_t word) {
 #ifdef __CUDA_ARCH__
   return __ffs(word) - 1;
 #else
-  return __builtin_ctz(word);
+  return __builtin_ffs(static_cast<int>(word)) - 1;
 #endif
 }
 

@@ -15,11 +15,10 @@ __device__ inline int warp_count() { return blockDim.x / kWarpSize; }
 __device__ inline unsigned lanes_with(bool condition) {
   return __ballot_sync(kAllLanes, condition);
 }
-__device__ inline int first_lane(unsigned lanes) { return __ffs(lanes) - 1; }
 
 // Removes the first of `lanes` and returns it, or -1 if there is none.
 __device__ inline int take_lane(unsigned& lanes) {
-  const int lane = first_lane(lanes);
+  const int lane = lowest_bit(lanes);
   lanes &= lanes - 1;
   return lane;
 }

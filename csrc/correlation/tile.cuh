@@ -16,9 +16,6 @@ constexpr int kTileWidth = kWarps * kPatchSide;
 constexpr int kTilePixels = kWarps * kPatchPixels;
 static_assert(kThreads == kTilePixels * kThreadsPerPixel);
 
-// Exact for the small numbers here, and far quicker than integer division.
-__device__ inline int small_quotient(int value, float inverse) { return (value + 0.5F) * inverse; }
-
 // A rectangle of cells, and the pixels of the patch that it serves.
 struct Area {
   int x, y, width, count;
@@ -113,7 +110,7 @@ class Tile {
     const bool overlaps =
         own.x < level.width && own.y < level.height && own.x + columns > 0 && own.y + rows > 0;
     for (unsigned pending = lanes_with(overlaps && lane_index() < kPatchPixels); pending != 0;) {
-      const int seed = first_lane(pending);
+      const int seed = lowest_bit(pending);
       const int2 first{from_lane(own.x, seed), from_lane(own.y, seed)};
       const bool joins = (pending >> lane_index() & 1) && abs(own.x - first.x) <= kNear &&
                          abs(own.y - first.y) <= kNear;

@@ -86,10 +86,7 @@ PairScorer::PairScorer(const at::Tensor& references, const at::Tensor& samples,
   const int64_t dims = samples.size(2);
   check_shape({"references", references}, "(R, M, D)", {kAnySize, kAnySize, dims});
   TORCH_CHECK_VALUE(dims > 0, "samples must have D >= 1, got ", describe(samples.sizes()));
-  check_count("dimensions", dims);
-  check_count("clouds", references.size(0) + samples.size(0));
-  check_count("points in a cloud", std::max(references.size(1), samples.size(1)));
-  check_count("points", (references.numel() + samples.numel()) / dims);
+  check_counts(references, samples, references.size(0) + samples.size(0));
 
   sets_ = {{references.contiguous(), {}}, {samples.contiguous(), {}}};
   const auto chunk = static_cast<int>(std::min(chunk_size(), sets_.x.count() * sets_.y.count()));

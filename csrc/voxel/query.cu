@@ -25,7 +25,7 @@ class Answer {
 
   __device__ void take_first() {
     for_each_hit([&](unsigned hits, int point, T /*away*/) {
-      if (count_ == 0) first_ = from_lane(point, first_lane(hits));
+      if (count_ == 0) first_ = from_lane(point, lowest_bit(hits));
       const int place = count_ + rank_among(hits);
       if ((hits >> lane_index() & 1) && place < query_.nsample) idx_[place] = point;
       count_ = min(count_ + __popc(hits), query_.nsample);

@@ -26,10 +26,10 @@ struct Lattice {
     return lattice;
   }
 
-  // Float division is exact for items this early, and far quicker.
+  // For the first few items.
   __device__ Place place_of(int item) const {
-    const int row = (item + 0.5F) * inverse_x;
-    const int z = (row + 0.5F) * inverse_y;
+    const int row = small_quotient(item, inverse_x);
+    const int z = small_quotient(row, inverse_y);
     return {z, row - z * size.y, item - row * size.x};
   }
 
