@@ -8,7 +8,7 @@ from support import assert_near, assert_same, example_pair, random_pair
 
 from pointops import chamfer_distance, chamfer_neighbors, nearest_neighbor
 
-# Both sides of each vector, leaf, tile, tree level, sort and switch-over.
+# Both sides of each vector, leaf, tile, tree level, chunk and switch-over.
 EDGES = [16, 32, 64, 128, 256, 512, 1024, 2048, 4096]
 SIZES = [1, 3, *(edge + step for edge in EDGES for step in (-1, 0, 1))]
 
@@ -85,6 +85,7 @@ def degenerate_clouds(size):
         "line": spread[:, :1].expand(-1, 3),
         "outlier": torch.cat([spread[1:], torch.full((1, 3), 1e18)]),
         "clusters": spread * 1e-4 + torch.randint(2, (size, 3)) * 100,
+        "sentinels": torch.where(torch.rand(size, 1) < 0.3, 1e9, spread),
         "underflowing": spread * 1e-21,
         "overflowing": (spread - 0.5) * 6e38,
         "holes": torch.where(torch.rand(size, 3) < 0.1, torch.inf, spread),
@@ -115,6 +116,22 @@ def test_deep_trees_against_scipy(device, size):
     found = chamfer_neighbors(x.to(device), y.to(device))
     assert found.idx1.tolist() == cKDTree(y).query(x)[1].tolist()
     assert found.idx2.tolist() == cKDTree(x).query(y)[1].tolist()
+
+
+@pytest.mark.parametrize("dims", [2, 3, 4])
+@pytest.mark.parametrize("size", [8 * 2048, 8 * 2048 + 1, 20_000])
+def test_ragged_clouds_that_are_cut_into_chunks(device, dtype, size, dims):
+    lengths = [size, 0, 1, 2047, 2049, 4096 + 33, size - 1]
+    x, y = on_a_grid(7, 200, dims, cells=60), on_a_grid(7, size, dims, cells=60)
+    y[:, 5::7] = torch.inf
+    x, y = x.to(device, dtype), y.to(device, dtype)
+    found = chamfer_neighbors(x, y, y_lengths=torch.tensor(lengths, device=device))
+    for pair, length in enumerate(lengths):
+        table = reference.distances(x[pair], y[pair, :length], 2)
+        nearest = torch.full((size,), -1, device=device)
+        nearest[:length] = torch.where(table[0].isfinite(), table.argmin(0), -1)
+        assert_same(found.idx2[pair], nearest)
+        assert found.idx1[pair].tolist() == (table.argmin(1).tolist() if length else [-1] * 200)
 
 
 @given(

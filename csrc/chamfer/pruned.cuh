@@ -36,14 +36,15 @@ class Walk {
   __device__ Candidate<T> run() {
     Family above[TreeShape::kMaxLevels];
     int level = targets_.shape.top;
-    Family family = open(level, 0, !isnan(query_.at[0]));
+    Family family = open(level, 0, query_.usable());
     while (true) {
-      const int node = take_next(family);
-      if (node < 0) {
+      const int child = take_next(family);
+      if (child < 0) {
         if (level == targets_.shape.top) return best_;
         family = above[++level];
         continue;
       }
+      const int node = family.first + child;
       const bool wanted = could_improve(targets_.nodes(cloud_, level)[node]) && family.wanted;
       const unsigned wanting = lanes_with(wanted);
       if (wanting == 0) continue;
@@ -84,12 +85,12 @@ class Walk {
             worthwhile ? rank : kVisited};
   }
 
-  // The next node within reach, or -1.
+  // The lane of the next node within reach, or -1.
   __device__ int take_next(Family& family) const {
     const int rank = warp_min(family.gap <= radius(family.wanted) ? family.rank : kVisited);
     if (rank == kVisited) return -1;
     if (family.rank == rank) family.rank = kVisited;
-    return family.first + rank % kWarpSize;
+    return rank & (kWarpSize - 1);
   }
 
   __device__ bool could_improve(const Node node) const {
@@ -141,7 +142,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   await_earlier_kernels();
   const Trees<T, kDims>& queries = forest[blockIdx.y];
   const int pair = blockIdx.x / tiles;
-  const int leaf = blockIdx.x % tiles * kWarps + warp_index();
+  const int leaf = blockIdx.x % tiles * kWarps + uniform_warp_index();
   if (leaf >= queries.shape.width[0]) return;
 
   const Direction<T>& direction = search.directions[blockIdx.y];

@@ -10,11 +10,11 @@ template <typename T>
 bool trees_pay(const Search<T>& search) {
   const Direction<T>& forth = search.directions[0];
   if (!is_tuned(forth.queries.dims) || forth.queries.slots() == 0) return false;
-  constexpr int kFewTargets = 512;
+  constexpr int kFewTargets = 256;
   constexpr int kManyTargets = 4096;
-  constexpr int64_t kFewDistances = int64_t{1} << 26;
+  constexpr int64_t kManyDistances = int64_t{1} << 26;
   const int64_t distances = forth.queries.slots() * forth.targets.capacity * search.direction_count;
-  return search.largest_target() > (distances > kFewDistances ? kFewTargets : kManyTargets);
+  return search.largest_target() > (distances >= kManyDistances ? kFewTargets : kManyTargets);
 }
 
 }  // namespace

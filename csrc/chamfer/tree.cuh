@@ -1,21 +1,18 @@
 // Search trees on the GPU. A family is as wide as a warp, so a lane can hold one child.
+//
+// The points lie in the order of a k-d tree: each aligned stretch of 2^n positions is cut along its
+// widest axis. Cuts are rough, and points that share a bin land in any order. That changes a
+// search's work, but never its result. Padding stays at the end.
 #pragma once
 
 #include <algorithm>
 
 #include "chamfer/chamfer.h"
+#include "chamfer/partition.cuh"
 #include "chamfer/tree.h"
-#include "common/box.cuh"
-#include "common/curve.h"
 #include "common/launch.cuh"
 
 namespace pointops::chamfer {
-
-template <typename T, int kDims>
-struct alignas(16) TreePoint {
-  T at[kDims];  // All NaN for padding and for points that are not finite.
-  int index;    // In the cloud as given.
-};
 
 template <typename T, int kDims>
 struct alignas(16) TreeNode {
@@ -46,43 +43,37 @@ struct Trees {
   }
 };
 
-constexpr int kFamilyThreads = kWarpSize * kWarpSize;
-
-// A block gathers the points of one family of leaves, a warp for each leaf, and bounds both levels.
+// A block orders and gathers the points of one chunk, and bounds the two lowest levels.
 template <typename T, int kDims>
-__global__ void __launch_bounds__(kFamilyThreads)
+__global__ void __launch_bounds__(kChunkThreads)
     build_leaves(const __grid_constant__ Both<Clouds<T>> both,
-                 const __grid_constant__ Both<const int*> orders,
-                 const __grid_constant__ Both<Trees<T, kDims>> forest, int families) {
+                 const __grid_constant__ Both<int*> orders,
+                 const __grid_constant__ Both<Trees<T, kDims>> forest, int chunks_per_cloud) {
   using Node = TreeNode<T, kDims>;
-  __shared__ Node leaves[kWarpSize];
+  constexpr int kFamilyPoints = kWarpSize * kWarpSize;
+  __shared__ Node leaves[kChunk / kWarpSize];
   await_earlier_kernels();
-  const Clouds<T>& clouds = both[blockIdx.y];
+  const Chunk<T, kDims> chunk(both[blockIdx.y], orders[blockIdx.y], chunks_per_cloud);
   const Trees<T, kDims>& trees = forest[blockIdx.y];
-  const int cloud = blockIdx.x / families;
-  const int family = blockIdx.x % families;
-  const int position = family * kFamilyThreads + threadIdx.x;
-  if (cloud >= clouds.count || family * kFamilyThreads >= clouds.capacity) return;
+  if (chunk.cloud >= trees.count || chunk.first >= trees.shape.points) return;
 
-  TreePoint<T, kDims> point;
-  point.index = position;
-  if (position < clouds.capacity) {
-    point.index = orders[blockIdx.y][clouds.slot(cloud, position)];
-  }
-  const T* given = clouds.point(cloud, point.index);
-  const bool usable = position < clouds.length(cloud) && is_finite(given, kDims);
+  const int* indices = chunk.cut_into_leaves();
 #pragma unroll
-  for (int axis = 0; axis < kDims; ++axis) point.at[axis] = usable ? given[axis] : kNaN<T>;
-  if (position < trees.shape.points) trees.points(cloud)[position] = point;
-
-  const Node leaf =
-      Node{Box<T, kDims>::around(point.at), usable ? point.index : kNotFound}.merged_over_warp();
-  if (lane_index() == 0) leaves[warp_index()] = leaf;
+  for (int i = 0; i < kPerThread; ++i) {
+    const int position = chunk.first + chunk.place(i);
+    const auto point = chunk.numbered(indices[chunk.place(i)]);
+    if (position < trees.shape.points) trees.points(chunk.cloud)[position] = point;
+    const Node own{Box<T, kDims>::around(point.at), point.usable() ? point.index : kNotFound};
+    const Node leaf = own.merged_over_warp();
+    if (lane_index() == 0) leaves[chunk.place(i) / kWarpSize] = leaf;
+  }
   __syncthreads();
-  if (warp_index() > 0) return;
-  trees.nodes(cloud, 0)[family * kWarpSize + lane_index()] = leaves[lane_index()];
-  const Node parent = leaves[lane_index()].merged_over_warp();
-  if (lane_index() == 0 && trees.shape.top > 0) trees.nodes(cloud, 1)[family] = parent;
+  const int family = chunk.first / kFamilyPoints + warp_index();
+  if (warp_index() >= kChunk / kFamilyPoints || family * kFamilyPoints >= trees.shape.points)
+    return;
+  trees.nodes(chunk.cloud, 0)[family * kWarpSize + lane_index()] = leaves[threadIdx.x];
+  const Node parent = leaves[threadIdx.x].merged_over_warp();
+  if (lane_index() == 0 && trees.shape.top > 0) trees.nodes(chunk.cloud, 1)[family] = parent;
 }
 
 // A warp bounds one node of a higher level.
@@ -115,9 +106,11 @@ Both<Trees<T, kDims>> build_trees(const Cuda& cuda, const Clouds<T>& x, const Cl
   const int64_t count = std::max(x.count, y.count);
   const TreeShape& taller = forest[x.capacity < y.capacity].shape;
 
-  const int families = ceil_div(taller.width[0], kWarpSize);
-  launch(cuda, build_leaves<T, kDims>, Grid{count * families, kFamilyThreads, 2}.early(),
-         Both<Clouds<T>>{x, y}, sort_along_curve(cuda, x, y), forest, families);
+  const Both<Clouds<T>> both{x, y};
+  const int chunks = ceil_div(taller.points, kChunk);
+  const Grid grid = Grid{count * chunks, kChunkThreads, 2}.early();
+  launch(cuda, build_leaves<T, kDims>, grid, both,
+         partition::into_chunks<kDims>(cuda, both, grid, chunks), forest, chunks);
   for (int level = 2; level <= taller.top; ++level) {
     const int width = taller.width[level];
     launch(cuda, build_level<T, kDims>, Grid{count * width, kWarpSize, 2}.early(), forest, level,

@@ -1,4 +1,4 @@
-// The shape of a search tree over a cloud in curve order: a leaf bounds `fanout` points, a node on
+// The shape of a search tree over an ordered cloud: a leaf bounds `fanout` points, a node on
 // each higher level as many nodes of the level below, and the top level has no more than that.
 #pragma once
 

@@ -26,13 +26,14 @@ struct Box {
     return box;
   }
 
-  // The box around those of all lanes.
+  // The box around those of all lanes, or of every kApart-th.
+  template <int kApart = 1>
   __device__ Box merged_over_warp() const {
     Box box;
 #pragma unroll
     for (int axis = 0; axis < kDims; ++axis) {
-      box.low[axis] = warp_min(low[axis]);
-      box.high[axis] = warp_max(high[axis]);
+      box.low[axis] = warp_reduce<kApart>(low[axis], Lesser{});
+      box.high[axis] = warp_reduce<kApart>(high[axis], Greater{});
     }
     return box;
   }

@@ -33,10 +33,37 @@ __device__ T from_lane(T value, int lane) {
   return __shfl_sync(kAllLanes, value, lane);
 }
 
-template <typename T, typename Combine>
+// For loops and branches. The shuffle shows the compiler that the warp stays together, which spares
+// a test before every exchange.
+__device__ inline int uniform_warp_index() { return from_lane(warp_index(), 0); }
+
+struct Plus {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+// These two pass over NaN.
+struct Lesser {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return min(a, b);
+  }
+};
+
+struct Greater {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return max(a, b);
+  }
+};
+
+// Combines the lanes that lie a multiple of kApart apart, in the same run of kWithin.
+template <int kApart = 1, int kWithin = kWarpSize, typename T, typename Combine>
 __device__ T warp_reduce(T value, Combine combine) {
 #pragma unroll
-  for (int step = kWarpSize / 2; step > 0; step /= 2) {
+  for (int step = kWithin / 2; step >= kApart; step /= 2) {
     value = combine(value, __shfl_xor_sync(kAllLanes, value, step));
   }
   return value;
@@ -47,7 +74,7 @@ __device__ T warp_sum(T value) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, int>) return __reduce_add_sync(kAllLanes, value);
 #endif
-  return warp_reduce(value, [](T a, T b) { return a + b; });
+  return warp_reduce(value, Plus{});
 }
 
 // Sums each of a power of two of values over the warp. Lane i gets sum i % kCount.
@@ -78,13 +105,12 @@ __device__ inline int warp_running_sum(int value) {
   return value;
 }
 
-// The minimum and maximum pass over NaN.
 template <typename T>
 __device__ T warp_min(T value) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, int>) return __reduce_min_sync(kAllLanes, value);
 #endif
-  return warp_reduce(value, [](T a, T b) { return min(a, b); });
+  return warp_reduce(value, Lesser{});
 }
 
 template <typename T>
@@ -92,7 +118,7 @@ __device__ T warp_max(T value) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, int>) return __reduce_max_sync(kAllLanes, value);
 #endif
-  return warp_reduce(value, [](T a, T b) { return max(a, b); });
+  return warp_reduce(value, Greater{});
 }
 
 // Floats that are not negative sort as their bits do, with NaN last, and integers reduce in one
