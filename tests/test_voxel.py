@@ -18,6 +18,19 @@ def dense_grid(coords, shape):
 GRIDS = pytest.mark.parametrize("make_grid", [VoxelGrid, dense_grid])
 
 
+def assert_finds_reference(make_grid, device, shape, points, **options):
+    coords = torch.stack([torch.randint(size, (points,)) for size in shape], 1)
+    new_coords = torch.stack([torch.randint(-2, size + 2, (13,)) for size in shape], 1)
+    new_coords[:, 0] %= shape[0]
+    xyz, new_xyz = (c[:, 1:] + torch.randint(2, (len(c), 3)) / 2 for c in (coords, new_coords))
+    grid = make_grid(coords.to(device), shape)
+    idx, count = voxel_query(
+        xyz.to(device), grid, new_xyz.to(device), new_coords.to(device), **options
+    )
+    expected = reference.voxel_query(xyz, coords, new_xyz, new_coords, **options)
+    assert (idx.tolist(), count.tolist()) == expected
+
+
 def along_x(make_grid=VoxelGrid, device="cpu", at=(0, 0, 0, 2), **options):
     """Voxels 0 to 4 along x, and one query at 2."""
     coords = torch.tensor([[0, 0, 0, x] for x in range(5)], device=device)
@@ -58,17 +71,16 @@ def test_queries_outside_the_grid(make_grid, device):
 )
 def test_random_grids(make_grid, device, shape, points, max_range, radius, nsample, order, seed):
     torch.manual_seed(seed)
-    coords = torch.stack([torch.randint(size, (points,)) for size in shape], 1)
-    new_coords = torch.stack([torch.randint(-2, size + 2, (13,)) for size in shape], 1)
-    new_coords[:, 0] %= shape[0]
-    xyz, new_xyz = (c[:, 1:] + torch.randint(2, (len(c), 3)) / 2 for c in (coords, new_coords))
     options = {"max_range": max_range, "radius": radius, "nsample": nsample, "order": order}
-    grid = make_grid(coords.to(device), shape)
-    idx, count = voxel_query(
-        xyz.to(device), grid, new_xyz.to(device), new_coords.to(device), **options
-    )
-    expected = reference.voxel_query(xyz, coords, new_xyz, new_coords, **options)
-    assert (idx.tolist(), count.tolist()) == expected
+    assert_finds_reference(make_grid, device, shape, points, **options)
+
+
+@GRIDS
+@pytest.mark.parametrize("y_range", [0, 1, 2, 4, 7, 12, 16])
+@pytest.mark.parametrize("x_range", [0, 1, 4, 5, 47])
+def test_layers_of_every_area_keep_their_order(make_grid, device, y_range, x_range):
+    options = {"max_range": (20, y_range, x_range), "radius": 1000, "nsample": 2000}
+    assert_finds_reference(make_grid, device, (1, 37, 34, 100), 2000, order="scan", **options)
 
 
 @pytest.mark.parametrize(

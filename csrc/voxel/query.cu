@@ -104,6 +104,7 @@ template <typename Grid, typename T, bool kNearest>
 __global__ void __launch_bounds__(kQueryWarps* kWarpSize)
     answer(const __grid_constant__ Grid grid, const __grid_constant__ Query<T> query) {
   __shared__ Plan<Grid, T> plans[kWarpSize];
+  await_earlier_kernels();
   const int first = blockIdx.x * kWarpSize;
   const int count = min(kWarpSize, query.queries - first);
   if (threadIdx.x < count) {
@@ -113,7 +114,7 @@ __global__ void __launch_bounds__(kQueryWarps* kWarpSize)
                           {centre[0], centre[1], centre[2]}};
   }
   __syncthreads();
-  for (int i = warp_index(); i < count; i += kQueryWarps) {
+  for (int i = uniform_warp_index(); i < count; i += kQueryWarps) {
     Answer<Grid, T> answer(grid, query, plans[i], first + i);
     kNearest ? answer.take_nearest() : answer.take_first();
     answer.finish();
@@ -125,7 +126,8 @@ __global__ void __launch_bounds__(kQueryWarps* kWarpSize)
 template <typename Grid, typename T>
 void query(const Cuda& cuda, const Grid& grid, const Query<T>& query) {
   launch(cuda, query.nearest ? answer<Grid, T, true> : answer<Grid, T, false>,
-         {ceil_div(query.queries, kWarpSize), kQueryWarps * kWarpSize}, grid, query);
+         pointops::Grid{ceil_div(query.queries, kWarpSize), kQueryWarps * kWarpSize}.early(), grid,
+         query);
 }
 
 template void query(const Cuda&, const SparseGrid&, const Query<float>&);

@@ -11,7 +11,8 @@ POINTOPS_INLINE void scan(const voxel::SparseGrid& grid, const voxel::Window& wi
       for (int run = 0; run < window.runs(); ++run) {
         const int from = window.first_cell() - run * voxel::kRunCells;
         const auto [first, count] =
-            grid.stretch(corner + run * grid.shape.y + y, from, from + window.x.count - 1);
+            grid.stretch(corner + run * grid.shape.y + y,
+                         voxel::Cells::between(from, from + window.x.count - 1));
         for (int place = first; place < first + count; ++place) {
           if (!visit(grid.points[place])) return;
         }

@@ -14,31 +14,42 @@ struct Place {
   int z, y, x;
 };
 
-// A block of items in scan order, which a warp steps through 32 at a time.
-struct Lattice {
-  Place size;
-  Place step;
+// How a warp steps through a block of items in scan order, when it takes `at_once` in a turn. If
+// whole layers about fill a turn, they make a slab, and a lane keeps its places from slab to slab.
+// Otherwise the whole block is one slab of many turns.
+struct Route {
+  int layers;
+  Place slab;  // Its size.
+  int count;   // Of the items in a slab.
+  Place step;  // To the item 32 further on.
   float inverse_x, inverse_y;
 
-  __device__ static Lattice of(Place size) {
-    Lattice lattice{size, {}, 1.0F / size.x, 1.0F / size.y};
-    lattice.step = lattice.place_of(kWarpSize);
-    return lattice;
+  __device__ static Route through(Place size, int at_once) {
+    const int area = size.y * size.x;
+    const int fitting = small_quotient(at_once, __frcp_rn(area));
+    const int depth = 4 * fitting * area >= 3 * at_once ? fitting : size.z;
+    Route route{size.z, {depth, size.y, size.x}, depth * area,
+                {},     __frcp_rn(size.x),       __frcp_rn(size.y)};
+    route.step = route.place_of(kWarpSize);
+    return route;
   }
 
   // For the first few items.
   __device__ Place place_of(int item) const {
     const int row = small_quotient(item, inverse_x);
     const int z = small_quotient(row, inverse_y);
-    return {z, row - z * size.y, item - row * size.x};
+    return {z, row - z * slab.y, item - row * slab.x};
   }
 
   __device__ Place next(Place at) const {
     at = {at.z + step.z, at.y + step.y, at.x + step.x};
-    if (at.x >= size.x) at.x -= size.x, ++at.y;
-    if (at.y >= size.y) at.y -= size.y, ++at.z;
+    if (at.x >= slab.x) at.x -= slab.x, ++at.y;
+    if (at.y >= slab.y) at.y -= slab.y, ++at.z;
     return at;
   }
+
+  // A place is in the block as long as more layers than this are left.
+  __device__ int layers_before(Place at) const { return at.z < slab.z ? at.z : layers; }
 };
 
 template <typename Grid>
@@ -49,30 +60,30 @@ template <>
 struct alignas(16) Scan<SparseGrid> {
   uint64_t corner;  // The first run's key.
   int64_t per_layer;
-  Lattice runs;
+  Route runs;
   int first_cell, last_cell;
-  int count;
 
   __device__ static Scan plan(const SparseGrid& grid, const Window& window) {
+    if (window.empty()) return {};
     return {grid.key_of(window.batch, window.z.first, window.y.first, window.x.first / kRunCells),
             grid.runs_along_x() * grid.shape.y,
-            Lattice::of({window.z.count, window.y.count, window.runs()}),
-            window.first_cell(),
-            window.first_cell() + window.x.count - 1,
-            window.empty() ? 0 : window.z.count * window.y.count * window.runs()};
+            Route::through({window.z.count, window.y.count, window.runs()}, kWarpSize),
+            window.first_cell(), window.first_cell() + window.x.count - 1};
   }
 
   template <typename Offer>
   __device__ void run(const SparseGrid& grid, int /*points*/, Offer offer) const {
     Place at = runs.place_of(lane_index());
-    for (int left = count; left > 0; left -= kWarpSize, at = runs.next(at)) {
-      Stretch own{};
-      if (lane_index() < left) {
-        const uint64_t key =
-            corner + uint32_t(at.z) * per_layer + uint32_t(at.x) * grid.shape.y + at.y;
-        own = grid.stretch(key, first_cell - at.x * kRunCells, last_cell - at.x * kRunCells);
+    for (int left = runs.count; left > 0; left -= kWarpSize, at = runs.next(at)) {
+      uint64_t key = corner + uint32_t(at.z) * per_layer + uint32_t(at.x) * grid.shape.y + at.y;
+      const Cells cells =
+          Cells::between(first_cell - at.x * kRunCells, last_cell - at.x * kRunCells);
+      const int before = runs.layers_before(at);
+      for (int layers = runs.layers; layers > 0;
+           layers -= runs.slab.z, key += runs.slab.z * per_layer) {
+        const Stretch own = layers > before ? grid.stretch(key, cells) : Stretch{};
+        if (lanes_with(own.count > 0) != 0 && !deal(grid, own, offer)) return;
       }
-      if (lanes_with(own.count > 0) != 0 && !deal(grid, own, offer)) return;
     }
   }
 
@@ -95,8 +106,8 @@ struct alignas(16) Scan<SparseGrid> {
   }
 };
 
-// A lane reads a few cells of a layer, the same in each if the layer is no larger than that. Most
-// cells are empty, so points queue up in shared memory until they are worth offering.
+// A lane reads a few cells in a turn. Most are empty, so points queue up in shared memory until
+// they are worth offering.
 template <>
 struct alignas(16) Scan<DenseGrid> {
   static constexpr int kCellsPerLane = 3;
@@ -104,13 +115,12 @@ struct alignas(16) Scan<DenseGrid> {
   static constexpr int kWorthOffering = 24;
 
   int64_t corner;  // The first cell's offset.
-  int layers;
-  Lattice layer;
+  Route route;
 
   __device__ static Scan plan(const DenseGrid& grid, const Window& window) {
     if (window.empty()) return {};
     return {grid.offset_of(window.batch, window.z.first, window.y.first, window.x.first),
-            window.z.count, Lattice::of({1, window.y.count, window.x.count})};
+            Route::through({window.z.count, window.y.count, window.x.count}, kCellsAtOnce)};
   }
 
   template <typename Offer>
@@ -118,33 +128,31 @@ struct alignas(16) Scan<DenseGrid> {
     __shared__ int queues[kQueryWarps][kWorthOffering + kCellsAtOnce];
     int* queue = queues[warp_index()];
     if (grid.cells.wide)
-      return run(static_cast<const int64_t*>(grid.cells.values), grid.shape, points, queue, offer);
-    run(static_cast<const int32_t*>(grid.cells.values), grid.shape, points, queue, offer);
+      return run(static_cast<const int64_t*>(grid.cells.values), grid, points, queue, offer);
+    run(static_cast<const int32_t*>(grid.cells.values), grid, points, queue, offer);
   }
 
  private:
   template <typename Cell, typename Offer>
-  __device__ void run(const Cell* cells, const GridShape& shape, int points, int* queue,
+  __device__ void run(const Cell* cells, const DenseGrid& grid, int points, int* queue,
                       Offer offer) const {
-    const int area = layer.size.y * layer.size.x;
-    const Place start = layer.place_of(lane_index());
-    Place at = start;
-    int64_t offsets[kCellsPerLane];  // Negative past the layer's end.
+    const int64_t per_slab = grid.offset_of(0, route.slab.z, 0, 0);
+    Place at = route.place_of(lane_index());
     int queued = 0;
-    cells += corner;
-    for (int z = 0; z < layers; ++z, cells += shape.y * shape.x, at = start) {
-      for (int left = area; left > 0; left -= kCellsAtOnce) {
-        if (z == 0 || area > kCellsAtOnce) {
+    for (int left = route.count; left > 0; left -= kCellsAtOnce) {
+      const Cell* own[kCellsPerLane];
+      int before[kCellsPerLane];
 #pragma unroll
-          for (int i = 0; i < kCellsPerLane; ++i, at = layer.next(at)) {
-            offsets[i] = at.z == 0 ? uint32_t(at.y) * shape.x + at.x : -1;
-          }
-        }
+      for (int i = 0; i < kCellsPerLane; ++i, at = route.next(at)) {
+        own[i] = cells + corner + grid.offset_of(0, uint32_t(at.z), uint32_t(at.y), uint32_t(at.x));
+        before[i] = route.layers_before(at);
+      }
+      for (int layers = route.layers; layers > 0; layers -= route.slab.z) {
         Cell found[kCellsPerLane];
         Cell all = -1;
 #pragma unroll
-        for (int i = 0; i < kCellsPerLane; ++i)
-          all &= found[i] = offsets[i] < 0 ? -1 : __ldg(cells + offsets[i]);
+        for (int i = 0; i < kCellsPerLane; own[i++] += per_slab)
+          all &= found[i] = layers > before[i] ? __ldg(own[i]) : -1;
         if (lanes_with(all >= 0) == 0) continue;
 #pragma unroll
         for (const Cell point : found) {

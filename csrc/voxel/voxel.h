@@ -25,6 +25,18 @@ struct alignas(16) Run {
   }
 };
 
+// Some neighbouring cells of a run, as bits.
+struct Cells {
+  uint32_t before;
+  uint32_t within;
+
+  // Both ends are included, and may lie beyond the run.
+  POINTOPS_INLINE static Cells between(int from, int to) {
+    const uint32_t before = (1U << larger(from, 0)) - 1;
+    return {before, ~before & ~0U >> larger(kRunCells - 1 - to, 0)};
+  }
+};
+
 // A stretch of the list.
 struct Stretch {
   int first;
@@ -68,12 +80,10 @@ struct SparseGrid {
     }
   }
 
-  // The points in cells `from` to `to` of a run, both included. The cells may lie beyond it.
-  POINTOPS_INLINE Stretch stretch(uint64_t key, int from, int to) const {
+  // The points in some cells of a run.
+  POINTOPS_INLINE Stretch stretch(uint64_t key, Cells cells) const {
     const Run run = find(key);
-    const int low = from > 0 ? from : 0;
-    const int above = to < kRunCells ? kRunCells - 1 - to : 0;
-    return {run.place_of(low), count_bits(run.bits << above >> above >> low)};
+    return {run.first + count_bits(run.bits & cells.before), count_bits(run.bits & cells.within)};
   }
 };
 
