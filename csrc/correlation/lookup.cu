@@ -47,14 +47,19 @@ __device__ void fill(const Tile<A>& tile, const Maps<F>& maps) {
       typename Products<F>::Result result = {};
       products.multiply(cells, result);
 #pragma unroll
+      for (int c = 0; c < kCellsPerQuad; ++c) {
+        if (first + c * kQuads + quad_index() >= area.count) cells[c].x = kNowhere;
+      }
+#pragma unroll
       for (int p = 0; p < kPixelsPerLane; ++p) {
         const int member = tile.in_patch(product_pixel(p));
         const int2 corner = tile.corner(member);
+        A* const window = tile.window(member);
 #pragma unroll
         for (int c = 0; c < kCellsPerQuad; ++c) {
-          const int place = tile.place(cells[c], corner);
-          const bool is_new = first + c * kQuads + quad_index() < area.count;
-          if (place >= 0 && is_new) tile.window(member)[place] = result[c][p] * maps.scale;
+          const auto place = tile.place(cells[c], corner);
+          const A value = result[c][p] * maps.scale;
+          if (place.inside) window[place.index] = value;
         }
       }
     }
@@ -95,8 +100,12 @@ __device__ void write_coord_grads(const Tile<A>& tile, const Sink<F>& sink) {
               tile.level_number, tile.pixel(tile.own()));
 }
 
+// Tensor cores wait on their reads, so more blocks pay better than more registers. 0 is no demand.
 template <typename Source, typename F>
-__global__ void __launch_bounds__(kThreads)
+constexpr int kLeastBlocks = std::is_same_v<Source, Maps<F>> && kTensorCores<F> ? 6 : 0;
+
+template <typename Source, typename F>
+__global__ void __launch_bounds__(kThreads, kLeastBlocks<Source, F>)
     look_up_tile(const __grid_constant__ Lookup lookup, const __grid_constant__ Source source,
                  const __grid_constant__ Sink<F> sink) {
   using A = Accumulator<F>;

@@ -129,9 +129,9 @@ class PatchGrads {
 #pragma unroll
     for (int p = 0; p < kPatchPixels; ++p) {
       const int member = tile_.in_patch(p);
-      const int place = tile_.place(cell, tile_.corner(member));
+      const auto place = tile_.place(cell, tile_.corner(member));
       staged_.weights[p / kChannels][lane_index()].at[p % kChannels] =
-          place >= 0 && (area.pixels >> p & 1) ? tile_.window(member)[place] : 0;
+          place.inside && (area.pixels >> p & 1) ? tile_.window(member)[place.index] : 0;
     }
     __syncwarp();
   }

@@ -13,6 +13,14 @@ constexpr int kQuads = 8;
 constexpr int kCellsPerQuad = 4;
 constexpr int kPixelsPerLane = 4;
 
+#if __CUDA_ARCH__ >= 800
+template <typename F>
+constexpr bool kTensorCores = sizeof(F) == 2;
+#else
+template <typename F>
+constexpr bool kTensorCores = false;
+#endif
+
 __device__ inline int quad_index() { return lane_index() / 4; }
 __device__ inline int quad_lane() { return lane_index() % 4; }
 
@@ -42,12 +50,7 @@ class Products {
 #pragma unroll
     for (int c = 0; c < kCellsPerQuad; ++c)
       reader.cells[c] = second_ + tile_.level.cell(cells[c].x, cells[c].y) * kPiecesPerSlab;
-#if __CUDA_ARCH__ >= 800
-    constexpr bool kTensorCores = sizeof(F) == 2;
-#else
-    constexpr bool kTensorCores = false;
-#endif
-    if constexpr (kTensorCores) {
+    if constexpr (kTensorCores<F>) {
       on_tensor_cores(reader, result);
     } else {
       by_multiply_add(reader, result);
@@ -106,16 +109,16 @@ class Products {
   }
 
   __device__ void on_tensor_cores(const Reader& reader, Result& result) const {
-#pragma unroll 2
-    for (int slab = 0; slab < maps_.slabs; ++slab) {
-      const auto [cells, pixels] = reader.read(slab);
+#pragma unroll 1
+    for (int number = 0; number < maps_.slabs; ++number) {
+      const Slab slab = reader.read(number);
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const uint4 pixel = pixels[half];
+      for (int c = 0; c < kCellsPerQuad; c += 2) {
+        const uint4 a = slab.cells[c];
+        const uint4 b = slab.cells[c + 1];
 #pragma unroll
-        for (int c = 0; c < kCellsPerQuad; c += 2) {
-          const uint4 a = cells[c];
-          const uint4 b = cells[c + 1];
+        for (int half = 0; half < 2; ++half) {
+          const uint4 pixel = slab.pixels[half];
           mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.x, a.y}, {b.x, b.y},
               {pixel.x, pixel.y});
           mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.z, a.w}, {b.z, b.w},

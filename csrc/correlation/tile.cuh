@@ -16,6 +16,9 @@ constexpr int kTileWidth = kWarps * kPatchSide;
 constexpr int kTilePixels = kWarps * kPatchPixels;
 static_assert(kThreads == kTilePixels * kThreadsPerPixel);
 
+// A coordinate that no window holds, however far away it lies.
+constexpr int kNowhere = std::numeric_limits<int>::min();
+
 // A rectangle of cells, and the pixels of the patch that it serves.
 struct Area {
   int x, y, width, count;
@@ -94,11 +97,16 @@ class Tile {
   __device__ int2 corner(int member) const { return corners_[member]; }
   __device__ A* window(int member) const { return windows_ + member * stride_; }
 
-  // The place of a cell in the window with this corner, or -1.
-  __device__ int place(int2 cell, int2 corner) const {
-    const unsigned i = cell.x - corner.x;
-    const unsigned j = cell.y - corner.y;
-    return i < columns && j < rows ? static_cast<int>(j * columns + i) : -1;
+  struct Place {
+    bool inside;
+    unsigned index;
+  };
+
+  // Where a cell lies in the window with this corner.
+  __device__ Place place(int2 cell, int2 corner) const {
+    const unsigned i = unsigned(cell.x) - corner.x;
+    const unsigned j = unsigned(cell.y) - corner.y;
+    return {bool((i < columns) & (j < rows)), j * columns + i};
   }
 
   // Calls `body(area)` until the patch's windows are covered, as far as they lie in the level. One
