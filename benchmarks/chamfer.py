@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -72,9 +73,23 @@ def search_case(clouds: Callable[[], Pair], device: str) -> Case:
     return Case(partial(pointops.chamfer_neighbors, x, y), peers)
 
 
+class EmptyLoss(torch.autograd.Function):
+    """Launches nothing, and so shows what autograd alone costs on this host."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
+        ctx.save_for_backward(x, y)
+        return x.new_empty(())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        return tuple(map(torch.empty_like, ctx.saved_tensors))
+
+
 def loss_case(data: Data, device: str) -> Case:
     x, y = (cloud.to(device) for cloud in data.shape_pair(32, 2048))
     peers = plain_and_compiled(plain_loss)
+    peers["empty autograd"] = EmptyLoss.apply
     calls = {name: with_backward(loss, x, y) for name, loss in peers.items()}
     return Case(with_backward(pointops.chamfer_distance, x, y), calls, wall=True)
 
