@@ -98,6 +98,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("current_isa", pointops::current_isa_name);
   module.def("supported_isas", pointops::supported_isa_names);
   module.def("select_isa", torch::wrap_pybind_function(pointops::select_isa));
+  module.attr("roi_margin") = pointops::kRoiMargin;
   module.attr("torch_version") = c10::str(TORCH_VERSION_MAJOR, ".", TORCH_VERSION_MINOR, ".");
 #ifdef POINTOPS_WITH_CUDA
   module.attr("with_cuda") = true;

@@ -43,6 +43,7 @@ Tensors6 certified_match(const Tensor& x, const Tensor& y, const MaybeTensor& le
                          double tolerance, std::string_view reduction);
 
 // roi/roi.cpp
+constexpr double kRoiMargin = 1e-5;
 Tensor roi_mask(const Tensor& xyz, const Tensor& boxes, const Tensor& batch_indices, double margin,
                 bool pointnet2_boxes);
 Tensor points_in_boxes(const Tensor& xyz, const Tensor& boxes);

@@ -1,5 +1,6 @@
 from torch import Tensor
 
+roi_margin: float
 torch_version: str
 with_cuda: bool
 cuda_version: str  # This and the next exist in a CUDA build only.

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from pointops._clouds import widened
+from pointops._extension import _C
 from pointops._op import NO_GRADIENT, Gradient, Op
-
-_MARGIN = 1e-5
 
 
 def roi_mask(xyz: Tensor, boxes: Tensor, batch_indices: Tensor) -> Tensor:
@@ -23,7 +22,7 @@ def roi_mask(xyz: Tensor, boxes: Tensor, batch_indices: Tensor) -> Tensor:
         boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`. They may overlap.
         batch_indices: (R,), the scene of each box, in any order.
     """
-    mask: Tensor = roi_mask_op(*widened(xyz, boxes), batch_indices, _MARGIN, False)
+    mask: Tensor = roi_mask_op(*widened(xyz, boxes), batch_indices, _C.roi_margin, False)
     return mask
 
 

@@ -42,7 +42,7 @@ class NarrowSweep {
     const auto box = Box<T, kDims>::around(own_).merged_over_warp();
     const int own_start = lane_index() / tile_.size * kAtOnce;
     const int stride = kWarpSize / tile_.size * kAtOnce;
-    for (int first = warp_index() * kWarpSize; first < sources.count; first += step) {
+    for (int first = uniform_warp_index() * kWarpSize; first < sources.count; first += step) {
       const int queued = enqueue(next, first + lane_index() < sources.count, box);
       next = load(later);
       later = sources.position(first + 2 * step + lane_index());

@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, sizeof(T) == 4 && kDims 
   const Tile<T, kSide> tile{pass, owners, sources, number * size, size};
   const int owner = tile.own_position();
   const Holding<T> before = owners.holding(owner);
-  const auto sums = add_warps(OwnSweep(tile, spaces[warp_index()].sweep).run(), spaces);
+  const auto sums = add_warps(OwnSweep(tile, spaces[uniform_warp_index()].sweep).run(), spaces);
   if (threadIdx.x < min(size, owners.count - tile.first)) {
     record<kDims, kCost, kSide>(state, pair, pass.round, owner, before, sums);
   }

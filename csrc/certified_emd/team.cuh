@@ -30,8 +30,7 @@ class Blocks {
   __device__ void each_scan(const int* list, int count, Body body) {
     constexpr int kTooFewToShare = 32;
     sharing_ = count_ > 1 && count > kTooFewToShare;
-    // The shuffle shows the compiler that the warp stays together.
-    int first = from_lane(warp_index(), 0);
+    int first = uniform_warp_index();
     int step = warp_count();
     if (sharing_) {
       wait_for_cluster();

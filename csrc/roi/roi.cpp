@@ -11,8 +11,6 @@ namespace {
 
 using roi::Reduce;
 
-constexpr double kMargin = 1e-5;
-
 Reduce checked_reduce(std::string_view name) {
   TORCH_CHECK_VALUE(name == "mean" || name == "sum" || name == "max",
                     "reduce must be 'mean', 'sum' or 'max', got '", name, "'");
@@ -23,7 +21,7 @@ Reduce checked_reduce(std::string_view name) {
 class Members {
  public:
   static Members of_boxes(const Tensor& xyz, const Tensor& boxes, const Tensor& batch_indices,
-                          double margin = kMargin, bool pointnet2 = false) {
+                          double margin = kRoiMargin, bool pointnet2 = false) {
     check_geometry(xyz, boxes);
     check_shape({"boxes", boxes}, "(R, 7)", {kAnySize, roi::kBoxValues});
     Members members(xyz.size(0), xyz.size(1), boxes.size(0));
@@ -36,7 +34,7 @@ class Members {
     check_geometry(xyz, boxes);
     check_shape({"boxes", boxes}, "(B, T, 7)", {xyz.size(0), kAnySize, roi::kBoxValues});
     Members members(xyz.size(0), xyz.size(1), boxes.size(0) * boxes.size(1));
-    members.set_geometry(xyz, boxes, kMargin, false);
+    members.set_geometry(xyz, boxes, kRoiMargin, false);
     return members;
   }
 
