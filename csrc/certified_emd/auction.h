@@ -21,8 +21,9 @@
 //
 //   choose(market, bidder, taste)
 //   within(market, bidder, limit, g)   calls g(object, charge) for every charge up to the limit
-//   leads()                      is true for one of the threads that share the scan
-//   put(place, value)            writes to the market
+//   leads()                      is true for the threads that write the scan's result, with
+//   put(place, value)            which writes to the market, and
+//   put_claim(word, value)       which claims
 #pragma once
 
 #include "certified_emd/market.h"
@@ -222,7 +223,7 @@ class Auction {
           larger(choice.best_other - choice.charge + epsilon_, choice.charge * kRounding);
       team_.put(market_.wishes + bidder, choice.object);
       team_.put(market_.amounts + bidder, rise);
-      team_.claim(market_.claims + choice.object, claim_for(rise, bidder));
+      team_.put_claim(market_.claims + choice.object, claim_for(rise, bidder));
     });
     scans_ += waiting_ + kLeaf;
     waiting_ = team_.each(waiting_, [&](int i) {

@@ -35,9 +35,9 @@ struct Taste {
 };
 
 POINTOPS_INLINE int first_place_from(uint32_t places, int bidder) {
-  const int start = bidder % kLeaf;
+  const int start = bidder & (kLeaf - 1);
   const auto turned = static_cast<uint32_t>((uint64_t{places} << kLeaf | places) >> start);
-  return (start + lowest_bit(turned)) % kLeaf;
+  return (start + lowest_bit(turned)) & (kLeaf - 1);
 }
 
 // Rows of 32 values, `rows` of them for each run of 32 items.

@@ -41,6 +41,7 @@ class Scan {
   __device__ void within(R limit, Visit visit) const {
     for_each_leaf(limit, [&](int leaf, R found) {
       if (found <= limit) visit(leaf * kLeaf + lane_index(), found);
+      __syncwarp();
     });
   }
 

@@ -50,6 +50,8 @@ class Thread {
 
   static void claim(uint32_t* word, uint32_t value) { *word = std::max(*word, value); }
 
+  static void put_claim(uint32_t* word, uint32_t value) { claim(word, value); }
+
   static bool collect(uint32_t* word, uint32_t value) {
     if (*word != value) return false;
     *word = 0;

@@ -39,7 +39,10 @@ class Blocks {
       if (list != nullptr) list = in_copy(list, 0);  // Each block has its list in another order.
     }
 #pragma unroll 1
-    for (int i = first; i < count; i += step) body(list == nullptr ? i : list[i]);
+    for (int i = first; i < count; i += step) {
+      body(list == nullptr ? i : list[i]);
+      __syncwarp();  // Or the lanes that do not lead would start the next scan on their own.
+    }
     sharing_ ? wait_for_cluster() : __syncthreads();
     sharing_ = false;
   }
@@ -49,7 +52,7 @@ class Blocks {
     double total = 0;
 #pragma unroll 1
     for (int i = threadIdx.x; i < count; i += blockDim.x) total += term(i);
-    return block_sum(total);
+    return from_lane(block_sum(total), 0);  // Lets what follows from it stay in uniform registers.
   }
 
   template <typename R, int kDims>
@@ -62,23 +65,32 @@ class Blocks {
     Scan<R, kDims>(market, bidder).within(limit, visit);
   }
 
-  // The leader may overwrite what the others have just read.
-  __device__ static bool leads() {
+  // A lane leads for each copy that is written. It may overwrite what the others have just read.
+  __device__ bool leads() const {
     __syncwarp();
-    return lane_index() == 0;
+    return lane_index() < (sharing_ ? count_ : 1);
   }
 
   __device__ void push(int* list, int item) { list[atomicAdd(&pushed(turn_), 1)] = item; }
 
   template <typename Value>
   __device__ void put(Value* place, Value value) const {
-    for_each_copy(place, [&](Value* copy) { *copy = value; });
+    if (sharing_) {
+      *in_copy(place, lane_index()) = value;
+    } else {
+      *place = value;
+    }
+  }
+
+  __device__ void put_claim(uint32_t* word, uint32_t value) const {
+    atomicMax(sharing_ ? in_copy(word, lane_index()) : word, value);
   }
 
   __device__ void claim(uint32_t* word, uint32_t value) const {
     // Whoever made a stronger claim here is passing it on.
     if (atomicMax(word, value) >= value || !sharing_) return;
-    for_each_copy(word, [&](uint32_t* copy) { atomicMax(copy, value); });
+#pragma unroll 1
+    for (int block = 0; block < count_; ++block) atomicMax(in_copy(word, block), value);
   }
 
   __device__ static bool collect(uint32_t* word, uint32_t value) {
@@ -90,13 +102,6 @@ class Blocks {
   __device__ Value* in_copy(Value* own, int block) const {
     if (kInShared) return in_block(block, own);
     return own + (block - rank_in_cluster()) * (copy_bytes_ / int64_t{sizeof(Value)});
-  }
-
-  template <typename Value, typename Write>
-  __device__ void for_each_copy(Value* own, Write write) const {
-    if (!sharing_) return write(own);
-#pragma unroll 1
-    for (int block = 0; block < count_; ++block) write(in_copy(own, block));
   }
 
   // Three counters take turns, so that one barrier lets a step's be read and the next one cleared.
