@@ -89,6 +89,7 @@ def degenerate_clouds(size):
         "underflowing": spread * 1e-21,
         "overflowing": (spread - 0.5) * 6e38,
         "holes": torch.where(torch.rand(size, 3) < 0.1, torch.inf, spread),
+        "mostly holes": torch.where(torch.rand(size, 1) < 0.95, torch.nan, spread),
         "void": torch.full((size, 3), torch.nan),
     }
 

@@ -1,4 +1,4 @@
-"""Long runs leak nothing, and running out of memory does no lasting harm."""
+"""Memory stays in proportion, nothing leaks, and running out of it does no lasting harm."""
 
 import ctypes
 import gc
@@ -65,6 +65,16 @@ def test_10000_steps_leak_nothing(device):
     # Half of what one op loses with an object, or malloc's smallest block, in each call.
     assert more_bytes < 16 * rounds
     assert more_objects < rounds / 2
+
+
+@pytest.mark.cuda
+def test_many_small_clouds_do_not_pay_for_one_large_one():
+    small, large = torch.rand(300, 8, 3, device="cuda"), torch.rand(1, 1 << 21, 3, device="cuda")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    table = pointops.metrics.pairwise(small, large)
+    assert torch.cuda.max_memory_allocated() - before < 5 * large.nbytes
+    torch.testing.assert_close(table.flatten()[-1], pointops.chamfer_distance(small[-1], large[0]))
 
 
 def test_the_call_after_running_out_of_cpu_memory_works():

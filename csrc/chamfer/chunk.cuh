@@ -2,6 +2,7 @@
 #pragma once
 
 #include "chamfer/cut.cuh"
+#include "common/launch.cuh"
 
 namespace pointops::chamfer {
 
@@ -10,15 +11,26 @@ constexpr int kChunk = 1 << kChunkBits;
 constexpr int kChunkThreads = 512;
 constexpr int kPerThread = kChunk / kChunkThreads;
 
+POINTOPS_INLINE int chunks_in(int capacity) { return larger(ceil_div(capacity, kChunk), 1); }
+
+// A block for each chunk, and a layer for each side.
+template <typename T>
+Grid block_each_chunk(const Clouds<T>& x, const Clouds<T>& y) {
+  const int64_t blocks =
+      larger(int64_t{x.count} * chunks_in(x.capacity), int64_t{y.count} * chunks_in(y.capacity));
+  return Grid{blocks, kChunkThreads, 2}.early();
+}
+
 template <typename T, int kDims>
 class Chunk {
  public:
   using Point = TreePoint<T, kDims>;
 
-  // A null `orders` leaves the clouds as given. A block beyond the last cloud finds an empty one.
-  __device__ Chunk(const Clouds<T>& clouds, const int* orders, int chunks_per_cloud)
-      : cloud(blockIdx.x / chunks_per_cloud),
-        first(blockIdx.x % chunks_per_cloud * kChunk),
+  // `clouds` has no picks, and a null `orders` leaves them as given. A block beyond the last cloud
+  // finds an empty one.
+  __device__ Chunk(const Clouds<T>& clouds, const int* orders)
+      : cloud(blockIdx.x / chunks_in(clouds.capacity)),
+        first(blockIdx.x % chunks_in(clouds.capacity) * kChunk),
         length(cloud < clouds.count ? clouds.length(cloud) : 0),
         points_(clouds.points + clouds.slot(cloud, 0) * kDims),
         order_(orders == nullptr ? nullptr : orders + clouds.slot(cloud, 0)) {}
@@ -26,6 +38,7 @@ class Chunk {
   // Where one of this thread's points lies in the chunk.
   __device__ static int place(int item) { return item * kChunkThreads + threadIdx.x; }
 
+  // Padding never moves, so this holds through all cuts.
   __device__ bool has(int item) const { return first + place(item) < length; }
 
   __device__ Point at(int position) const {
@@ -83,10 +96,9 @@ class Chunk {
         const Cut<T> cut = cuts[stretch];
         bins[i] = stretch * kBins + cut.template bin_of<kBins>(points[i]);
       }
+      int ranks[kPerThread];
 #pragma unroll
-      for (int i = 0; i < kPerThread; ++i) {
-        if (has(i)) places[i] = atomicAdd(counts + bins[i], 1);
-      }
+      for (int i = 0; i < kPerThread; ++i) ranks[i] = has(i) ? atomicAdd(counts + bins[i], 1) : 0;
       __syncthreads();
       for (int stretch = warp; stretch << bits < size; stretch += warp_count()) {
         const int2 two = two_bins_a_lane[stretch * kWarpSize];
@@ -95,7 +107,8 @@ class Chunk {
       }
       __syncthreads();
 #pragma unroll
-      for (int i = 0; i < kPerThread; ++i) places[i] += has(i) ? counts[bins[i]] : 0;
+      for (int i = 0; i < kPerThread; ++i)
+        places[i] = has(i) ? counts[bins[i]] + ranks[i] : place(i);
 #pragma unroll
       for (int i = 0; i < kPerThread; ++i) indices[places[i]] = points[i].index;
       __syncthreads();

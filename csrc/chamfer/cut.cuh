@@ -57,13 +57,14 @@ struct alignas(16) Cut {
     return {widest, low + high, 1 / (abs(high - low) + std::numeric_limits<T>::min())};
   }
 
-  // Points that are not usable come last.
+  // Points that are not usable have the last bin to themselves.
   template <int kBins, int kDims>
   __device__ int bin_of(const TreePoint<T, kDims>& point) const {
     constexpr float kHalf = kBins / 2;
     const float spreads = (along(axis, point.at) - centre) * per_spread;
     const float from_middle = kHalf - __fdividef(kHalf, abs(spreads) + 1);
-    return static_cast<int>(fminf(kHalf + copysignf(from_middle, spreads), kBins - 1));
+    const float last = point.usable() ? kBins - 2 : kBins - 1;
+    return static_cast<int>(fminf(kHalf + copysignf(from_middle, spreads), last));
   }
 };
 

@@ -4,8 +4,9 @@
 // are counted, a ticket gives a position.
 #pragma once
 
+#include <utility>
+
 #include "chamfer/chunk.cuh"
-#include "common/launch.cuh"
 
 namespace pointops::chamfer::partition {
 
@@ -18,46 +19,43 @@ struct Ticket {
   int rank;  // Within the bin.
 };
 
+// One level of one side.
 template <typename T>
 struct Level {
-  Both<Clouds<T>> clouds;
-  Both<int*> orders;      // (B, N)
-  Both<Ticket*> tickets;  // (B, N)
-  int chunks_per_cloud;
-  bool is_first;  // Then `orders` are not yet written.
-  int bits;       // The stretches that it cuts have 2^bits positions.
-  int* counts;    // (B of x + B of y, stretches, kBins), zeroed.
+  Clouds<T> clouds;
+  int bits = bits_for(clouds.capacity);  // The stretches that it cuts have 2^bits positions.
+  bool is_first = true;                  // Then `orders` is not yet written.
+  int* orders = nullptr;                 // (B, N)
+  Ticket* tickets = nullptr;             // (B, N)
+  int* counts = nullptr;                 // (B, stretches, kBins), zeroed.
 
-  POINTOPS_INLINE int stretches() const {
-    return ((chunks_per_cloud - 1) >> (bits - kChunkBits)) + 1;
-  }
-  int64_t bins() const {
-    return (int64_t{clouds[0].count} + clouds[1].count) * stretches() * kBins;
+  POINTOPS_INLINE bool cuts() const { return bits > kChunkBits; }
+  POINTOPS_INLINE int stretches() const { return ((clouds.capacity - 1) >> bits) + 1; }
+  int64_t bins() const { return cuts() ? int64_t{clouds.count} * stretches() * kBins : 0; }
+
+  void descend() {
+    bits -= kBitsPerLevel;
+    is_first = false;
   }
 
   __device__ int start_of(int position) const { return position >> bits << bits; }
 
   // The count of this thread's bin.
   __device__ int* own_count(int cloud, int position) const {
-    const int64_t row = int64_t{blockIdx.y} * clouds[0].count + cloud;
-    return counts + (row * stretches() + (position >> bits)) * kBins + threadIdx.x;
-  }
-
-  template <int kDims>
-  __device__ Chunk<T, kDims> own_chunk() const {
-    return {clouds[blockIdx.y], is_first ? nullptr : orders[blockIdx.y], chunks_per_cloud};
+    return counts + (int64_t{cloud} * stretches() + (position >> bits)) * kBins + threadIdx.x;
   }
 };
 
 // The blocks of a stretch take the same samples, and so find the same cut.
 template <typename T, int kDims>
 __global__ void __launch_bounds__(kChunkThreads)
-    draw_tickets(const __grid_constant__ Level<T> level) {
+    draw_tickets(const __grid_constant__ Both<Level<T>> levels) {
   __shared__ Cut<T> cut;
   __shared__ int counts[kBins];
   await_earlier_kernels();
-  const auto chunk = level.template own_chunk<kDims>();
-  if (chunk.first >= chunk.length) return;
+  const Level<T>& level = levels[blockIdx.y];
+  const Chunk<T, kDims> chunk(level.clouds, level.is_first ? nullptr : level.orders);
+  if (!level.cuts() || chunk.first >= chunk.length) return;
   const int start = level.start_of(chunk.first);
   const int size = min(1U << level.bits, chunk.length - start);
   const auto sample = chunk.at(warp_index() == 0 ? start + sample_among(size) : chunk.length);
@@ -81,8 +79,7 @@ __global__ void __launch_bounds__(kChunkThreads)
   __syncthreads();
   if (count > 0) count = atomicAdd(level.own_count(chunk.cloud, chunk.first), count);
   __syncthreads();
-  Ticket* tickets =
-      level.tickets[blockIdx.y] + level.clouds[blockIdx.y].slot(chunk.cloud, chunk.first);
+  Ticket* tickets = level.tickets + level.clouds.slot(chunk.cloud, chunk.first);
 #pragma unroll
   for (int i = 0; i < kPerThread; ++i) {
     drawn[i].rank += counts[drawn[i].bin];
@@ -92,52 +89,49 @@ __global__ void __launch_bounds__(kChunkThreads)
 
 template <typename T, int kDims>
 __global__ void __launch_bounds__(kChunkThreads)
-    redeem_tickets(const __grid_constant__ Level<T> level) {
+    redeem_tickets(const __grid_constant__ Both<Level<T>> levels) {
   __shared__ int starts[kBins];
   await_earlier_kernels();
-  const auto chunk = level.template own_chunk<kDims>();
-  if (chunk.first >= chunk.length) return;
-  const int64_t first_slot = level.clouds[blockIdx.y].slot(chunk.cloud, 0);
-  const Ticket* tickets = level.tickets[blockIdx.y] + first_slot + chunk.first;
+  const Level<T>& level = levels[blockIdx.y];
+  const Chunk<T, kDims> chunk(level.clouds, nullptr);
+  if (!level.cuts() || chunk.first >= chunk.length) return;
+  const int64_t first_slot = level.clouds.slot(chunk.cloud, 0);
+  const Ticket* tickets = level.tickets + first_slot + chunk.first;
   Ticket drawn[kPerThread];
 #pragma unroll
   for (int i = 0; i < kPerThread; ++i) drawn[i] = chunk.has(i) ? tickets[chunk.place(i)] : Ticket{};
   starts[threadIdx.x] = level.start_of(chunk.first) +
                         block_running_sum(*level.own_count(chunk.cloud, chunk.first)).before;
   __syncthreads();
-  int* order = level.orders[blockIdx.y] + first_slot;
+  int* order = level.orders + first_slot;
 #pragma unroll
   for (int i = 0; i < kPerThread; ++i) {
     if (chunk.has(i)) order[starts[drawn[i].bin] + drawn[i].rank] = drawn[i].index;
   }
 }
 
-// Returns the clouds' new orders, padding aside. They are null if no cloud exceeds a chunk.
+// Returns the clouds' new orders, padding aside. A side whose clouds are single chunks gets null.
 template <int kDims, typename T>
-Both<int*> into_chunks(const Cuda& cuda, const Both<Clouds<T>>& clouds, Grid grid,
-                       int chunks_per_cloud) {
-  if (chunks_per_cloud <= 1) return {};
-  Scratch& scratch = cuda.scratch;
-  Level<T> level{clouds,
-                 {scratch.take<int>(clouds[0].slots()), scratch.take<int>(clouds[1].slots())},
-                 {scratch.take<Ticket>(clouds[0].slots()), scratch.take<Ticket>(clouds[1].slots())},
-                 chunks_per_cloud,
-                 true,
-                 kChunkBits + bits_for(chunks_per_cloud),
-                 nullptr};
+Both<int*> into_chunks(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y) {
+  Both<Level<T>> levels{Level<T>{x}, Level<T>{y}};
   int64_t bins = 0;
-  for (Level<T> later = level; later.bits > kChunkBits; later.bits -= kBitsPerLevel) {
-    bins += later.bins();
+  for (Level<T>& level : levels.sides) {
+    if (!level.cuts()) continue;
+    level.orders = cuda.scratch.take<int>(level.clouds.slots());
+    level.tickets = cuda.scratch.take<Ticket>(level.clouds.slots());
+    for (Level<T> later = level; later.cuts(); later.descend()) bins += later.bins();
   }
-  level.counts = scratch.take<int>(bins);
-  check_cuda(cudaMemsetAsync(level.counts, 0, bins * sizeof(int), cuda.stream));
-  for (; level.bits > kChunkBits; level.bits -= kBitsPerLevel) {
-    launch(cuda, draw_tickets<T, kDims>, grid, level);
-    launch(cuda, redeem_tickets<T, kDims>, grid, level);
-    level.is_first = false;
-    level.counts += level.bins();
+  if (bins == 0) return {};
+  int* counts = cuda.scratch.take<int>(bins);
+  check_cuda(cudaMemsetAsync(counts, 0, bins * sizeof(int), cuda.stream));
+  while (levels[0].cuts() || levels[1].cuts()) {
+    for (Level<T>& level : levels.sides)
+      level.counts = std::exchange(counts, counts + level.bins());
+    launch(cuda, draw_tickets<T, kDims>, block_each_chunk(x, y), levels);
+    launch(cuda, redeem_tickets<T, kDims>, block_each_chunk(x, y), levels);
+    for (Level<T>& level : levels.sides) level.descend();
   }
-  return level.orders;
+  return {levels[0].orders, levels[1].orders};
 }
 
 }  // namespace pointops::chamfer::partition

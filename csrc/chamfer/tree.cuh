@@ -1,8 +1,8 @@
 // Search trees on the GPU. A family is as wide as a warp, so a lane can hold one child.
 //
-// The points lie in the order of a k-d tree: each aligned stretch of 2^n positions is cut along its
-// widest axis. Cuts are rough, and points that share a bin land in any order. That changes a
-// search's work, but never its result. Padding stays at the end.
+// The points lie in the order of a k-d tree: aligned stretches of 2^n positions are cut along their
+// widest axes, by partition.cuh down to chunks and by chunk.cuh down to leaves. Cuts are rough, and
+// points that share a bin land in any order. That changes a search's work, but never its result.
 #pragma once
 
 #include <algorithm>
@@ -48,12 +48,12 @@ template <typename T, int kDims>
 __global__ void __launch_bounds__(kChunkThreads)
     build_leaves(const __grid_constant__ Both<Clouds<T>> both,
                  const __grid_constant__ Both<int*> orders,
-                 const __grid_constant__ Both<Trees<T, kDims>> forest, int chunks_per_cloud) {
+                 const __grid_constant__ Both<Trees<T, kDims>> forest) {
   using Node = TreeNode<T, kDims>;
   constexpr int kFamilyPoints = kWarpSize * kWarpSize;
   __shared__ Node leaves[kChunk / kWarpSize];
   await_earlier_kernels();
-  const Chunk<T, kDims> chunk(both[blockIdx.y], orders[blockIdx.y], chunks_per_cloud);
+  const Chunk<T, kDims> chunk(both[blockIdx.y], orders[blockIdx.y]);
   const Trees<T, kDims>& trees = forest[blockIdx.y];
   if (chunk.cloud >= trees.count || chunk.first >= trees.shape.points) return;
 
@@ -106,11 +106,9 @@ Both<Trees<T, kDims>> build_trees(const Cuda& cuda, const Clouds<T>& x, const Cl
   const int64_t count = std::max(x.count, y.count);
   const TreeShape& taller = forest[x.capacity < y.capacity].shape;
 
-  const Both<Clouds<T>> both{x, y};
-  const int chunks = ceil_div(taller.points, kChunk);
-  const Grid grid = Grid{count * chunks, kChunkThreads, 2}.early();
-  launch(cuda, build_leaves<T, kDims>, grid, both,
-         partition::into_chunks<kDims>(cuda, both, grid, chunks), forest, chunks);
+  const Both<int*> orders = partition::into_chunks<kDims>(cuda, x, y);
+  launch(cuda, build_leaves<T, kDims>, block_each_chunk(x, y), Both<Clouds<T>>{x, y}, orders,
+         forest);
   for (int level = 2; level <= taller.top; ++level) {
     const int width = taller.width[level];
     launch(cuda, build_level<T, kDims>, Grid{count * width, kWarpSize, 2}.early(), forest, level,

@@ -100,7 +100,8 @@ __device__ void write_coord_grads(const Tile<A>& tile, const Sink<F>& sink) {
               tile.level_number, tile.pixel(tile.own()));
 }
 
-// Tensor cores wait on their reads, so more blocks pay better than more registers. 0 is no demand.
+// Tensor cores wait on their reads, so more blocks pay better than more registers: six still leave
+// each thread 80. Zero is no demand.
 template <typename Source, typename F>
 constexpr int kLeastBlocks = std::is_same_v<Source, Maps<F>> && kTensorCores<F> ? 6 : 0;
 

@@ -13,6 +13,7 @@ constexpr int kQuads = 8;
 constexpr int kCellsPerQuad = 4;
 constexpr int kPixelsPerLane = 4;
 
+// For device code only.
 #if __CUDA_ARCH__ >= 800
 template <typename F>
 constexpr bool kTensorCores = sizeof(F) == 2;

@@ -16,7 +16,8 @@ struct Place {
 
 // How a warp steps through a block of items in scan order, when it takes `at_once` in a turn. If
 // whole layers about fill a turn, they make a slab, and a lane keeps its places from slab to slab.
-// Otherwise the whole block is one slab of many turns.
+// Otherwise the whole block is one slab of many turns. As there are never many of both, a loop over
+// slabs inside a loop over turns keeps the order.
 struct Route {
   int layers;
   Place slab;  // Its size.
@@ -151,8 +152,11 @@ struct alignas(16) Scan<DenseGrid> {
         Cell found[kCellsPerLane];
         Cell all = -1;
 #pragma unroll
-        for (int i = 0; i < kCellsPerLane; own[i++] += per_slab)
-          all &= found[i] = layers > before[i] ? __ldg(own[i]) : -1;
+        for (int i = 0; i < kCellsPerLane; ++i) {
+          found[i] = layers > before[i] ? __ldg(own[i]) : -1;
+          all &= found[i];
+          own[i] += per_slab;
+        }
         if (lanes_with(all >= 0) == 0) continue;
 #pragma unroll
         for (const Cell point : found) {
