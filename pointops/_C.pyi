@@ -1,11 +1,14 @@
+from collections.abc import Callable
+from typing import Any
+
 from torch import Tensor
 
-roi_margin: float
 torch_version: str
 with_cuda: bool
 cuda_version: str  # This and the next exist in a CUDA build only.
 cuda_targets: str  # As "sm_86+sm_90+compute_90".
 
+def below_autograd(name: str) -> Callable[..., Any]: ...
 def current_isa() -> str: ...
 def supported_isas() -> list[str]: ...
 def select_isa(name: str) -> None: ...

@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d, pad
 from pointops._clouds import widened
 from pointops._op import Gradient, Op
 
-_SLAB_BYTES = 64  # As in csrc/correlation/correlation.h.
+_SLAB_BYTES = 64  # As in csrc/ops/correlation/correlation.h.
 _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 

@@ -74,7 +74,7 @@ class Op:
         self._fake = fake
         self._gradient = gradient
         self._traceable = getattr(torch.ops.pointops, name).default
-        self._kernel = getattr(_C, name)
+        self._kernel = _C.below_autograd(name)
         self._eager = self._eager_function().apply
         _TRANSFORMABLE[name] = self._transformable_function()
         torch.library.register_fake(self._traceable, self._checked_fake)
@@ -95,7 +95,7 @@ class Op:
             if torch.is_grad_enabled() or forward_ad._current_level >= 0:
                 return self._eager(*inputs)
             return self._kernel(*inputs)
-        except TypeError:
+        except (TypeError, ValueError, RuntimeError):
             self._name_wrong_type(inputs)
             raise
 
@@ -176,5 +176,5 @@ class Op:
         return tuple(map(stack, zip(*calls, strict=True))), (0,) * len(calls[0])
 
     def _name_wrong_type(self, inputs: Sequence[Any]) -> None:
-        for argument, value in zip(self._traceable._schema.arguments, inputs, strict=True):
+        for argument, value in zip(self._traceable._schema.arguments, inputs, strict=False):
             check_type(argument.name, value, str(argument.type))

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from pointops._clouds import widened
-from pointops._extension import _C
 from pointops._op import NO_GRADIENT, Gradient, Op
 
 
@@ -22,7 +21,7 @@ def roi_mask(xyz: Tensor, boxes: Tensor, batch_indices: Tensor) -> Tensor:
         boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`. They may overlap.
         batch_indices: (R,), the scene of each box, in any order.
     """
-    mask: Tensor = roi_mask_op(*widened(xyz, boxes), batch_indices, _C.roi_margin, False)
+    mask: Tensor = roi_mask_op(*widened(xyz, boxes), batch_indices)
     return mask
 
 

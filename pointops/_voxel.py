@@ -102,7 +102,7 @@ def _group_backward(grad: Tensor, idx: Tensor, points: int) -> list[Tensor]:
 
 
 def _fake_voxel_grid(coords: Tensor, grid_shape: Sequence[int]) -> tuple[Tensor, Tensor]:
-    slots = 2 * coords.shape[0] + 17  # SparseGrid::slots_for in csrc/voxel/voxel.h.
+    slots = 2 * coords.shape[0] + 17  # SparseGrid::slots_for in csrc/ops/voxel/voxel.h.
     points = coords.new_empty(coords.shape[:1], dtype=torch.int32)
     return points, coords.new_empty((slots, 2), dtype=torch.int64)
 

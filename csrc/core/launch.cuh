@@ -1,0 +1,128 @@
+// Launching kernels.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "core/backend.h"
+#include "core/portable.h"
+
+namespace pointops {
+
+inline void check_cuda(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or PyTorch would report it again.
+  throw std::runtime_error(std::string("pointops: CUDA error: ") + cudaGetErrorString(status));
+}
+
+// The most shared memory that a launch of `kernel` on the current device may ask for.
+template <typename Kernel>
+int most_dynamic_shared_bytes(Kernel kernel) {
+  int device = 0;
+  int bytes = 0;
+  cudaFuncAttributes declared{};
+  check_cuda(cudaGetDevice(&device));
+  check_cuda(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  check_cuda(cudaFuncGetAttributes(&declared, kernel));
+  return bytes - static_cast<int>(declared.sharedSizeBytes);
+}
+
+static __global__ void probe() {}
+
+// Whether kernels run code for Hopper or later. A build for older GPUs does not, on any device.
+static inline bool runs_hopper_code() {
+  thread_local int known_device = -1;
+  thread_local bool answer = false;
+  int device = 0;
+  check_cuda(cudaGetDevice(&device));
+  if (device != known_device) {
+    cudaFuncAttributes attributes{};
+    check_cuda(cudaFuncGetAttributes(&attributes, probe));
+    answer = attributes.ptxVersion >= 90;
+    known_device = device;
+  }
+  return answer;
+}
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  int blocks_y = 1;
+  size_t shared_bytes = 0;
+  int cluster = 1;  // Blocks in a thread block cluster. More than one needs Hopper code.
+  bool is_dependent = false;
+
+  // Asks for programmatic dependent launch, with which a kernel starts while the one before it
+  // ends. The kernel must call `wait_for_prior_grid` before it touches memory.
+  Grid dependent() const {
+    return {blocks, threads, blocks_y, shared_bytes, cluster, runs_hopper_code()};
+  }
+};
+
+// Waits until the prior kernel's writes are visible, and lets the next kernel start its launch.
+__device__ inline void wait_for_prior_grid() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+class LaunchConfig {
+ public:
+  template <typename Kernel>
+  LaunchConfig(const Cuda& cuda, Kernel kernel, Grid grid)
+      : config_{dim3(grid.blocks, grid.blocks_y),
+                dim3(grid.threads),
+                grid.shared_bytes,
+                cuda.stream,
+                attributes_,
+                0} {
+    if (grid.blocks > INT32_MAX) check_cuda(cudaErrorInvalidConfiguration);
+    // Beyond 48 KB, with what it declares itself, a kernel must ask for its shared memory. It
+    // always asks for the most, so that launches from other threads do not lower the limit.
+    constexpr size_t kSurelyGranted = 16 * 1024;
+    if (grid.shared_bytes > kSurelyGranted) {
+      check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      most_dynamic_shared_bytes(kernel)));
+    }
+    if (grid.cluster > 1) {
+      add(cudaLaunchAttributeClusterDimension).clusterDim = {unsigned(grid.cluster), 1, 1};
+    }
+    if (grid.is_dependent) {
+      add(cudaLaunchAttributeProgrammaticStreamSerialization)
+          .programmaticStreamSerializationAllowed = 1;
+    }
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+
+  const cudaLaunchConfig_t* get() const { return &config_; }
+
+ private:
+  cudaLaunchAttributeValue& add(cudaLaunchAttributeID id) {
+    attributes_[config_.numAttrs].id = id;
+    return attributes_[config_.numAttrs++].val;
+  }
+
+  cudaLaunchAttribute attributes_[2];
+  cudaLaunchConfig_t config_;
+};
+
+// Launches on the op's stream, and raises if that fails. An empty grid is fine.
+template <typename... Parameters, typename... Arguments>
+void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
+            const Arguments&... arguments) {
+  if (grid.blocks == 0) return;
+  check_cuda(cudaLaunchKernelEx(LaunchConfig(cuda, kernel, grid).get(), kernel, arguments...));
+}
+
+// For kernels that give each of `count` items a thread.
+inline Grid thread_per_item(int64_t count, int blocks_y = 1) {
+  constexpr int kThreads = 256;
+  return {ceil_div(count, kThreads), kThreads, blocks_y};
+}
+
+__device__ inline int64_t thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+}  // namespace pointops

@@ -1,0 +1,44 @@
+// The arithmetic that the EMD kernels share.
+#pragma once
+
+#include "ops/approx_emd/approx_emd.h"
+
+namespace pointops::emd {
+
+// One instruction, good to two units in the last place. Results too small to be normal are zero.
+__device__ inline float fast_exp2(float power) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+  return result;
+}
+
+__device__ inline double fast_exp2(double power) { return exp2(power); }
+
+template <typename T>
+__device__ T fourth_power(T value) {
+  const T square = value * value;
+  return square * square;
+}
+
+// From two points' potentials. Every other K is the fourth power of the next.
+template <typename T>
+__device__ T match_entry(const T (&u)[kRounds], const T (&v)[kRounds], T squared_distance) {
+  T sum = u[kRounds - 1] * v[kRounds - 1];
+  T k = 0;
+#pragma unroll
+  for (int round = kRounds - 2; round >= 0; --round) {
+    k = round % 2 == 0 ? fast_exp2(exponent_of<T>(round) * squared_distance) : fourth_power(k);
+    sum += k * u[round] * v[round];
+  }
+  return sum;
+}
+
+// What a weight becomes so that, times the squared distance, it gives the cost and, times the
+// difference of the points, the gradient.
+template <Cost kCost, typename T>
+__device__ T pull_of(T weight, T squared_distance) {
+  if constexpr (kCost != Cost::kEuclidean) return weight;
+  return weight * (squared_distance > 0 ? rsqrt(squared_distance) : 0);
+}
+
+}  // namespace pointops::emd

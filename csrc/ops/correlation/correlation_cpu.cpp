@@ -1,0 +1,68 @@
+// How the CPU kernels are spread over threads. No two tasks write to the same place.
+
+#include <vector>
+
+#include "ops/correlation/correlation.h"
+
+#define POINTOPS_KERNELS "ops/correlation/correlation_simd.h"
+#include "core/for_each_isa.h"
+
+namespace pointops::correlation {
+
+template <typename Source, typename F>
+void look_up(Cpu /*cpu*/, const Lookup& lookup, const Source& source, const Sink<F>& sink) {
+  constexpr int kPixelsPerTask = 128;
+  const auto pixels = static_cast<int>(lookup.pixels());
+  const int64_t runs = ceil_div(pixels, kPixelsPerTask);
+  const int64_t cost =
+      int64_t{8} * std::min(pixels, kPixelsPerTask) * lookup.side() * lookup.side();
+  parallel_for(lookup.pairs * runs * lookup.levels, cost, [&](int64_t task) {
+    const auto level = static_cast<int>(task % lookup.levels);
+    const auto begin = static_cast<int>(task / lookup.levels % runs * kPixelsPerTask);
+    const auto pair = static_cast<int>(task / lookup.levels / runs);
+    POINTOPS_CURRENT_ISA(look_up_pixels(lookup, source, sink, pair, level, begin,
+                                        std::min(begin + kPixelsPerTask, pixels)));
+  });
+}
+
+template <typename F>
+void volume_backward(Cpu /*cpu*/, const Lookup& lookup, const F* grad, F* volume_grad) {
+  const int64_t cells = int64_t{lookup.height2} * lookup.width2;
+  parallel_for(lookup.pairs * lookup.pixels(), cells + int64_t{lookup.side()} * lookup.side(),
+               [&](int64_t slice) {
+                 F* values = volume_grad + slice * cells;
+                 std::fill_n(values, cells, F(0));
+                 for_each_cell_grad(
+                     lookup, grad, static_cast<int>(slice / lookup.pixels()),
+                     static_cast<int>(slice % lookup.pixels()), 0, 0, 1,
+                     [&](int64_t cell, Accumulator<F> value) { values[cell] = value; });
+               });
+}
+
+template <typename F>
+void maps_backward(Cpu /*cpu*/, const Lookup& lookup, const Maps<F>& maps,
+                   const MapGrads<F>& grads) {
+  constexpr int kSlabsPerTask = 4;
+  const int64_t groups = ceil_div(maps.slabs, kSlabsPerTask);
+  // Pairs that may share a frame go to one task.
+  const int pairs_per_task = maps.frames.values == nullptr ? 1 : std::max(lookup.pairs, 1);
+  const int64_t cost =
+      lookup.pixels() * pairs_per_task * lookup.side() * lookup.side() * kSlabBytes;
+  parallel_for(lookup.pairs / pairs_per_task * groups, cost, [&](int64_t task) {
+    const auto begin = static_cast<int>(task % groups * kSlabsPerTask);
+    const auto first = static_cast<int>(task / groups * pairs_per_task);
+    for (int pair = first; pair < first + pairs_per_task; ++pair) {
+      POINTOPS_CURRENT_ISA(add_map_grads(lookup, maps, grads, pair, begin,
+                                         std::min(begin + kSlabsPerTask, maps.slabs)));
+    }
+  });
+}
+
+#define INSTANTIATE(F)                                                         \
+  template void look_up(Cpu, const Lookup&, const Volume<F>&, const Sink<F>&); \
+  template void look_up(Cpu, const Lookup&, const Maps<F>&, const Sink<F>&);   \
+  template void volume_backward(Cpu, const Lookup&, const F*, F*);             \
+  template void maps_backward(Cpu, const Lookup&, const Maps<F>&, const MapGrads<F>&);
+POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE)
+
+}  // namespace pointops::correlation

@@ -1,0 +1,162 @@
+// Exact neighbour search between two batches of clouds: what can be asked, and how it is answered.
+//
+// Each device has two algorithms, BVH traversal and brute force, and picks one by the sizes. They
+// feed the same collectors and give the same bits.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+
+#include "core/backend.h"
+#include "spatial/clouds.h"
+
+namespace pointops {
+
+constexpr int kNotFound = std::numeric_limits<int>::max();
+
+// A candidate neighbour. The nearer one wins, then the lower index; NaN never does.
+template <typename T>
+struct Candidate {
+  T distance;
+  int index;  // Within its cloud.
+
+  POINTOPS_INLINE static Candidate none() { return {kInfinity<T>, kNotFound}; }
+
+  POINTOPS_INLINE bool beats(const Candidate& other) const {
+    return (distance < other.distance) | ((distance == other.distance) & (index < other.index));
+  }
+
+  POINTOPS_INLINE void keep_better(const Candidate& other) {
+    if (other.beats(*this)) *this = other;
+  }
+};
+
+// The backward pass reads saved indices: a copy, since users may edit the indices that they get.
+// Each is a neighbour's index as the user sees it, or kNoNeighbor, or `non_finite(i)` where the
+// distance is NaN. The gradient of that distance is NaN for the query and for point i of the
+// targets, the first of the query's own pair.
+constexpr int kNoNeighbor = -1;
+POINTOPS_INLINE constexpr int non_finite(int index) { return -2 - index; }  // Its own inverse.
+
+// The results of a search: k entries for each slot of the queries.
+template <typename T>
+struct Neighbors {
+  T* distances;
+  int64_t* indices;  // Null when not wanted, as are the saved ones.
+  int* saved_indices;
+
+  POINTOPS_INLINE void write(int64_t entry, T distance, int saved_index) const {
+    distances[entry] = distance;
+    if (saved_indices != nullptr) saved_indices[entry] = saved_index;
+    if (indices != nullptr) indices[entry] = larger(saved_index, -1);
+  }
+
+  // `first_index` is that of the targets' cloud. `is_nan` decides what stands for no neighbour.
+  POINTOPS_INLINE void store(int64_t entry, Candidate<T> found, int first_index,
+                             bool is_nan) const {
+    const bool exists = found.index != kNotFound;
+    const int absent = is_nan ? non_finite(first_index) : kNoNeighbor;
+    write(entry, exists ? found.distance : (is_nan ? kNaN<T> : 0),
+          exists ? first_index + found.index : absent);
+  }
+};
+
+// A search from one side of every pair to the other. The sides are both padded or both packed.
+template <typename T>
+struct Direction {
+  Clouds<T> queries;
+  Clouds<T> targets;
+  Neighbors<T> results;
+
+  // Padding, and queries into an empty cloud, get distance 0 whatever they hold.
+  POINTOPS_INLINE bool is_searched(int pair, int query) const {
+    return query < queries.length(pair) && targets.length(pair) > 0;
+  }
+
+  // A searched query without a nearest neighbour gets NaN: it is not finite, or no target is.
+  POINTOPS_INLINE void store_nearest(int pair, int query, Candidate<T> best) const {
+    const bool searched = is_searched(pair, query);
+    results.store(queries.slot(pair, query), searched ? best : Candidate<T>::none(),
+                  targets.first_index(pair), searched);
+  }
+};
+
+// The nearest neighbour of every query, one way or both.
+template <typename T>
+struct NearestSearch {
+  Direction<T> directions[2];  // From x to y, and back.
+  int direction_count;         // With 1, the way back has its clouds but no results.
+  Norm norm;
+  const void* y_bvh = nullptr;  // What `build_bvh` made of y, or null.
+
+  int largest_query() const {
+    return std::max(directions[0].queries.capacity,
+                    directions[direction_count - 1].queries.capacity);
+  }
+
+  int largest_target() const {
+    return std::max(directions[0].targets.capacity,
+                    directions[direction_count - 1].targets.capacity);
+  }
+};
+
+// Runs the search that it was prepared for, or one on another selection of the same clouds. Its
+// BVHs live in the scratch memory of the backend that prepared it.
+template <typename Backend, typename T>
+using NearestSearcher = std::function<void(const Backend&, const NearestSearch<T>&)>;
+
+template <typename T>
+NearestSearcher<Cpu, T> prepare_nearest(Cpu cpu, const NearestSearch<T>& search);
+template <typename T>
+NearestSearcher<Cuda, T> prepare_nearest(const Cuda& cuda, const NearestSearch<T>& search);
+
+enum class Order : uint8_t { kByDistance, kByIndex };  // Ties in distance go by index.
+
+// The first k targets in `order` among those no farther than `max_distance`, for every query.
+// Unused entries get distance 0, or NaN if the query is searched and not finite. The clouds are no
+// selections. Where queries and targets are the same memory, one BVH serves both.
+template <typename T>
+struct TopKSearch {
+  Direction<T> direction;
+  int k;  // 1 or more.
+  Norm norm;
+  T max_distance;   // Inclusive. Infinity admits distances that overflowed; negative admits none.
+  Order order;      // kByIndex comes with the squared norm only.
+  int64_t* counts;  // The entries used, for each slot of the queries. Null when not wanted.
+  const void* y_bvh = nullptr;
+};
+
+template <typename T>
+void find_top_k(Cpu cpu, const TopKSearch<T>& search);
+template <typename T>
+void find_top_k(const Cuda& cuda, const TopKSearch<T>& search);
+
+// Beyond this, boxes prune too little, and every search is brute force.
+constexpr int kMaxBvhDims = 6;
+
+// A batch's BVHs fit a buffer whose size follows from the shapes alone, so that a tensor can own
+// them. The buffer is aligned to 64 bytes and holds no pointers. Its layout is the device's own.
+struct BvhSize {
+  int64_t per_slot;
+  int64_t per_cloud;
+
+  int64_t bytes(int64_t slots, int64_t clouds) const {
+    return per_slot * slots + per_cloud * clouds;
+  }
+};
+
+// `dims` is at most kMaxBvhDims, here and in `build_bvh`.
+template <typename T>
+BvhSize cpu_bvh_size(int dims);
+template <typename T>
+BvhSize cuda_bvh_size(int dims);
+
+template <typename T>
+void build_bvh(Cpu cpu, const Clouds<T>& clouds, void* buffer);
+template <typename T>
+void build_bvh(const Cuda& cuda, const Clouds<T>& clouds, void* buffer);
+
+// A trapped assertion unless `offsets` rise from 0 to `total`. The CPU's are checked on the host.
+void assert_valid_offsets(const Cuda& cuda, const int64_t* offsets, int count, int64_t total);
+
+}  // namespace pointops

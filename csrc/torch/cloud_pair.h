@@ -1,0 +1,65 @@
+// The arguments that every op on two batches of clouds starts with.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <string_view>
+
+#include "spatial/clouds.h"
+#include "torch/checks.h"
+
+namespace pointops {
+
+// One side of a `CloudPair`. Its tensors are contiguous, and shaped as the caller gave them.
+struct CloudBatch {
+  at::Tensor points;   // (B, N, D) or (N, D).
+  at::Tensor lengths;  // int64; undefined when every cloud is full.
+
+  int64_t count() const { return points.dim() == 3 ? points.size(0) : 1; }
+  int64_t capacity() const { return points.size(-2); }
+
+  // (B,) or (), and (B, N) or (N,): the shapes of results.
+  at::IntArrayRef per_cloud() const { return points.sizes().slice(0, points.dim() - 2); }
+  at::IntArrayRef per_point() const { return points.sizes().slice(0, points.dim() - 1); }
+
+  template <typename T>
+  Clouds<T> view() const {
+    return {
+        points.const_data_ptr<T>(), lengths.defined() ? lengths.const_data_ptr<int64_t>() : nullptr,
+        static_cast<int>(count()), static_cast<int>(capacity()), static_cast<int>(points.size(-1))};
+  }
+};
+
+struct CloudPair {
+  CloudBatch x, y;
+};
+
+// Raises unless kernels can count the `clouds`, and the points and axes of x and y, in an int.
+void check_counts(const at::Tensor& x, const at::Tensor& y, int64_t clouds);
+
+at::Tensor checked_lengths(const char* name, const std::optional<at::Tensor>& lengths,
+                           Argument cloud);
+
+CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
+                       const std::optional<at::Tensor>& x_lengths = std::nullopt,
+                       const std::optional<at::Tensor>& y_lengths = std::nullopt);
+
+// How the losses of a batch's pairs become the result.
+class Reduction {
+ public:
+  explicit Reduction(std::string_view name);
+
+  at::Tensor apply(const at::Tensor& losses) const;
+
+  // The result's gradient, checked and spread over the pairs of `clouds` with no copy. A pair's
+  // share is its entry times `factor`.
+  at::Tensor spread(const at::Tensor& grad, const CloudBatch& clouds) const;
+  double factor(const CloudBatch& clouds) const;
+
+ private:
+  bool keeps_pairs_;
+  bool averages_;
+};
+
+}  // namespace pointops
