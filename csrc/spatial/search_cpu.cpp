@@ -11,7 +11,8 @@
 namespace pointops {
 namespace {
 
-constexpr int kQueriesPerTask = 256;
+constexpr int kTaskBits = 8;
+constexpr int kQueriesPerTask = 1 << kTaskBits;
 
 // A tree pays for its sort once both clouds are larger than this.
 constexpr int kFewPoints = 128;
@@ -21,12 +22,10 @@ template <typename T, typename Body>
 void for_each_run(const NearestSearch<T>& search, int64_t cost_per_query, Body body) {
   for (int side = 0; side < search.direction_count; ++side) {
     const Clouds<T>& queries = search.directions[side].queries;
-    const int64_t runs = ceil_div(queries.capacity, kQueriesPerTask);
     const int64_t cost = std::min(queries.capacity, kQueriesPerTask) * cost_per_query;
-    parallel_for(queries.count * runs, cost, [&](int64_t task) {
-      const int begin = static_cast<int>(task % runs) * kQueriesPerTask;
-      body(side, static_cast<int>(task / runs), begin,
-           std::min(begin + kQueriesPerTask, queries.capacity));
+    parallel_for(queries.tiles(kTaskBits), cost, [&](int64_t task) {
+      const auto [pair, begin] = queries.tile(static_cast<int>(task), kTaskBits);
+      body(side, pair, begin, std::min(begin + kQueriesPerTask, queries.extent(pair)));
     });
   }
 }
@@ -82,7 +81,7 @@ NearestSearcher<Cpu, T> prepare_trees(Cpu cpu, const Direction<T>& given) {
 template <typename T>
 NearestSearcher<Cpu, T> prepare_nearest(Cpu cpu, const NearestSearch<T>& search) {
   const Direction<T>& forth = search.directions[0];
-  const bool trees_pay = has_static_dims(forth.queries.dims) &&
+  const bool trees_pay = has_static_dims(forth.queries.dims) && !forth.queries.is_packed() &&
                          std::min(forth.queries.capacity, forth.targets.capacity) > kFewPoints;
   NearestSearcher<Cpu, T> searcher;
   with_norm(search.norm, [&](auto norm) {
@@ -98,6 +97,58 @@ NearestSearcher<Cpu, T> prepare_nearest(Cpu cpu, const NearestSearch<T>& search)
   return searcher;
 }
 
+template <typename T>
+void find_top_k(Cpu /*cpu*/, const TopKSearch<T>& search) {
+  const Direction<T>& direction = search.direction;
+  const Clouds<T>& queries = direction.queries;
+  Clouds<T> targets = direction.targets;
+  if (search.y_bvh != nullptr) targets.points = static_cast<const T*>(search.y_bvh);
+  const int dims = queries.dims;
+  parallel_for(queries.tiles(0), int64_t{targets.capacity} * dims, [&](int64_t task) {
+    const auto [pair, query] = queries.tile(static_cast<int>(task), 0);
+    if (query >= queries.extent(pair)) return;
+    const T* from = queries.point(pair, query);
+    const bool searched = direction.is_searched(pair, query);
+    const bool finite = is_finite(from, dims);
+    std::vector<Candidate<T>> found;
+    for (int i = 0; searched && finite && i < targets.length(pair); ++i) {
+      const T* to = targets.point(pair, i);
+      const T d = search.norm == Norm::kSquared ? distance(from, to, dims)
+                                                : distance<Norm::kManhattan>(from, to, dims);
+      if (is_finite(to, dims) && d <= search.max_distance) found.push_back({d, i});
+    }
+    const int count = std::min(search.k, static_cast<int>(found.size()));
+    if (search.order == Order::kByDistance) {
+      std::partial_sort(found.begin(), found.begin() + count, found.end(),
+                        [](const auto& a, const auto& b) { return a.beats(b); });
+    }
+    const int64_t slot = queries.slot(pair, query);
+    for (int rank = 0; rank < search.k; ++rank) {
+      direction.results.store(slot * search.k + rank,
+                              rank < count ? found[rank] : Candidate<T>::none(),
+                              targets.first_index(pair), searched && !finite);
+    }
+    if (search.counts != nullptr) search.counts[slot] = count;
+  });
+}
+
+template <typename T>
+BvhSize cpu_bvh_size(int dims) {
+  return {dims * int64_t{sizeof(T)}, 0};
+}
+
+// One leaf a cloud: the points as they are.
+template <typename T>
+void build_bvh(Cpu /*cpu*/, const Clouds<T>& clouds, void* buffer) {
+  std::copy_n(clouds.points, clouds.slots() * clouds.dims, static_cast<T*>(buffer));
+}
+
+template void find_top_k(Cpu, const TopKSearch<float>&);
+template void find_top_k(Cpu, const TopKSearch<double>&);
+template BvhSize cpu_bvh_size<float>(int);
+template BvhSize cpu_bvh_size<double>(int);
+template void build_bvh(Cpu, const Clouds<float>&, void*);
+template void build_bvh(Cpu, const Clouds<double>&, void*);
 template NearestSearcher<Cpu, float> prepare_nearest(Cpu, const NearestSearch<float>&);
 template NearestSearcher<Cpu, double> prepare_nearest(Cpu, const NearestSearch<double>&);
 
