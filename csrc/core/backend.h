@@ -43,6 +43,8 @@ struct Cuda {
   Scratch& scratch;
 };
 
+int thread_count();
+
 // Runs `task(0)` to `task(count - 1)` on PyTorch's threads, which take tasks as they come free.
 // `cost` is a task's rough number of operations; too little work stays on the calling thread.
 // A call from inside a task runs serially.

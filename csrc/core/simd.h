@@ -27,6 +27,14 @@ POINTOPS_INLINE Vec<T> splat(T value) {
   return value - Vec<T>{};
 }
 
+// 0, 1, 2 and so on.
+template <typename T>
+POINTOPS_INLINE Ints<T> lane_numbers() {
+  Ints<T> numbers{};
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
 // With a `count`, only that many values are read, and the other lanes are zero.
 template <typename T>
 POINTOPS_INLINE Vec<T> load(const T* from, int count = kLanes<T>) {
@@ -45,6 +53,17 @@ POINTOPS_INLINE void store(T* to, Vec<T> values, int count = kLanes<T>) {
     std::memcpy(to, &values, sizeof(values));
     return;
   }
+#if POINTOPS_VECTOR_BYTES == 64
+  if constexpr (sizeof(T) % 4 == 0) {
+    const int words = larger(count, 0) * int{sizeof(T) / 4};
+    return _mm512_mask_storeu_epi32(to, (1U << words) - 1, (__m512i)values);
+  }
+#elif POINTOPS_VECTOR_BYTES == 32
+  if constexpr (sizeof(T) % 4 == 0) {
+    const auto mask = lane_numbers<int>() < larger(count, 0) * int{sizeof(T) / 4};
+    return _mm256_maskstore_epi32(reinterpret_cast<int*>(to), (__m256i)mask, (__m256i)values);
+  }
+#endif
   for (int lane = 0; lane < count; ++lane) to[lane] = values[lane];
 }
 
@@ -78,6 +97,13 @@ POINTOPS_INLINE uint32_t movemask(V mask) {
   if constexpr (sizeof(LaneOf<V>) == 4) return _mm512_movepi32_mask((__m512i)mask);
   return _mm512_movepi64_mask((__m512i)mask);
 }
+template <typename V>
+POINTOPS_INLINE V compress(V values, uint32_t lanes) {
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    return (V)_mm512_mask_compress_epi32((__m512i)values, lanes, (__m512i)values);
+  }
+  return (V)_mm512_mask_compress_epi64((__m512i)values, lanes, (__m512i)values);
+}
 
 #elif POINTOPS_VECTOR_BYTES == 32
 
@@ -91,6 +117,24 @@ template <typename V>
 POINTOPS_INLINE uint32_t movemask(V mask) {
   if constexpr (sizeof(LaneOf<V>) == 4) return _mm256_movemask_ps((__m256)mask);
   return _mm256_movemask_pd((__m256d)mask);
+}
+
+// For each set of lanes, the positions of their 32-bit words, four bits to a position.
+template <int kWordsPerLane>
+constexpr auto kCompressions = [] {
+  std::array<int, 1 << (8 / kWordsPerLane)> table{};
+  for (size_t lanes = 0; lanes < table.size(); ++lanes) {
+    for (int word = 7; word >= 0; --word) {
+      if ((lanes >> (word / kWordsPerLane) & 1) != 0) table[lanes] = table[lanes] << 4 | word;
+    }
+  }
+  return table;
+}();
+
+template <typename V>
+POINTOPS_INLINE V compress(V values, uint32_t lanes) {
+  const Vec<int> words = kCompressions<sizeof(LaneOf<V>) / 4>[lanes] >> 4 * lane_numbers<int>();
+  return (V)_mm256_permutevar8x32_epi32((__m256i)values, (__m256i)words);
 }
 
 #else
@@ -109,6 +153,16 @@ POINTOPS_INLINE uint32_t movemask(V mask) {
   uint32_t bits = 0;
   for (int lane = 0; lane < kLanes<LaneOf<V>>; ++lane) bits |= (mask[lane] & 1U) << lane;
   return bits;
+}
+
+// Moves the lanes whose bits are set to the front, in order. The rest of the result is arbitrary.
+template <typename V>
+POINTOPS_INLINE V compress(V values, uint32_t lanes) {
+  LaneOf<V> kept[kLanes<LaneOf<V>>] = {};
+  for (int lane = 0, count = 0; lane < kLanes<LaneOf<V>>; count += (lanes >> lane++) & 1) {
+    kept[count] = values[lane];
+  }
+  return load(kept);
 }
 
 #endif

@@ -16,6 +16,8 @@ void* Scratch::take_bytes(size_t bytes) {
   return block->get();
 }
 
+int thread_count() { return at::get_num_threads(); }
+
 void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t)>& task) {
   constexpr int64_t kWorthAThread = 1 << 15;  // Operations: about the cost of waking one.
   const int64_t grain = std::max<int64_t>(1, kWorthAThread / std::max<int64_t>(cost, 1));
