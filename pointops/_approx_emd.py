@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pointops._clouds import Reduction, empty_grads, empty_loss, fixed_match_backward, widened
+from pointops._clouds import Reduction, empty_grads, empty_loss, scale_saved_grads, widened
 from pointops._op import NO_GRADIENT, Gradient, Op
 
 
@@ -72,20 +72,14 @@ def _fake_approx_emd(x: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
     return empty_loss(x, options[-2]), *empty_grads(x, y)
 
 
-approx_match_op = Op("approx_match", _fake_approx_match, NO_GRADIENT)
+def _match_cost_backward(
+    grad: Tensor, x: Tensor, y: Tensor, x_grads: Tensor, y_grads: Tensor
+) -> tuple[Tensor, Tensor]:
+    return scale_saved_grads(grad, x, y, x_grads, y_grads, "none")
 
-# After the loss, these two return its gradients for each pair.
-match_cost_op = Op(
-    "match_cost",
-    _fake_match_cost,
-    Gradient(
-        1, lambda inputs, results: ((*inputs[:2], *results[1:]), ["none"]), fixed_match_backward
-    ),
-)
-approx_emd_op = Op(
-    "approx_emd",
-    _fake_approx_emd,
-    Gradient(
-        1, lambda inputs, results: ((*inputs[:2], *results[1:]), [inputs[5]]), fixed_match_backward
-    ),
-)
+
+_RESULTS = ("loss", "x_grads", "y_grads")
+
+approx_match_op = Op("approx_match", _fake_approx_match, NO_GRADIENT)
+match_cost_op = Op("match_cost", _fake_match_cost, Gradient(_match_cost_backward, _RESULTS))
+approx_emd_op = Op("approx_emd", _fake_approx_emd, Gradient(scale_saved_grads, _RESULTS))

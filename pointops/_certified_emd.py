@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pointops._clouds import Reduction, empty_grads, empty_loss, fixed_match_backward, widened
+from pointops._clouds import Reduction, empty_grads, empty_loss, scale_saved_grads, widened
 from pointops._op import Gradient, Op
 
 
@@ -72,11 +72,8 @@ def _fake(x: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
     )
 
 
-# After the four results come the cost's gradients for each pair.
 _op = Op(
     "certified_match",
     _fake,
-    Gradient(
-        1, lambda inputs, results: ((*inputs[:2], *results[4:]), [inputs[5]]), fixed_match_backward
-    ),
+    Gradient(scale_saved_grads, results=(*CertifiedMatch._fields, "x_grads", "y_grads")),
 )

@@ -108,17 +108,19 @@ def _fake_chamfer_distance(x: Tensor, y: Tensor, *options: Any) -> tuple[Tensor,
 _nearest_neighbor = Op(
     "nearest_neighbor",
     _fake_nearest_neighbor,
-    Gradient(1, lambda inputs, results: ((*inputs[:2], results[2]), inputs[4:]), grad.of_one_way),
+    Gradient(grad.of_one_way, results=("dist", "idx", "routes")),
 )
 _chamfer_neighbors = Op(
     "chamfer_neighbors",
     _fake_chamfer_neighbors,
     Gradient(
-        2, lambda inputs, results: ((*inputs[:2], *results[4:]), inputs[4:]), grad.of_both_ways
+        grad.of_both_ways,
+        results=("dist1", "dist2", "idx1", "idx2", "routes1", "routes2"),
+        differentiable=2,
     ),
 )
 _chamfer_distance = Op(
     "chamfer_distance",
     _fake_chamfer_distance,
-    Gradient(1, lambda inputs, results: ((*inputs[:4], *results[1:]), inputs[4:]), grad.of_loss),
+    Gradient(grad.of_loss, results=("loss", "routes1", "routes2")),
 )

@@ -33,5 +33,12 @@ def fake_loss_backward(grad: Tensor, x: Tensor, y: Tensor, *_: Any) -> tuple[Ten
     return empty_grads(x, y)
 
 
-# Scales the gradients that a loss found in its forward pass, with its matching held fixed.
+def scale_saved_grads(
+    grad: Tensor, x: Tensor, y: Tensor, x_grads: Tensor, y_grads: Tensor, reduction: str
+) -> tuple[Tensor, Tensor]:
+    """The backward pass of a loss that found each pair's gradients in its forward pass."""
+    grads: tuple[Tensor, Tensor] = fixed_match_backward(grad, x, y, x_grads, y_grads, reduction)
+    return grads
+
+
 fixed_match_backward = Op("fixed_match_backward", fake_loss_backward)

@@ -1,7 +1,6 @@
 """The correlation lookup of RAFT (Teed and Deng, 2020) and DROID-SLAM (Teed and Deng, 2021)."""
 
 import operator
-from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -159,16 +158,33 @@ def _volume(fmap1: Tensor, cells: Tensor, scale: float) -> Tensor:
         )
 
 
-def _index_grads(needs: Sequence[bool], *kept: Any) -> list[Tensor | None]:
+def _index_grads(
+    grad: Tensor, volume: Tensor, coords: Tensor, radius: int, needs_grad: set[str]
+) -> list[Tensor | None]:
+    inputs = grad, volume, coords, radius
     return [
-        corr_index_backward_op(*kept) if needs[0] else None,
-        _corr_index_coords_backward(*kept) if needs[1] else None,
+        corr_index_backward_op(*inputs) if "volume" in needs_grad else None,
+        _corr_index_coords_backward(*inputs) if "coords" in needs_grad else None,
     ]
 
 
-def _lookup_grads(needs: Sequence[bool], *kept: Any) -> list[Tensor | None]:
-    of_maps = _corr_lookup_backward(*kept) if needs[0] or needs[1] else (None, None)
-    return [*of_maps, _corr_lookup_coords_backward(*kept) if needs[2] else None]
+def _lookup_grads(
+    grad: Tensor,
+    maps1: Tensor,
+    maps2: Tensor,
+    coords: Tensor,
+    frames: Tensor | None,
+    height2: int,
+    width2: int,
+    num_levels: int,
+    radius: int,
+    scale: float,
+    needs_grad: set[str],
+) -> list[Tensor | None]:
+    """The volume is only a cache, so this does not keep it."""
+    inputs = grad, maps1, maps2, coords, frames, height2, width2, num_levels, radius, scale
+    of_maps = _corr_lookup_backward(*inputs) if needs_grad & {"maps1", "maps2"} else (None, None)
+    return [*of_maps, _corr_lookup_coords_backward(*inputs) if "coords" in needs_grad else None]
 
 
 def _fake_corr_index(volume: Tensor, coords: Tensor, radius: int) -> Tensor:
@@ -188,14 +204,5 @@ corr_index_backward_op = Op("corr_index_backward", lambda *inputs: _like(inputs[
 _corr_index_coords_backward = Op("corr_index_coords_backward", lambda *inputs: _like(inputs[2]))
 _corr_lookup_backward = Op("corr_lookup_backward", lambda *inputs: tuple(map(_like, inputs[1:3])))
 _corr_lookup_coords_backward = Op("corr_lookup_coords_backward", lambda *inputs: _like(inputs[3]))
-_corr_index = Op(
-    "corr_index",
-    _fake_corr_index,
-    Gradient(1, lambda inputs, results: (inputs[:2], inputs[2:]), _index_grads, selective=True),
-)
-# The volume is only a cache, so the backward pass does not keep it.
-_corr_lookup = Op(
-    "corr_lookup",
-    _fake_corr_lookup,
-    Gradient(1, lambda inputs, results: (inputs[:4], inputs[5:]), _lookup_grads, selective=True),
-)
+_corr_index = Op("corr_index", _fake_corr_index, Gradient(_index_grads))
+_corr_lookup = Op("corr_lookup", _fake_corr_lookup, Gradient(_lookup_grads))

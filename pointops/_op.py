@@ -1,70 +1,42 @@
-"""Connects a C++ op to autograd, torch.compile, torch.export and torch.func."""
+"""`Op` makes a registered C++ op work with autograd, torch.compile, torch.export and torch.func.
+
+The C++ side registers a schema and a kernel as `torch.ops.pointops.<name>`. `Op` adds what PyTorch
+also needs: a fake (the results' shapes, for tracing), a backward pass, and a rule for `vmap`.
+
+Calling `torch.ops` would be right almost everywhere, but its Python autograd wrapper takes more
+host time than a small kernel runs, and `torch.func.grad` cannot use it. So `Op.__call__` picks one
+of four ways in. All end at the same kernel, and all that differentiate share one backward pass.
+
+| When                     | Way in                                                                |
+|--------------------------|-----------------------------------------------------------------------|
+| Under torch.func         | An `autograd.Function` with `setup_context`, which transforms require |
+| Compiling or exporting   | `torch.ops`, which a graph records as one node                        |
+| Eager, with autograd on  | An `autograd.Function` without `setup_context`, which applies faster  |
+| Eager, with autograd off | `_C.below_autograd`, straight into the dispatcher                     |
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from pointops._arguments import Signature
 from pointops._extension import _C
+from pointops._gradient import NO_GRADIENT, AutogradRule, Gradient
 
-
-class Gradient(NamedTuple):
-    """How to differentiate an op.
-
-    The first `outputs` results are differentiable. `keep(inputs, results)` picks the tensors and
-    the plain values that `backward(*grads, *tensors, *values)` needs to return the gradients of
-    the op's first inputs. If it is `selective`, it takes before those which inputs need one.
-    """
-
-    outputs: int
-    keep: Callable[[Sequence[Any], Sequence[Tensor]], tuple[Sequence[Tensor | None], Sequence[Any]]]
-    backward: Callable[..., Sequence[Tensor | None]]
-    selective: bool = False
-
-
-NO_GRADIENT = Gradient(0, lambda inputs, results: ((), ()), lambda: ())
-
-_PYTHON_TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {
-    "Tensor": (Tensor, "a tensor"),
-    "Optional[Tensor]": ((Tensor, type(None)), "a tensor or None"),
-    "int": (int, "an int"),
-    "List[int]": (tuple, "a tuple of ints"),
-    "float": ((int, float), "a number"),
-    "bool": (bool, "a bool"),
-    "str": (str, "a string"),
-}
-
-
-def check_type(name: str, value: object, schema_type: str) -> None:
-    accepted, wanted = _PYTHON_TYPES[schema_type]
-    if not isinstance(value, accepted):
-        raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}") from None
-
-
-_TRANSFORMABLE: dict[str, type[torch.autograd.Function]] = {}
-
-
-def _call_transformable(name: str, *inputs: Any) -> Any:
-    return _TRANSFORMABLE[name].apply(*inputs)
-
-
-def _compiling_a_transform() -> bool:
-    """Dynamo runs this as it traces. Under torch.func it must take the Function whole."""
-    torch.compiler.allow_in_graph(_call_transformable)
-    return torch._C._are_functorch_transforms_active()
-
-
-# What torch.compiler.assume_constant_result does, without the second it takes to import Dynamo.
-_compiling_a_transform._dynamo_marked_constant = True  # type: ignore[attr-defined]
+__all__ = ["NO_GRADIENT", "Gradient", "Op"]
 
 
 class Op:
-    """The op `name` of pointops._C, callable with positional arguments.
+    """The op `torch.ops.pointops.<name>`, callable with positional arguments.
 
-    `fake` takes the same arguments and returns empty results of the right shapes. An op with no
-    `gradient` is a backward pass: differentiating it raises.
+    Args:
+        fake: Takes all the op's arguments, defaults included, and returns empty results of the
+            right shapes and types.
+        gradient: Its backward pass, or `NO_GRADIENT` if no result is differentiable. Leave it out
+            for an op that is itself a backward pass: differentiating that raises.
     """
 
     def __init__(
@@ -72,109 +44,114 @@ class Op:
     ) -> None:
         self._name = name
         self._fake = fake
-        self._gradient = gradient
-        self._traceable = getattr(torch.ops.pointops, name).default
-        self._kernel = _C.below_autograd(name)
-        self._eager = self._eager_function().apply
-        _TRANSFORMABLE[name] = self._transformable_function()
-        torch.library.register_fake(self._traceable, self._checked_fake)
-        torch.library.register_vmap(self._traceable, self._vmap)
-        torch.library.register_autograd(
-            self._traceable, self._backward, setup_context=self._setup_context
-        )
+        self._registered = getattr(torch.ops.pointops, name).default
+        self._signature = Signature(self._registered._schema)
+        self._below_autograd = _C.below_autograd(name)
+
+        rule = AutogradRule(name, self._signature, gradient)
+        self._with_autograd = _eager_function(name, self._below_autograd, rule).apply
+        _FUNC_FUNCTIONS[name] = _func_function(name, self._registered, rule)
+
+        torch.library.register_fake(self._registered, self._checked_fake)
+        torch.library.register_vmap(self._registered, self._vmap)
+        torch.library.register_autograd(self._registered, rule.backward, setup_context=rule.save)
 
     def __call__(self, *inputs: Any) -> Any:
-        # Each way in costs less host time than the one before it.
         if torch.compiler.is_compiling():
-            if _compiling_a_transform():
-                return _call_transformable(self._name, *inputs)
-            return self._traceable(*inputs)
+            if _compiling_under_func():
+                return _call_under_func(self._name, *inputs)
+            return self._registered(*inputs)
         if torch._C._are_functorch_transforms_active():
-            return _call_transformable(self._name, *inputs)
+            return _call_under_func(self._name, *inputs)
         try:
+            # Forward mode ignores `no_grad`. It must meet the Function, which refuses it, or it
+            # would silently lose its tangents.
             if torch.is_grad_enabled() or forward_ad._current_level >= 0:
-                return self._eager(*inputs)
-            return self._kernel(*inputs)
-        except (TypeError, ValueError, RuntimeError):
-            self._name_wrong_type(inputs)
+                return self._with_autograd(*inputs)
+            return self._below_autograd(*inputs)
+        except Exception:
+            # Types are checked only after a failure, so that a good call pays nothing for it.
+            self._signature.check(inputs)
             raise
 
-    def _eager_function(self) -> type[torch.autograd.Function]:
-        def forward(ctx: Any, *inputs: Any) -> Any:
-            output = self._kernel(*inputs)
-            self._setup_context(ctx, inputs, output)
-            return output
-
-        return self._function(forward=staticmethod(forward))
-
-    def _transformable_function(self) -> type[torch.autograd.Function]:
-        return self._function(
-            forward=staticmethod(lambda *inputs: self._traceable(*inputs)),
-            setup_context=staticmethod(self._setup_context),
-            generate_vmap_rule=True,
-        )
-
-    def _function(self, **members: Any) -> type[torch.autograd.Function]:
-        name = self._name.title().replace("_", "")
-        members["backward"] = staticmethod(self._backward)
-        return type(name, (torch.autograd.Function,), members)
-
-    def _setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        if self._gradient is None:
-            return
-        results = output if isinstance(output, tuple) else (output,)
-        tensors, ctx.values = self._gradient.keep(inputs, results)
-        ctx.save_for_backward(*tensors)
-        ctx.mark_non_differentiable(*results[self._gradient.outputs :])
-        ctx.set_materialize_grads(False)
-        ctx.input_count = len(inputs)
-
-    def _backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if self._gradient is None:
-            raise RuntimeError(f"this pointops op has no second derivative ({self._name})")
-        grads = grads[: self._gradient.outputs]
-        if all(grad is None for grad in grads):
-            return (None,) * int(ctx.input_count)
-        needs = (ctx.needs_input_grad,) if self._gradient.selective else ()
-        found = self._gradient.backward(*needs, *grads, *ctx.saved_tensors, *ctx.values)
-        if True in ctx.needs_input_grad[len(found) :]:
-            unserved = self._traceable._schema.arguments[
-                ctx.needs_input_grad.index(True, len(found))
-            ]
-            raise RuntimeError(f"pointops.{self._name} has no gradient for {unserved.name}")
-        return (*found, *(None,) * (ctx.input_count - len(found)))
-
     def _checked_fake(self, *inputs: Any) -> Any:
+        # One meta tensor among real ones leads here, past the kernel's own check of devices.
         devices = {value.device for value in inputs if isinstance(value, Tensor)}
         if len(devices) > 1:
             raise ValueError(
                 f"all tensors must be on the same device, got {sorted(map(str, devices))}"
             )
-        return self._fake(*inputs)
+        return self._fake(*self._signature.with_defaults(inputs))
 
     def _vmap(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> tuple[Any, Any]:
-        """Calls the op once for each entry; with none, once on zeros, to learn the shapes."""
+        """Calls the op once for each index of the mapped axis, and stacks the results on axis 0.
 
-        def entry(value: Any, dim: Any, index: int) -> Any:
+        If that axis is empty, one call on zeros (the sum over it) gives the results' shapes.
+        """
+
+        def select(value: Any, dim: Any, index: int) -> Any:
             if not isinstance(dim, int):
                 return value
-            return (
-                value.select(dim, index) if info.batch_size else value.sum(dim, dtype=value.dtype)
-            )
+            if info.batch_size == 0:
+                return value.sum(dim, dtype=value.dtype)
+            return value.select(dim, index)
 
-        calls = [
-            self._traceable(*(entry(*pair, index) for pair in zip(inputs, in_dims, strict=True)))
-            for index in range(max(info.batch_size, 1))
-        ]
-
-        def stack(entries: Sequence[Tensor]) -> Tensor:
-            stacked = torch.stack(list(entries))
+        def stack(results: Sequence[Tensor]) -> Tensor:
+            stacked = torch.stack(list(results))
             return stacked if info.batch_size else stacked[:0]
 
+        calls = [
+            self._registered(*(select(*pair, index) for pair in zip(inputs, in_dims, strict=True)))
+            for index in range(max(info.batch_size, 1))
+        ]
         if isinstance(calls[0], Tensor):
             return stack(calls), 0
         return tuple(map(stack, zip(*calls, strict=True))), (0,) * len(calls[0])
 
-    def _name_wrong_type(self, inputs: Sequence[Any]) -> None:
-        for argument, value in zip(self._traceable._schema.arguments, inputs, strict=False):
-            check_type(argument.name, value, str(argument.type))
+
+Function = type[torch.autograd.Function]
+
+
+def _eager_function(name: str, below_autograd: Callable[..., Any], rule: AutogradRule) -> Function:
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = below_autograd(*inputs)
+        rule.save(ctx, inputs, output)
+        return output
+
+    return _function_class(name, forward=staticmethod(forward), backward=rule.backward)
+
+
+def _func_function(name: str, registered: Callable[..., Any], rule: AutogradRule) -> Function:
+    return _function_class(
+        name,
+        forward=staticmethod(lambda *inputs: registered(*inputs)),
+        setup_context=rule.save,
+        backward=rule.backward,
+        generate_vmap_rule=True,  # Runs all three under vmap, where they meet `Op._vmap`.
+    )
+
+
+def _function_class(name: str, **members: Any) -> Function:
+    """Named after the op, so that a result's `grad_fn` reads like `RoiPoolBackward`."""
+    return type(name.title().replace("_", ""), (torch.autograd.Function,), members)
+
+
+# Dynamo, the tracer of torch.compile, cannot trace into an autograd.Function under torch.func. It
+# records `_call_under_func` as one opaque call instead. Such a call takes only tensors and plain
+# values, so it finds its Function by name.
+_FUNC_FUNCTIONS: dict[str, Function] = {}
+
+
+def _call_under_func(name: str, *inputs: Any) -> Any:
+    return _FUNC_FUNCTIONS[name].apply(*inputs)
+
+
+def _compiling_under_func() -> bool:
+    """Dynamo runs this rather than tracing it, and takes the answer as a constant."""
+    torch.compiler.allow_in_graph(_call_under_func)
+    return torch._C._are_functorch_transforms_active()
+
+
+# As decorators, `allow_in_graph` and `assume_constant_result` would import Dynamo, which adds a
+# second to `import pointops`. So the first is called late, and this line does the other's job.
+_compiling_under_func._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -64,6 +64,23 @@ def points_in_boxes(xyz: Tensor, boxes: Tensor) -> Tensor:
     return first
 
 
+def _roi_pool_grads(
+    grad: Tensor, trace: Tensor, xyz: Tensor, boxes: Tensor, batch_indices: Tensor, reduce: str
+) -> list[Tensor]:
+    return [_roi_pool_backward(grad, trace, xyz, boxes, batch_indices, reduce)]
+
+
+def _mask_pool_grads(
+    grad: Tensor,
+    trace: Tensor,
+    mask: Tensor,
+    batch_indices: Tensor,
+    features_shape: torch.Size,
+    reduce: str,
+) -> list[Tensor]:
+    return [_mask_pool_backward(grad, trace, mask, batch_indices, features_shape[0], reduce)]
+
+
 def _fake_roi_mask(xyz: Tensor, boxes: Tensor, *_: Any) -> Tensor:
     return xyz.new_empty((boxes.shape[0], xyz.shape[1]), dtype=torch.bool)
 
@@ -95,21 +112,5 @@ _roi_pool_backward = Op("roi_pool_backward", _fake_roi_pool_backward)
 _mask_pool_backward = Op("mask_pool_backward", _fake_mask_pool_backward)
 
 # After the pooled features, these two return a trace: counts, or the points that were largest.
-_roi_pool = Op(
-    "roi_pool",
-    _fake_pool,
-    Gradient(
-        1,
-        lambda inputs, results: ((results[1], *inputs[1:4]), inputs[4:]),
-        lambda *kept: [_roi_pool_backward(*kept)],
-    ),
-)
-mask_pool_op = Op(
-    "mask_pool",
-    _fake_pool,
-    Gradient(
-        1,
-        lambda inputs, results: ((results[1], *inputs[1:3]), (inputs[0].shape[0], inputs[3])),
-        lambda *kept: [_mask_pool_backward(*kept)],
-    ),
-)
+_roi_pool = Op("roi_pool", _fake_pool, Gradient(_roi_pool_grads, results=("pooled", "trace")))
+mask_pool_op = Op("mask_pool", _fake_pool, Gradient(_mask_pool_grads, results=("pooled", "trace")))

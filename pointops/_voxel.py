@@ -91,7 +91,8 @@ def _whole_numbers(name: str, values: Sequence[int]) -> tuple[int, ...]:
         raise TypeError(f"{name} must be a sequence of ints, got {values!r}") from None
 
 
-def _group_backward(grad: Tensor, idx: Tensor, points: int) -> list[Tensor]:
+def _group_backward(grad: Tensor, idx: Tensor, features_shape: torch.Size) -> list[Tensor]:
+    points = features_shape[0]
     # Gradients of empty slots go to spare rows: several, as atomic adds to one row would queue up.
     spare = 1024
     idx = idx.flatten()
@@ -119,8 +120,4 @@ def _fake_voxel_group(features: Tensor, idx: Tensor) -> Tensor:
 
 _voxel_grid = Op("voxel_grid", _fake_voxel_grid, NO_GRADIENT)
 _voxel_query = Op("voxel_query", _fake_voxel_query, NO_GRADIENT)
-_voxel_group = Op(
-    "voxel_group",
-    _fake_voxel_group,
-    Gradient(1, lambda inputs, results: (inputs[1:], inputs[0].shape[:1]), _group_backward),
-)
+_voxel_group = Op("voxel_group", _fake_voxel_group, Gradient(_group_backward))

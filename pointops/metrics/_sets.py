@@ -7,9 +7,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from pointops._arguments import check_type
 from pointops._clouds import widened
 from pointops._extension import _C
-from pointops._op import check_type
 
 Distance = Literal["chamfer", "approx_emd", "certified_emd"]
 
