@@ -17,16 +17,23 @@ inline void check_cuda(cudaError_t status) {
   throw std::runtime_error(std::string("pointops: CUDA error: ") + cudaGetErrorString(status));
 }
 
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0;
+  int value = 0;
+  check_cuda(cudaGetDevice(&device));
+  check_cuda(cudaDeviceGetAttribute(&value, attribute, device));
+  return value;
+}
+
+inline int multiprocessor_count() { return device_attribute(cudaDevAttrMultiProcessorCount); }
+
 // The most shared memory that a launch of `kernel` on the current device may ask for.
 template <typename Kernel>
 int most_dynamic_shared_bytes(Kernel kernel) {
-  int device = 0;
-  int bytes = 0;
   cudaFuncAttributes declared{};
-  check_cuda(cudaGetDevice(&device));
-  check_cuda(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
   check_cuda(cudaFuncGetAttributes(&declared, kernel));
-  return bytes - static_cast<int>(declared.sharedSizeBytes);
+  return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
+         static_cast<int>(declared.sharedSizeBytes);
 }
 
 static __global__ void probe() {}
@@ -53,6 +60,7 @@ struct Grid {
   size_t shared_bytes = 0;
   int cluster = 1;  // Blocks in a thread block cluster. More than one needs Hopper code.
   bool is_dependent = false;
+  bool is_cooperative = false;  // All blocks run at once, and so can wait for each other.
 
   // Asks for programmatic dependent launch, with which a kernel starts while the one before it
   // ends. The kernel must call `wait_for_prior_grid` before it touches memory.
@@ -90,6 +98,7 @@ class LaunchConfig {
     if (grid.cluster > 1) {
       add(cudaLaunchAttributeClusterDimension).clusterDim = {unsigned(grid.cluster), 1, 1};
     }
+    if (grid.is_cooperative) add(cudaLaunchAttributeCooperative).cooperative = 1;
     if (grid.is_dependent) {
       add(cudaLaunchAttributeProgrammaticStreamSerialization)
           .programmaticStreamSerializationAllowed = 1;
@@ -105,7 +114,7 @@ class LaunchConfig {
     return attributes_[config_.numAttrs++].val;
   }
 
-  cudaLaunchAttribute attributes_[2];
+  cudaLaunchAttribute attributes_[3];
   cudaLaunchConfig_t config_;
 };
 
@@ -115,6 +124,16 @@ void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
             const Arguments&... arguments) {
   if (grid.blocks == 0) return;
   check_cuda(cudaLaunchKernelEx(LaunchConfig(cuda, kernel, grid).get(), kernel, arguments...));
+}
+
+// A cooperative grid of up to `blocks` blocks: as many as the device can hold at once.
+template <typename Kernel>
+Grid cooperative_grid(Kernel kernel, int64_t blocks, int threads) {
+  int per_multiprocessor = 0;
+  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, kernel, threads, 0));
+  Grid grid{smaller<int64_t>(blocks, per_multiprocessor * multiprocessor_count()), threads};
+  grid.is_cooperative = true;
+  return grid;
 }
 
 // For kernels that give each of `count` items a thread.

@@ -38,6 +38,9 @@ POINTOPS_INLINE constexpr Int ceil_div(Int value, int divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+// ceil_div by 2^bits, which cannot overflow.
+POINTOPS_INLINE constexpr int ceil_shift(int value, int bits) { return ((value - 1) >> bits) + 1; }
+
 template <typename Int>
 POINTOPS_INLINE constexpr Int round_up(Int value, int step) {
   return ceil_div(value, step) * step;
@@ -53,6 +56,16 @@ POINTOPS_INLINE constexpr int bits_for(int64_t count) {
   int bits = 0;
   while ((int64_t{1} << bits) < count) ++bits;
   return bits;
+}
+
+// The same in one instruction, for a count that is not a constant.
+POINTOPS_INLINE int ceil_log2(int count) {
+  if (count <= 1) return 0;
+#ifdef __CUDA_ARCH__
+  return 32 - __clz(count - 1);
+#else
+  return 32 - __builtin_clz(count - 1);
+#endif
 }
 
 POINTOPS_INLINE int count_bits(uint32_t word) {

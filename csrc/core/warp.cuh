@@ -1,11 +1,14 @@
 // Warp and block collectives. Every thread of the warp or block must make the call.
 #pragma once
 
+#include <cstring>
+
 #include "core/portable.h"
 
 namespace pointops {
 
-constexpr int kWarpSize = 32;
+constexpr int kWarpBits = 5;
+constexpr int kWarpSize = 1 << kWarpBits;
 constexpr unsigned kAllLanes = 0xffffffff;
 
 __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
@@ -26,14 +29,50 @@ __device__ inline int rank_among(unsigned lanes) {
   return __popc(lanes & ((1U << lane_index()) - 1));
 }
 
+// Applies a shuffle instruction to a number, or to each word of a struct.
+template <typename T, typename Shuffle>
+__device__ T shuffle_with(T value, Shuffle instruction) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return instruction(value);
+  } else {
+    int words[sizeof(T) / sizeof(int)];
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (int& word : words) word = instruction(word);
+    memcpy(&value, words, sizeof(T));
+    return value;
+  }
+}
+
+// `lane` counts modulo the warp's size.
 template <typename T>
 __device__ T shuffle(T value, int lane) {
-  return __shfl_sync(kAllLanes, value, lane);
+  return shuffle_with(value, [=](auto part) { return __shfl_sync(kAllLanes, part, lane); });
+}
+
+template <typename T>
+__device__ T shuffle_xor(T value, int mask) {
+  return shuffle_with(value, [=](auto part) { return __shfl_xor_sync(kAllLanes, part, mask); });
+}
+
+// The value of the lane before. Lane 0 keeps its own.
+template <typename T>
+__device__ T shuffle_up(T value) {
+  return shuffle_with(value, [](auto part) { return __shfl_up_sync(kAllLanes, part, 1); });
 }
 
 // For loops and branches. The shuffle shows the compiler that the value is warp-uniform, which
 // spares a convergence check before every later shuffle.
 __device__ inline int uniform_warp_index() { return shuffle(warp_index(), 0); }
+
+// A plain subscript would move the array out of registers.
+template <typename T, int kCount>
+__device__ T select_at(const T (&values)[kCount], int index) {
+  T value = values[0];
+#pragma unroll
+  for (int other = 1; other < kCount; ++other) value = index == other ? values[other] : value;
+  return value;
+}
 
 struct Plus {
   template <typename T>

@@ -1,77 +1,56 @@
-// A block's share of a cloud while its tree is built, and the cuts that turn it into leaves.
+// The lower levels of the k-d order: a block sorts a chunk of 2048 points in shared memory.
 #pragma once
 
 #include "core/launch.cuh"
-#include "spatial/cut.cuh"
+#include "spatial/split.cuh"
 
 namespace pointops {
 
 constexpr int kChunkBits = 11;
-constexpr int kChunk = 1 << kChunkBits;
+constexpr int kChunkSize = 1 << kChunkBits;
 constexpr int kChunkThreads = 512;
-constexpr int kPerThread = kChunk / kChunkThreads;
+constexpr int kChunkItems = kChunkSize / kChunkThreads;  // Points for each thread.
 
-POINTOPS_INLINE int chunks_in(int capacity) { return larger(ceil_div(capacity, kChunk), 1); }
-
-// A block for each chunk, and a layer for each side.
-template <typename T>
-Grid block_each_chunk(const Clouds<T>& x, const Clouds<T>& y) {
-  const int64_t blocks =
-      larger(int64_t{x.count} * chunks_in(x.capacity), int64_t{y.count} * chunks_in(y.capacity));
-  return Grid{blocks, kChunkThreads, 2}.dependent();
-}
-
+// This block's chunk of a cloud.
 template <typename T, int kDims>
 class Chunk {
  public:
-  using Point = TreePoint<T, kDims>;
+  using Point = BvhPoint<T, kDims>;
 
-  // `clouds` has no picks, and a null `orders` leaves them as given. A block beyond the last cloud
-  // finds an empty one.
-  __device__ Chunk(const Clouds<T>& clouds, const int* orders)
-      : cloud(blockIdx.x / chunks_in(clouds.capacity)),
-        first(blockIdx.x % chunks_in(clouds.capacity) * kChunk),
-        length(cloud < clouds.count ? clouds.length(cloud) : 0),
-        points_(clouds.points + clouds.slot(cloud, 0) * kDims),
-        order_(orders == nullptr ? nullptr : orders + clouds.slot(cloud, 0)) {}
+  // `orders` lists each cloud's indices as sorted so far, or is null before any sorting. Clouds of
+  // one chunk are never listed.
+  __device__ Chunk(const Clouds<T>& clouds, CloudTile tile, const int* orders)
+      : cloud(tile.cloud),
+        first(tile.first),
+        given(clouds, cloud),
+        first_slot(static_cast<int>(clouds.slot(cloud, 0))),
+        order_(orders != nullptr && given.length > kChunkSize ? orders + first_slot : nullptr) {}
 
   // Where one of this thread's points lies in the chunk.
   __device__ static int place(int item) { return item * kChunkThreads + threadIdx.x; }
 
-  // Padding never moves, so this holds through all cuts.
-  __device__ bool has(int item) const { return first + place(item) < length; }
+  // Padding never moves, so this holds through all splits.
+  __device__ bool has(int item) const { return first + place(item) < given.length; }
 
   __device__ Point at(int position) const {
-    return numbered(order_ != nullptr && position < length ? order_[position] : position);
+    return given[order_ != nullptr && position < given.length ? order_[position] : position];
   }
 
-  __device__ Point numbered(int index) const {
-    Point point{{}, index};
-    const T* given = points_ + int64_t{index} * kDims;
-#pragma unroll
-    for (int axis = 0; axis < kDims; ++axis)
-      point.at[axis] = index < length ? __ldg(given + axis) : kNaN<T>;
-    const bool finite = is_finite(point.at, kDims);
-#pragma unroll
-    for (int axis = 0; axis < kDims; ++axis) point.at[axis] = finite ? point.at[axis] : kNaN<T>;
-    return point;
-  }
-
-  // Cuts the chunk in half, and each half in turn, down to leaves. Returns its indices in that
-  // order, in shared memory. A warp plans each cut; a point stays with its thread.
-  __device__ const int* cut_into_leaves() const {
-    constexpr int kLeafBits = bits_for(kWarpSize);
-    constexpr int kMostStretches = kChunk / kWarpSize / 2;
+  // Splits the chunk in half, and each half in turn, down to leaves. Returns its indices in that
+  // order, in shared memory. Each level is a counting sort of all its segments at once: a warp
+  // estimates a segment's split, and each thread keeps its points and tracks where they now belong.
+  __device__ const int* sort_into_leaves() const {
+    constexpr int kMaxSegments = kChunkSize / kWarpSize / 2;
     constexpr int kBins = 2 * kWarpSize;
-    __shared__ int indices[kChunk];
-    __shared__ Cut<T> cuts[kMostStretches];
-    __shared__ __align__(8) int counts[kMostStretches * kBins];
-    int2* const two_bins_a_lane = reinterpret_cast<int2*>(counts) + lane_index();
+    __shared__ int indices[kChunkSize];
+    __shared__ MedianSplit<T> splits[kMaxSegments];
+    __shared__ __align__(8) int counts[kMaxSegments * kBins];
+    int2* const own_two_counts = reinterpret_cast<int2*>(counts) + lane_index();
 
-    Point points[kPerThread];
-    int places[kPerThread];
+    Point points[kChunkItems];
+    int places[kChunkItems];
 #pragma unroll
-    for (int i = 0; i < kPerThread; ++i) {
+    for (int i = 0; i < kChunkItems; ++i) {
       places[i] = place(i);
       points[i] = at(first + place(i));
       indices[place(i)] = points[i].index;
@@ -79,50 +58,66 @@ class Chunk {
     __syncthreads();
 
     const int warp = uniform_warp_index();
-    const int size = min(length - first, kChunk);
-    for (int bits = bits_for(size); bits > kLeafBits; --bits) {
-      for (int stretch = warp; stretch << bits < size; stretch += warp_count()) {
-        const int start = stretch << bits;
-        const int sample = indices[start + sample_among(min(1 << bits, size - start))];
-        const auto cut = Cut<T>::through(numbered(sample));
-        if (lane_index() == 0) cuts[stretch] = cut;
-        two_bins_a_lane[stretch * kWarpSize] = {0, 0};
+    const int size = min(given.length - first, kChunkSize);
+    for (int bits = ceil_log2(size); bits > kWarpBits; --bits) {  // Segments of 2^bits points.
+      for (int segment = warp; segment << bits < size; segment += warp_count()) {
+        const int start = segment << bits;
+        const int sample = indices[start + sample_position(min(1 << bits, size - start))];
+        const auto split = MedianSplit<T>::estimate(given[sample]);
+        if (lane_index() == 0) splits[segment] = split;
+        own_two_counts[segment * kWarpSize] = {0, 0};
       }
       __syncthreads();
-      int bins[kPerThread];
+      int bins[kChunkItems];
 #pragma unroll
-      for (int i = 0; i < kPerThread; ++i) {
-        const int stretch = min(places[i], size - 1) >> bits;
-        const Cut<T> cut = cuts[stretch];
-        bins[i] = stretch * kBins + cut.template bin_of<kBins>(points[i]);
+      for (int i = 0; i < kChunkItems; ++i) {
+        const int segment = min(places[i], size - 1) >> bits;
+        const MedianSplit<T> split = splits[segment];
+        bins[i] = segment * kBins + split.template bin_of<kBins>(points[i]);
       }
-      int ranks[kPerThread];
+      int ranks[kChunkItems];
 #pragma unroll
-      for (int i = 0; i < kPerThread; ++i) ranks[i] = has(i) ? atomicAdd(counts + bins[i], 1) : 0;
+      for (int i = 0; i < kChunkItems; ++i) ranks[i] = has(i) ? atomicAdd(counts + bins[i], 1) : 0;
       __syncthreads();
-      for (int stretch = warp; stretch << bits < size; stretch += warp_count()) {
-        const int2 two = two_bins_a_lane[stretch * kWarpSize];
-        const int end = (stretch << bits) + warp_inclusive_scan(two.x + two.y);
-        two_bins_a_lane[stretch * kWarpSize] = {end - two.y - two.x, end - two.y};
+      // Each count becomes its bin's first place.
+      for (int segment = warp; segment << bits < size; segment += warp_count()) {
+        const int2 two = own_two_counts[segment * kWarpSize];
+        const int end = (segment << bits) + warp_inclusive_scan(two.x + two.y);
+        own_two_counts[segment * kWarpSize] = {end - two.y - two.x, end - two.y};
       }
       __syncthreads();
 #pragma unroll
-      for (int i = 0; i < kPerThread; ++i)
+      for (int i = 0; i < kChunkItems; ++i)
         places[i] = has(i) ? counts[bins[i]] + ranks[i] : place(i);
 #pragma unroll
-      for (int i = 0; i < kPerThread; ++i) indices[places[i]] = points[i].index;
+      for (int i = 0; i < kChunkItems; ++i) indices[places[i]] = points[i].index;
       __syncthreads();
     }
     return indices;
   }
 
   const int cloud;
-  const int first;
-  const int length;  // Of the whole cloud.
+  const int first;  // The chunk's first position in the cloud.
+  const PointReader<T, kDims> given;
+  const int first_slot;  // The cloud's.
 
  private:
-  const T* const points_;
   const int* const order_;
+};
+
+// The batches of one build. A kernel picks its side by blockIdx.y.
+template <typename T>
+struct BuildInput {
+  Both<Clouds<T>> clouds;
+  int sides;
+
+  // Gives each tile of 2^bits slots a block. The side with fewer tiles has blocks to spare.
+  Grid block_per_tile(int bits, int threads) const {
+    return Grid{larger(clouds[0].tiles(bits), clouds[sides - 1].tiles(bits)), threads, sides}
+        .dependent();
+  }
+
+  int largest_capacity() const { return larger(clouds[0].capacity, clouds[sides - 1].capacity); }
 };
 
 }  // namespace pointops

@@ -79,13 +79,13 @@ struct Clouds {
   // cloud.
   POINTOPS_INLINE int64_t tiles(int bits) const {
     return is_packed() ? int64_t{capacity >> bits} + count
-                       : int64_t{count} * ceil_div(capacity, 1 << bits);
+                       : int64_t{count} * ceil_shift(capacity, bits);
   }
 
   // `number` is below tiles(bits), and below 2^31.
   POINTOPS_INLINE CloudTile tile(int number, int bits) const {
     if (!is_packed()) {
-      const int per_cloud = ceil_div(capacity, 1 << bits);
+      const int per_cloud = ceil_shift(capacity, bits);
       return {number / per_cloud, number % per_cloud << bits};
     }
     const auto first_tile = [&](int cloud) { return (offsets[cloud] >> bits) + cloud; };

@@ -1,10 +1,10 @@
-// Cuts large clouds into eight stretches, and each of those in turn, down to chunks.
+// The upper levels of the k-d order: splits large clouds into eight segments, and each of those in
+// turn, down to chunks.
 //
-// A level is a counting sort in two launches. Every point draws a ticket for its bin; once all bins
-// are counted, a ticket gives a position.
+// A level is a counting sort of all its segments, in two launches, with a block for each chunk. The
+// first gives each point a bin and, by atomic counters, a rank in it. Once all are counted, the
+// second turns bin and rank into a position. Points that share a bin land in any order.
 #pragma once
-
-#include <utility>
 
 #include "spatial/chunk.cuh"
 
@@ -13,125 +13,154 @@ namespace pointops::partition {
 constexpr int kBitsPerLevel = 3;
 constexpr int kBins = kChunkThreads;
 
-struct Ticket {
+struct BinRank {
   int index;
   int bin;
-  int rank;  // Within the bin.
+  int rank;
 };
 
-// One level of one side.
+// The scratch arrays of one side, or nulls if its clouds are too small to split.
+struct Arrays {
+  int* orders;         // (slots,)
+  BinRank* bin_ranks;  // (slots,)
+  int* histograms;     // (levels, histogram_count, kBins), zeroed.
+};
+
+// A segment that is split is longer than a chunk. So no two of a level start in the same chunk of
+// slots, and that chunk's number can name the segment's histogram.
 template <typename T>
-struct Level {
-  Clouds<T> clouds;
-  int bits = bits_for(clouds.capacity);  // The stretches that it cuts have 2^bits positions.
-  bool is_first = true;                  // Then `orders` is not yet written.
-  int* orders = nullptr;                 // (B, N)
-  Ticket* tickets = nullptr;             // (B, N)
-  int* counts = nullptr;                 // (B, stretches, kBins), zeroed.
+POINTOPS_INLINE int64_t histogram_count(const Clouds<T>& clouds) {
+  return (clouds.slots() >> kChunkBits) + 1;
+}
 
-  POINTOPS_INLINE bool cuts() const { return bits > kChunkBits; }
-  POINTOPS_INLINE int stretches() const { return ((clouds.capacity - 1) >> bits) + 1; }
-  int64_t bins() const { return cuts() ? int64_t{clouds.count} * stretches() * kBins : 0; }
+// The segment that holds a chunk, at some level of the splitting.
+struct Segment {
+  int start;
+  int size;
+  int* own_count;  // That of bin threadIdx.x.
 
-  void descend() {
-    bits -= kBitsPerLevel;
-    is_first = false;
+  template <typename T, int kDims>
+  __device__ Segment(const Clouds<T>& clouds, const Chunk<T, kDims>& chunk, int level,
+                     int* histograms) {
+    const int bits = max(ceil_log2(chunk.given.length) - level * kBitsPerLevel, 0);
+    start = chunk.first >> bits << bits;
+    size = chunk.first < chunk.given.length ? min(1U << bits, chunk.given.length - start) : 0;
+    const int64_t histogram =
+        level * histogram_count(clouds) + ((chunk.first_slot + start) >> kChunkBits);
+    own_count = histograms + histogram * kBins + threadIdx.x;
   }
 
-  __device__ int start_of(int position) const { return position >> bits << bits; }
-
-  // The count of this thread's bin.
-  __device__ int* own_count(int cloud, int position) const {
-    return counts + (int64_t{cloud} * stretches() + (position >> bits)) * kBins + threadIdx.x;
-  }
+  __device__ bool is_split() const { return size > kChunkSize; }
 };
 
-// The blocks of a stretch take the same samples, and so find the same cut.
+// The blocks of a segment take the same samples, and so agree on its split.
 template <typename T, int kDims>
 __global__ void __launch_bounds__(kChunkThreads)
-    draw_tickets(const __grid_constant__ Both<Level<T>> levels) {
-  __shared__ Cut<T> cut;
+    rank_in_bins(const __grid_constant__ BuildInput<T> input,
+                 const __grid_constant__ Both<Arrays> sides, int level) {
+  __shared__ QuantileSplit<T> split;
   __shared__ int counts[kBins];
   wait_for_prior_grid();
-  const Level<T>& level = levels[blockIdx.y];
-  const Chunk<T, kDims> chunk(level.clouds, level.is_first ? nullptr : level.orders);
-  if (!level.cuts() || chunk.first >= chunk.length) return;
-  const int start = level.start_of(chunk.first);
-  const int size = min(1U << level.bits, chunk.length - start);
-  const auto sample = chunk.at(warp_index() == 0 ? start + sample_among(size) : chunk.length);
-  TreePoint<T, kDims> points[kPerThread];
+  const Clouds<T>& clouds = input.clouds[blockIdx.y];
+  const Arrays& arrays = sides[blockIdx.y];
+  if (blockIdx.x >= clouds.tiles(kChunkBits)) return;
+  const Chunk<T, kDims> chunk(clouds, clouds.tile(blockIdx.x, kChunkBits),
+                              level == 0 ? nullptr : arrays.orders);
+  const Segment segment(clouds, chunk, level, arrays.histograms);
+  if (!segment.is_split()) return;
+
+  const auto sample = chunk.at(warp_index() == 0 ? segment.start + sample_position(segment.size)
+                                                 : chunk.given.length);
+  BvhPoint<T, kDims> points[kChunkItems];
 #pragma unroll
-  for (int i = 0; i < kPerThread; ++i) points[i] = chunk.at(chunk.first + chunk.place(i));
-  if (uniform_warp_index() == 0) {
-    const auto found = Cut<T>::through(sample);
-    if (lane_index() == 0) cut = found;
-  }
+  for (int i = 0; i < kChunkItems; ++i) points[i] = chunk.at(chunk.first + chunk.place(i));
+  if (uniform_warp_index() == 0) split.estimate(sample);
   int& count = counts[threadIdx.x];
   count = 0;
   __syncthreads();
 
-  Ticket drawn[kPerThread];
+  BinRank own[kChunkItems];
 #pragma unroll
-  for (int i = 0; i < kPerThread; ++i) {
-    const int bin = cut.template bin_of<kBins>(points[i]);
-    drawn[i] = {points[i].index, bin, chunk.has(i) ? atomicAdd(counts + bin, 1) : 0};
+  for (int i = 0; i < kChunkItems; ++i) {
+    own[i] = {points[i].index, split.template bin_of<kBins>(points[i])};
+  }
+#pragma unroll
+  for (int i = 0; i < kChunkItems; ++i) {
+    if (chunk.has(i)) own[i].rank = atomicAdd(counts + own[i].bin, 1);
   }
   __syncthreads();
-  if (count > 0) count = atomicAdd(level.own_count(chunk.cloud, chunk.first), count);
+  // From here on, a bin's count is how many points other blocks put into it first.
+  if (count > 0) count = atomicAdd(segment.own_count, count);
   __syncthreads();
-  Ticket* tickets = level.tickets + level.clouds.slot(chunk.cloud, chunk.first);
+  BinRank* bin_ranks = arrays.bin_ranks + chunk.first_slot + chunk.first;
 #pragma unroll
-  for (int i = 0; i < kPerThread; ++i) {
-    drawn[i].rank += counts[drawn[i].bin];
-    if (chunk.has(i)) tickets[chunk.place(i)] = drawn[i];
+  for (int i = 0; i < kChunkItems; ++i) {
+    own[i].rank += counts[own[i].bin];
+    if (chunk.has(i)) bin_ranks[chunk.place(i)] = own[i];
   }
 }
 
 template <typename T, int kDims>
 __global__ void __launch_bounds__(kChunkThreads)
-    redeem_tickets(const __grid_constant__ Both<Level<T>> levels) {
+    scatter_by_bin(const __grid_constant__ BuildInput<T> input,
+                   const __grid_constant__ Both<Arrays> sides, int level) {
   __shared__ int starts[kBins];
   wait_for_prior_grid();
-  const Level<T>& level = levels[blockIdx.y];
-  const Chunk<T, kDims> chunk(level.clouds, nullptr);
-  if (!level.cuts() || chunk.first >= chunk.length) return;
-  const int64_t first_slot = level.clouds.slot(chunk.cloud, 0);
-  const Ticket* tickets = level.tickets + first_slot + chunk.first;
-  Ticket drawn[kPerThread];
+  const Clouds<T>& clouds = input.clouds[blockIdx.y];
+  const Arrays& arrays = sides[blockIdx.y];
+  if (blockIdx.x >= clouds.tiles(kChunkBits)) return;
+  const Chunk<T, kDims> chunk(clouds, clouds.tile(blockIdx.x, kChunkBits), nullptr);
+  const Segment segment(clouds, chunk, level, arrays.histograms);
+  if (!segment.is_split()) return;
+
+  const BinRank* bin_ranks = arrays.bin_ranks + chunk.first_slot + chunk.first;
+  BinRank own[kChunkItems];
 #pragma unroll
-  for (int i = 0; i < kPerThread; ++i) drawn[i] = chunk.has(i) ? tickets[chunk.place(i)] : Ticket{};
-  starts[threadIdx.x] = level.start_of(chunk.first) +
-                        block_exclusive_scan(*level.own_count(chunk.cloud, chunk.first)).before;
+  for (int i = 0; i < kChunkItems; ++i) {
+    own[i] = chunk.has(i) ? bin_ranks[chunk.place(i)] : BinRank{};
+  }
+  starts[threadIdx.x] = segment.start + block_exclusive_scan(*segment.own_count).before;
   __syncthreads();
-  int* order = level.orders + first_slot;
+  int* order = arrays.orders + chunk.first_slot;
 #pragma unroll
-  for (int i = 0; i < kPerThread; ++i) {
-    if (chunk.has(i)) order[starts[drawn[i].bin] + drawn[i].rank] = drawn[i].index;
+  for (int i = 0; i < kChunkItems; ++i) {
+    if (chunk.has(i)) order[starts[own[i].bin] + own[i].rank] = own[i].index;
   }
 }
 
-// Returns the clouds' new orders, padding aside. A side whose clouds are single chunks gets null.
+inline int levels_for(int capacity) {
+  return ceil_div(larger(ceil_log2(capacity) - kChunkBits, 0), kBitsPerLevel);
+}
+
+// Returns each side's `orders`, as `Chunk` takes them.
 template <int kDims, typename T>
-Both<int*> into_chunks(const Cuda& cuda, const Clouds<T>& x, const Clouds<T>& y) {
-  Both<Level<T>> levels{Level<T>{x}, Level<T>{y}};
+Both<const int*> into_chunks(const Cuda& cuda, const BuildInput<T>& input) {
+  const int levels = levels_for(input.largest_capacity());
+  if (levels == 0) return {};
+
+  int64_t ends[2] = {};
   int64_t bins = 0;
-  for (Level<T>& level : levels.sides) {
-    if (!level.cuts()) continue;
-    level.orders = cuda.scratch.take<int>(level.clouds.slots());
-    level.tickets = cuda.scratch.take<Ticket>(level.clouds.slots());
-    for (Level<T> later = level; later.cuts(); later.descend()) bins += later.bins();
+  for (int side = 0; side < input.sides; ++side) {
+    const Clouds<T>& clouds = input.clouds[side];
+    ends[side] = bins += levels_for(clouds.capacity) * histogram_count(clouds) * kBins;
   }
-  if (bins == 0) return {};
-  int* counts = cuda.scratch.take<int>(bins);
-  check_cuda(cudaMemsetAsync(counts, 0, bins * sizeof(int), cuda.stream));
-  while (levels[0].cuts() || levels[1].cuts()) {
-    for (Level<T>& level : levels.sides)
-      level.counts = std::exchange(counts, counts + level.bins());
-    launch(cuda, draw_tickets<T, kDims>, block_each_chunk(x, y), levels);
-    launch(cuda, redeem_tickets<T, kDims>, block_each_chunk(x, y), levels);
-    for (Level<T>& level : levels.sides) level.descend();
+  int* histograms = cuda.scratch.take<int>(bins);
+  check_cuda(cudaMemsetAsync(histograms, 0, bins * sizeof(int), cuda.stream));
+
+  Both<Arrays> arrays{};
+  for (int side = 0; side < input.sides; ++side) {
+    const Clouds<T>& clouds = input.clouds[side];
+    if (clouds.capacity <= kChunkSize) continue;
+    arrays.sides[side] = {cuda.scratch.take<int>(clouds.slots()),
+                          cuda.scratch.take<BinRank>(clouds.slots()),
+                          histograms + (side == 0 ? 0 : ends[0])};
   }
-  return {levels[0].orders, levels[1].orders};
+  const Grid grid = input.block_per_tile(kChunkBits, kChunkThreads);
+  for (int level = 0; level < levels; ++level) {
+    launch(cuda, rank_in_bins<T, kDims>, grid, input, arrays, level);
+    launch(cuda, scatter_by_bin<T, kDims>, grid, input, arrays, level);
+  }
+  return {arrays[0].orders, arrays[1].orders};
 }
 
 }  // namespace pointops::partition

@@ -89,6 +89,14 @@ struct NearestSearch {
   Norm norm;
   const void* y_bvh = nullptr;  // What `build_bvh` made of y, or null.
 
+  int dims() const { return directions[0].queries.dims; }
+
+  // Enough tiles of 2^bits slots for the queries of either direction.
+  int64_t query_tiles(int bits) const {
+    return std::max(directions[0].queries.tiles(bits),
+                    directions[direction_count - 1].queries.tiles(bits));
+  }
+
   int largest_query() const {
     return std::max(directions[0].queries.capacity,
                     directions[direction_count - 1].queries.capacity);

@@ -1,0 +1,97 @@
+// The collector for nearest neighbours: a packet of 32 queries that lie close together, one in each
+// lane. They share a traversal, and each keeps its own best candidate.
+#pragma once
+
+#include "spatial/traversal.cuh"
+
+namespace pointops {
+
+template <typename T, int kDims, Norm kNorm>
+class NearestPacket {
+  using Point = BvhPoint<T, kDims>;
+  using Node = BvhNode<T, kDims>;
+
+  // Up to this many queries in a leaf, it is quicker for the whole warp to serve them in turn.
+  static constexpr int kFewQueries = 6;
+
+ public:
+  struct Child {
+    int priority;
+    T gap;            // From the child's box to the box around the packet.
+    bool is_entered;  // Whether this lane's query entered the parent.
+  };
+
+  // `box` bounds all the queries. `staged` is shared memory for 32 points.
+  __device__ NearestPacket(const Point& query, const Aabb<T, kDims>& box, Point* staged)
+      : query_(query), box_(box), staged_(staged) {}
+
+  // Children are visited by their distance from the query whose candidate is worst. If several tie,
+  // as all do at first, it is one from the middle of the packet, which is near all the others.
+  __device__ Child rate(const Node& node, int /*level*/, int /*index*/, unsigned lanes) const {
+    const bool is_entered = lanes >> lane_index() & 1;
+    const T radius = search_radius(is_entered);
+    const unsigned worst = ballot(is_entered && best_.distance == radius);
+    const unsigned upper_half = worst >> 16 << 16;
+    const Point focus = query_of(lowest_bit(upper_half != 0 ? upper_half : worst));
+    return {priority_of(node.box.template distance_to<kNorm>(focus.at)),
+            node.box.template distance_to<kNorm>(box_), is_entered};
+  }
+
+  // A rough test of 32 children at once, each against the whole packet.
+  __device__ bool may_matter(const Child& child) const {
+    return child.gap <= search_radius(child.is_entered);
+  }
+
+  // An exact test of one child against each query.
+  __device__ unsigned lanes_entering(const Node node, const Child& child) const {
+    const Candidate<T> bound{node.box.template distance_to<kNorm>(query_.at), node.lowest_index};
+    return ballot(bound.beats(best_) && child.is_entered);
+  }
+
+  __device__ void collect(const Point& own, int /*position*/, unsigned lanes) {
+    if (__popc(lanes) <= kFewQueries) return collect_in_turn(own, lanes);
+    __syncwarp();
+    staged_[lane_index()] = own;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kWarpSize; ++i) {
+      const Point target = staged_[i];
+      best_.keep_better({distance<kNorm>(query_.at, target.at, kDims), target.index});
+    }
+  }
+
+  __device__ Candidate<T> best() const { return best_; }
+
+ private:
+  __device__ Point query_of(int lane) const {
+    Point query{};
+#pragma unroll
+    for (int axis = 0; axis < kDims; ++axis) query.at[axis] = shuffle(query_.at[axis], lane);
+    return query;
+  }
+
+  // The farthest that any query which entered a node still has to look.
+  __device__ T search_radius(bool is_entered) const {
+    return warp_max_distance(is_entered ? best_.distance : 0);
+  }
+
+  // Each lane measures from its own target to one query at a time.
+  __device__ void collect_in_turn(const Point& target, unsigned lanes) {
+    auto found = Candidate<T>::none();
+    while (lanes != 0) {
+      const int lane = pop_lane(lanes);
+      const T away = distance<kNorm>(query_of(lane).at, target.at, kDims);
+      const T least = warp_min_distance(away);
+      const int index = warp_min(away == least ? target.index : kNotFound);
+      if (lane == lane_index()) found = {least, index};
+    }
+    best_.keep_better(found);
+  }
+
+  const Point query_;
+  const Aabb<T, kDims> box_;
+  Point* const staged_;
+  Candidate<T> best_ = Candidate<T>::none();
+};
+
+}  // namespace pointops

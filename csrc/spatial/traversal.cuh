@@ -1,0 +1,77 @@
+// The traversal of a BVH by a warp: depth first, most promising child first, with pruning. This is
+// the branch-and-bound search of Fukunaga and Narendra (1975), on a 32-wide tree.
+//
+// The warp moves as one. When it opens a node, lane i loads child i and keeps what it learnt about
+// that child, so a level of the stack is a few registers in each lane, and choosing the next child
+// is one warp reduction. A child is skipped only if the collector says that no point in it can
+// change the answer, so the answer is the one from brute force.
+//
+// A collector holds the question and the answer so far. It serves either one query with the whole
+// warp, or a packet of queries, one in each lane. All lanes call each of its members together:
+//
+//   Child rate(node, level, index, lanes)
+//       What to remember of this lane's child, node `index` of `level`. `Child::priority` orders the
+//       visits, lowest first, and is not negative. `lanes` have queries that entered the parent.
+//   bool may_matter(child)
+//       Whether this lane's child could still change an answer. Asked anew before every visit, since
+//       answers improve. It may say yes wrongly, but never no.
+//   unsigned lanes_entering(node, child)
+//       The lanes whose queries enter `node`, which was chosen for the next visit. `child` is this
+//       lane's own, of the same parent. With no lanes the node is skipped after all.
+//   void collect(point, position, lanes)
+//       Takes a leaf: each lane brings one of its points, which may be invalid.
+#pragma once
+
+#include "spatial/bvh.cuh"
+
+namespace pointops {
+
+// Floats that are not negative sort as their bits do.
+__device__ inline int priority_of(float distance) { return __float_as_int(distance); }
+
+// `lanes` have queries to search for. One query that the warp shares counts as all lanes.
+template <typename T, int kDims, typename Collector>
+__device__ void traverse(const Bvh<T, kDims>& bvh, Collector& collector,
+                         unsigned lanes = kAllLanes) {
+  using Child = typename Collector::Child;
+  constexpr int kVisited = std::numeric_limits<int>::max();
+  constexpr int kLaneMask = kWarpSize - 1;
+
+  int level = bvh.top();  // That of the children which the lanes hold.
+  int first = 0;          // The index of lane 0's child in its level.
+  const auto load_children = [&](unsigned entering) {
+    const int index = first + lane_index();
+    const BvhNode<T, kDims> node = bvh.node_or_empty(level, index);
+    Child child = collector.rate(node, level, index, entering);
+    // With the lane in the low bits, the least priority also tells whose child it is.
+    child.priority =
+        node.lowest_index == kNotFound ? kVisited : (child.priority & ~kLaneMask) | lane_index();
+    return child;
+  };
+
+  Child stack[kMaxBvhLevels];
+  Child child = load_children(lanes);
+  while (true) {
+    const int next = warp_min(collector.may_matter(child) ? child.priority : kVisited);
+    if (next == kVisited) {
+      if (level == bvh.top()) return;
+      child = stack[++level];
+      first = (first >> kWarpBits) & ~kLaneMask;
+      continue;
+    }
+    if (child.priority == next) child.priority = kVisited;
+    const int node = first + (next & kLaneMask);
+    const unsigned entering = collector.lanes_entering(bvh.node(level, node), child);
+    if (entering == 0) continue;
+    if (level == 0) {
+      const int position = node * kWarpSize + lane_index();
+      collector.collect(bvh.point_or_invalid(position), position, entering);
+    } else {
+      stack[level--] = child;
+      first = node * kWarpSize;
+      child = load_children(entering);
+    }
+  }
+}
+
+}  // namespace pointops
