@@ -11,6 +11,7 @@ namespace {
 
 using roi::Reduce;
 
+// Widens each side of a box in x and y, as in OpenPCDet.
 constexpr double kRoiMargin = 1e-5;
 
 Reduce checked_reduce(std::string_view name) {
@@ -20,35 +21,36 @@ Reduce checked_reduce(std::string_view name) {
 }
 
 // Checked, contiguous tensors that say which points belong to which region.
-class Members {
+class RegionInputs {
  public:
-  static Members of_boxes(const Tensor& xyz, const Tensor& boxes, const Tensor& batch_indices,
-                          double margin = kRoiMargin, bool pointnet2 = false) {
+  static RegionInputs from_boxes(const Tensor& xyz, const Tensor& boxes,
+                                 const Tensor& batch_indices, double margin = kRoiMargin,
+                                 bool pointnet2 = false) {
     check_geometry(xyz, boxes);
-    check_shape({"boxes", boxes}, "(R, 7)", {kAnySize, roi::kBoxValues});
-    Members members(xyz.size(0), xyz.size(1), boxes.size(0));
-    members.set_batch_indices(batch_indices, {"xyz", xyz});
-    members.set_geometry(xyz, boxes, margin, pointnet2);
-    return members;
+    check_shape({"boxes", boxes}, "(R, 7)", {kAnySize, kBoxValues});
+    RegionInputs inputs(xyz.size(0), xyz.size(1), boxes.size(0));
+    inputs.set_batch_indices(batch_indices, {"xyz", xyz});
+    inputs.set_geometry(xyz, boxes, margin, pointnet2);
+    return inputs;
   }
 
-  static Members of_boxes_by_scene(const Tensor& xyz, const Tensor& boxes) {
+  static RegionInputs from_boxes_by_scene(const Tensor& xyz, const Tensor& boxes) {
     check_geometry(xyz, boxes);
-    check_shape({"boxes", boxes}, "(B, T, 7)", {xyz.size(0), kAnySize, roi::kBoxValues});
-    Members members(xyz.size(0), xyz.size(1), boxes.size(0) * boxes.size(1));
-    members.set_geometry(xyz, boxes, kRoiMargin, false);
-    return members;
+    check_shape({"boxes", boxes}, "(B, T, 7)", {xyz.size(0), kAnySize, kBoxValues});
+    RegionInputs inputs(xyz.size(0), xyz.size(1), boxes.size(0) * boxes.size(1));
+    inputs.set_geometry(xyz, boxes, kRoiMargin, false);
+    return inputs;
   }
 
-  static Members of_mask(const Tensor& mask, const Tensor& batch_indices, int64_t scenes) {
+  static RegionInputs from_mask(const Tensor& mask, const Tensor& batch_indices, int64_t scenes) {
     check_device({"mask", mask}, {"mask", mask});
     TORCH_CHECK_TYPE(mask.scalar_type() == at::kBool || mask.scalar_type() == at::kByte,
                      "mask must be torch.bool or torch.uint8, got ", describe(mask.scalar_type()));
     check_shape({"mask", mask}, "(R, N)", {kAnySize, kAnySize});
-    Members members(scenes, mask.size(1), mask.size(0));
-    members.set_batch_indices(batch_indices, {"mask", mask});
-    members.mask_ = mask.contiguous();
-    return members;
+    RegionInputs inputs(scenes, mask.size(1), mask.size(0));
+    inputs.set_batch_indices(batch_indices, {"mask", mask});
+    inputs.mask_ = mask.contiguous();
+    return inputs;
   }
 
   const roi::Layout& layout() const { return layout_; }
@@ -59,6 +61,7 @@ class Members {
             pointnet2_};
   }
 
+  // Calls `body` with the kernels' view of the regions: `roi::Mask` or `roi::Boxes`.
   template <typename Body>
   void visit(Body body) const {
     if (mask_.defined()) {
@@ -67,12 +70,13 @@ class Members {
     with_coordinate_type(xyz_, [&](auto zero) { body(boxes<decltype(zero)>()); });
   }
 
-  Argument source() const {
+  // The argument whose device the others must share.
+  Argument first_argument() const {
     return mask_.defined() ? Argument{"mask", mask_} : Argument{"xyz", xyz_};
   }
 
  private:
-  Members(int64_t scenes, int64_t points, int64_t regions)
+  RegionInputs(int64_t scenes, int64_t points, int64_t regions)
       : layout_{static_cast<int>(scenes), static_cast<int>(points), static_cast<int>(regions), {}} {
     check_count("scenes", scenes);
     check_count("points", std::max<int64_t>(scenes, 1) * points);
@@ -108,46 +112,48 @@ class Members {
   bool pointnet2_ = false;
 };
 
-std::vector<int64_t> trace_shape(Reduce reduce, int64_t regions, int64_t channels) {
+std::vector<int64_t> argmax_or_counts_shape(Reduce reduce, int64_t regions, int64_t channels) {
   if (reduce == Reduce::kMax) return {regions, channels};
   return {regions};
 }
 
-Tensors2 pool(const Tensor& features, const Members& members, Reduce reduce) {
-  const roi::Layout& layout = members.layout();
-  check_features({"features", features}, members.source());
+Tensors2 pool(const Tensor& features, const RegionInputs& inputs, Reduce reduce) {
+  const roi::Layout& layout = inputs.layout();
+  check_features({"features", features}, inputs.first_argument());
   check_shape({"features", features}, "(B, N, C)", {layout.scenes, layout.points, kAnySize});
   const int64_t channels = features.size(2);
   check_count("channels", channels);
-  const Tensor packed = features.contiguous();
+  const Tensor contiguous = features.contiguous();
   const Tensor pooled = at::empty({layout.regions, channels}, features.options());
-  const Tensor trace =
-      at::empty(trace_shape(reduce, layout.regions, channels), features.options().dtype(at::kInt));
+  const Tensor argmax_or_counts = at::empty(
+      argmax_or_counts_shape(reduce, layout.regions, channels), features.options().dtype(at::kInt));
   dispatch_features(features, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
-    const roi::Pool<F> work{reduce, static_cast<int>(channels), packed.const_data_ptr<F>(),
-                            pooled.mutable_data_ptr<F>(), trace.mutable_data_ptr<int>()};
-    members.visit([&](const auto& view) { roi::pool(backend, view, work); });
+    const roi::Pool<F> args{reduce, static_cast<int>(channels), contiguous.const_data_ptr<F>(),
+                            pooled.mutable_data_ptr<F>(), argmax_or_counts.mutable_data_ptr<int>()};
+    inputs.visit([&](const auto& source) { roi::pool(backend, source, args); });
   });
-  return {pooled, trace};
+  return {pooled, argmax_or_counts};
 }
 
-Tensor unpool(const Tensor& grad, const Tensor& trace, const Members& members, Reduce reduce) {
-  const roi::Layout& layout = members.layout();
-  check_features({"grad", grad}, members.source());
+Tensor pool_backward(const Tensor& grad, const Tensor& argmax_or_counts, const RegionInputs& inputs,
+                     Reduce reduce) {
+  const roi::Layout& layout = inputs.layout();
+  check_features({"grad", grad}, inputs.first_argument());
   check_shape({"grad", grad}, "(R, C)", {layout.regions, kAnySize});
   const int64_t channels = grad.size(1);
-  check_integer({"trace", trace}, members.source());
-  check_shape({"trace", trace}, trace_shape(reduce, layout.regions, channels));
-  const Tensor packed = grad.contiguous();
-  const Tensor packed_trace = trace.to(at::kInt).contiguous();
+  check_integer({"argmax_or_counts", argmax_or_counts}, inputs.first_argument());
+  check_shape({"argmax_or_counts", argmax_or_counts},
+              argmax_or_counts_shape(reduce, layout.regions, channels));
+  const Tensor contiguous = grad.contiguous();
+  const Tensor saved = argmax_or_counts.to(at::kInt).contiguous();
   const Tensor feature_grads = at::empty({layout.scenes, layout.points, channels}, grad.options());
   dispatch_features(grad, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
-    const roi::Unpool<F> work{reduce, static_cast<int>(channels), packed.const_data_ptr<F>(),
-                              packed_trace.const_data_ptr<int>(),
-                              feature_grads.mutable_data_ptr<F>()};
-    members.visit([&](const auto& view) { roi::unpool(backend, view, work); });
+    const roi::PoolBackward<F> args{reduce, static_cast<int>(channels),
+                                    contiguous.const_data_ptr<F>(), saved.const_data_ptr<int>(),
+                                    feature_grads.mutable_data_ptr<F>()};
+    inputs.visit([&](const auto& source) { roi::pool_backward(backend, source, args); });
   });
   return feature_grads;
 }
@@ -156,47 +162,49 @@ Tensor unpool(const Tensor& grad, const Tensor& trace, const Members& members, R
 
 Tensor roi_mask(const Tensor& xyz, const Tensor& boxes, const Tensor& batch_indices, double margin,
                 bool pointnet2_boxes) {
-  const auto members = Members::of_boxes(xyz, boxes, batch_indices, margin, pointnet2_boxes);
+  const auto inputs = RegionInputs::from_boxes(xyz, boxes, batch_indices, margin, pointnet2_boxes);
   const Tensor mask = at::empty({boxes.size(0), xyz.size(1)}, xyz.options().dtype(at::kBool));
   dispatch(xyz, [&](const auto& backend, auto zero) {
-    roi::write_mask(backend, members.boxes<decltype(zero)>(), mask.mutable_data_ptr<bool>());
+    roi::write_mask(backend, inputs.boxes<decltype(zero)>(), mask.mutable_data_ptr<bool>());
   });
   return mask;
 }
 
 Tensor points_in_boxes(const Tensor& xyz, const Tensor& boxes) {
-  const auto members = Members::of_boxes_by_scene(xyz, boxes);
+  const auto inputs = RegionInputs::from_boxes_by_scene(xyz, boxes);
   const Tensor first = at::empty({xyz.size(0), xyz.size(1)}, xyz.options().dtype(at::kLong));
   dispatch(xyz, [&](const auto& backend, auto zero) {
-    roi::find_first_box(backend, members.boxes<decltype(zero)>(),
-                        first.mutable_data_ptr<int64_t>());
+    roi::find_first_box(backend, inputs.boxes<decltype(zero)>(), first.mutable_data_ptr<int64_t>());
   });
   return first;
 }
 
 Tensors2 roi_pool(const Tensor& features, const Tensor& xyz, const Tensor& boxes,
                   const Tensor& batch_indices, std::string_view reduce) {
-  return pool(features, Members::of_boxes(xyz, boxes, batch_indices), checked_reduce(reduce));
+  return pool(features, RegionInputs::from_boxes(xyz, boxes, batch_indices),
+              checked_reduce(reduce));
 }
 
-Tensor roi_pool_backward(const Tensor& grad, const Tensor& trace, const Tensor& xyz,
+Tensor roi_pool_backward(const Tensor& grad, const Tensor& argmax_or_counts, const Tensor& xyz,
                          const Tensor& boxes, const Tensor& batch_indices,
                          std::string_view reduce) {
-  return unpool(grad, trace, Members::of_boxes(xyz, boxes, batch_indices), checked_reduce(reduce));
+  return pool_backward(grad, argmax_or_counts, RegionInputs::from_boxes(xyz, boxes, batch_indices),
+                       checked_reduce(reduce));
 }
 
 Tensors2 mask_pool(const Tensor& features, const Tensor& mask, const Tensor& batch_indices,
                    std::string_view reduce) {
   check_shape({"features", features}, "(B, N, C)", {kAnySize, kAnySize, kAnySize});
-  return pool(features, Members::of_mask(mask, batch_indices, features.size(0)),
+  return pool(features, RegionInputs::from_mask(mask, batch_indices, features.size(0)),
               checked_reduce(reduce));
 }
 
-Tensor mask_pool_backward(const Tensor& grad, const Tensor& trace, const Tensor& mask,
+Tensor mask_pool_backward(const Tensor& grad, const Tensor& argmax_or_counts, const Tensor& mask,
                           const Tensor& batch_indices, c10::SymInt batch_size,
                           std::string_view reduce) {
-  return unpool(grad, trace, Members::of_mask(mask, batch_indices, batch_size.expect_int()),
-                checked_reduce(reduce));
+  return pool_backward(grad, argmax_or_counts,
+                       RegionInputs::from_mask(mask, batch_indices, batch_size.expect_int()),
+                       checked_reduce(reduce));
 }
 
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
@@ -207,15 +215,17 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
   define_op<roi_pool>(library,
                       "roi_pool(Tensor features, Tensor xyz, Tensor boxes, Tensor batch_indices, "
                       "str reduce) -> (Tensor, Tensor)");
-  define_op<roi_pool_backward>(library,
-                               "roi_pool_backward(Tensor grad, Tensor trace, Tensor xyz, Tensor "
-                               "boxes, Tensor batch_indices, str reduce) -> Tensor");
+  define_op<roi_pool_backward>(
+      library,
+      "roi_pool_backward(Tensor grad, Tensor argmax_or_counts, Tensor xyz, Tensor "
+      "boxes, Tensor batch_indices, str reduce) -> Tensor");
   define_op<mask_pool>(library,
                        "mask_pool(Tensor features, Tensor mask, Tensor batch_indices, str reduce) "
                        "-> (Tensor, Tensor)");
-  define_op<mask_pool_backward>(library,
-                                "mask_pool_backward(Tensor grad, Tensor trace, Tensor mask, Tensor "
-                                "batch_indices, SymInt batch_size, str reduce) -> Tensor");
+  define_op<mask_pool_backward>(
+      library,
+      "mask_pool_backward(Tensor grad, Tensor argmax_or_counts, Tensor mask, Tensor "
+      "batch_indices, SymInt batch_size, str reduce) -> Tensor");
 }
 
 }  // namespace pointops

@@ -1,72 +1,33 @@
-// Which points lie in which boxes, and pooling features over them.
+// Which points lie in which regions of interest (ROIs), and pooling features over them.
 //
-// Kernels see membership as words: one bit for each point of a chunk of 32. A word comes from a
-// mask, or straight from the geometry, where a chunk's bounds settle most words at a glance.
+// A region is a rotated box or a row of a mask. Kernels split each scene into chunks of 32
+// consecutive points, and see either kind of region as one bitmask per chunk, in which bit i says
+// that the chunk's point i is inside. A mask's bytes are packed into those bits. A box is first
+// culled against the chunk's axis-aligned bounding box (AABB), so most bitmasks are known to be
+// zero without testing a point.
 #pragma once
 
 #include "core/backend.h"
 #include "core/features.h"
 #include "core/portable.h"
+#include "geometry/rotated_box.h"
 
 namespace pointops::roi {
 
-constexpr int kChunk = 32;
-constexpr int kBoxValues = 7;
+constexpr int kChunkSize = 32;
 
-// A box, ready for testing points.
+// From [w, d, h, theta, x, y, z], as Pointnet2_PyTorch reads it: an axis-aligned box that includes
+// its boundary. `contains` excludes the sides, hence the step to the next larger float.
 template <typename T>
-struct alignas(16) Region {
-  T centre[3];
-  T half[3];  // With the margin.
-  T cos, sin;
-
-  // From [x, y, z, dx, dy, dz, heading]. The turn is worked out in float64, so that it rounds alike
-  // on every device.
-  POINTOPS_INLINE static Region of_box(const T* box, T margin) {
-    const T half_height = box[5] / 2 > kLargest ? kLargest : box[5] / 2;
-    return {{box[0], box[1], box[2]},
-            {box[3] / 2 + margin, box[4] / 2 + margin, half_height},
-            static_cast<T>(std::cos(static_cast<double>(box[6]))),
-            static_cast<T>(std::sin(static_cast<double>(box[6])))};
-  }
-
-  // From [w, d, h, theta, x, y, z], as Pointnet2_PyTorch reads it: an upright box, edges included.
-  POINTOPS_INLINE static Region of_pointnet2_roi(const T* roi) {
-    const T box[kBoxValues] = {roi[4], roi[5], roi[6], 0, 0, 2 * roi[2], roi[3]};
-    Region region = of_box(box, 0);
-    region.half[0] =
-        std::nextafter(std::abs(roi[0] * region.cos + roi[0] * region.sin), kInfinity<T>);
-    region.half[1] =
-        std::nextafter(std::abs(roi[1] * region.cos - roi[1] * region.sin), kInfinity<T>);
-    region.cos = 1;
-    region.sin = 0;
-    return region;
-  }
-
-  POINTOPS_INLINE bool holds(T x, T y, T z) const {
-    const T dx = x - centre[0];
-    const T dy = y - centre[1];
-    const bool along = std::abs(std::fma(dx, cos, dy * sin)) < half[0];
-    const bool across = std::abs(std::fma(dy, cos, -dx * sin)) < half[1];
-    const bool level = std::abs(z - centre[2]) <= half[2];
-    return along & across & level;
-  }
-
-  // False only if it holds no point between `low` and `high`.
-  POINTOPS_INLINE bool may_reach(const T (&low)[3], const T (&high)[3]) const {
-    const T slack = (half[0] + half[1]) * T(1e-5);
-    const T reach[3] = {std::abs(cos) * half[0] + std::abs(sin) * half[1] + slack,
-                        std::abs(sin) * half[0] + std::abs(cos) * half[1] + slack, half[2]};
-    bool apart = false;
-    for (int axis = 0; axis < 3; ++axis) {
-      apart |= (low[axis] - centre[axis] > reach[axis]) | (centre[axis] - high[axis] > reach[axis]);
-    }
-    return !apart;
-  }
-
- private:
-  static constexpr T kLargest = std::numeric_limits<T>::max();
-};
+POINTOPS_INLINE RotatedBox<T> from_pointnet2_roi(const T* roi) {
+  const T values[kBoxValues] = {roi[4], roi[5], roi[6], 0, 0, 2 * roi[2], roi[3]};
+  auto box = RotatedBox<T>::from_values(values, 0);
+  box.half[0] = std::nextafter(std::abs(roi[0] * box.cos + roi[0] * box.sin), kInfinity<T>);
+  box.half[1] = std::nextafter(std::abs(roi[1] * box.cos - roi[1] * box.sin), kInfinity<T>);
+  box.cos = 1;
+  box.sin = 0;
+  return box;
+}
 
 // R regions, each in one of B scenes of N points.
 struct Layout {
@@ -75,7 +36,7 @@ struct Layout {
   int regions;
   Indices batch_indices;  // (R,). Null if the regions are split evenly among the scenes, in order.
 
-  POINTOPS_INLINE int chunks() const { return ceil_div(points, kChunk); }
+  POINTOPS_INLINE int chunks() const { return ceil_div(points, kChunkSize); }
 
   POINTOPS_INLINE int scene_of(int region) const {
     const int64_t scene = batch_indices[region];
@@ -90,12 +51,12 @@ struct Boxes {
   Layout layout;
   const T* xyz;    // (B, N, 3)
   const T* boxes;  // (R, 7)
-  T margin;        // Widens each side of the footprint.
-  bool pointnet2;
+  T margin;        // Widens each side in x and y.
+  bool pointnet2;  // Whether `boxes` has the format of `from_pointnet2_roi`.
 
-  POINTOPS_INLINE Region<T> region(int index) const {
+  POINTOPS_INLINE RotatedBox<T> rotated_box(int index) const {
     const T* box = boxes + int64_t{index} * kBoxValues;
-    return pointnet2 ? Region<T>::of_pointnet2_roi(box) : Region<T>::of_box(box, margin);
+    return pointnet2 ? from_pointnet2_roi(box) : RotatedBox<T>::from_values(box, margin);
   }
 
   POINTOPS_INLINE const T* point(int scene, int index) const {
@@ -108,12 +69,13 @@ struct Mask {
   const uint8_t* values;  // (R, N). Nonzero is inside.
 };
 
+// Writes (R, N): whether each box contains each point of its scene.
 template <typename T>
 void write_mask(Cpu cpu, const Boxes<T>& boxes, bool* mask);
 template <typename T>
 void write_mask(const Cuda& cuda, const Boxes<T>& boxes, bool* mask);
 
-// Writes (B, N): the first of its scene's boxes that holds each point, or -1.
+// Writes (B, N): the first of its scene's boxes that contains each point, or -1.
 template <typename T>
 void find_first_box(Cpu cpu, const Boxes<T>& boxes, int64_t* first);
 template <typename T>
@@ -121,15 +83,15 @@ void find_first_box(const Cuda& cuda, const Boxes<T>& boxes, int64_t* first);
 
 enum class Reduce : uint8_t { kMean, kSum, kMax };
 
-// A candidate for a maximum. NaN is largest, and the lower index wins a tie.
+// A running maximum and its point. NaN counts as largest, and the lower index wins a tie.
 template <typename A>
-struct Largest {
-  static constexpr int kNobody = std::numeric_limits<int>::max();
+struct Argmax {
+  static constexpr int kNoPoint = std::numeric_limits<int>::max();
 
   A value = -kInfinity<A>;
-  int point = kNobody;
+  int point = kNoPoint;
 
-  POINTOPS_INLINE void keep_larger(Largest other) {
+  POINTOPS_INLINE void update(Argmax other) {
     const bool own_nan = std::isnan(value);
     const bool other_nan = std::isnan(other.value);
     const bool tied = (other.value == value) | (own_nan & other_nan);
@@ -137,53 +99,54 @@ struct Largest {
   }
 };
 
-// The trace is what the backward pass needs: for a maximum the point that won, (R, C), and
-// otherwise the number of members, (R,).
+// The arguments of the forward pass. It saves `argmax_or_counts` for the backward pass: for kMax
+// the point of each maximum, (R, C), and otherwise the number of points in each region, (R,).
 template <typename F>
 struct Pool {
   Reduce reduce;
   int channels;
   const F* features;  // (B, N, C)
   F* pooled;          // (R, C)
-  int* trace;
+  int* argmax_or_counts;
 
-  POINTOPS_INLINE void store_sum(int region, int channel, Accumulator<F> sum, int members) const {
-    if (reduce == Reduce::kMean && members > 0) sum /= members;
+  POINTOPS_INLINE void store_sum(int region, int channel, Accumulator<F> sum, int count) const {
+    if (reduce == Reduce::kMean && count > 0) sum /= count;
     pooled[int64_t{region} * channels + channel] = static_cast<F>(sum);
   }
 
-  POINTOPS_INLINE void store_max(int region, int channel, Largest<Accumulator<F>> best) const {
+  POINTOPS_INLINE void store_max(int region, int channel, Argmax<Accumulator<F>> best) const {
     const int64_t slot = int64_t{region} * channels + channel;
-    pooled[slot] = static_cast<F>(best.point == best.kNobody ? 0 : best.value);
-    trace[slot] = best.point;
+    pooled[slot] = static_cast<F>(best.point == best.kNoPoint ? 0 : best.value);
+    argmax_or_counts[slot] = best.point;
   }
 };
 
+// The arguments of the backward pass, which writes all of `feature_grads`.
 template <typename F>
-struct Unpool {
+struct PoolBackward {
   Reduce reduce;
   int channels;
   const F* grad;  // (R, C)
-  const int* trace;
+  const int* argmax_or_counts;
   F* feature_grads;  // (B, N, C)
 
   POINTOPS_INLINE Accumulator<F> weight_of(int region) const {
-    return reduce == Reduce::kMean ? Accumulator<F>{1} / trace[region] : 1;
+    return reduce == Reduce::kMean ? Accumulator<F>{1} / argmax_or_counts[region] : 1;
   }
 };
 
-// `Members` is `Boxes` or `Mask`.
-template <typename Members, typename F>
-void pool(Cpu cpu, const Members& members, const Pool<F>& pool);
-template <typename Members, typename F>
-void pool(const Cuda& cuda, const Members& members, const Pool<F>& pool);
+// `Source` is what defines the regions: `Boxes` or `Mask`.
+template <typename Source, typename F>
+void pool(Cpu cpu, const Source& source, const Pool<F>& pool);
+template <typename Source, typename F>
+void pool(const Cuda& cuda, const Source& source, const Pool<F>& pool);
 
-template <typename Members, typename F>
-void unpool(Cpu cpu, const Members& members, const Unpool<F>& unpool);
-template <typename Members, typename F>
-void unpool(const Cuda& cuda, const Members& members, const Unpool<F>& unpool);
+template <typename Source, typename F>
+void pool_backward(Cpu cpu, const Source& source, const PoolBackward<F>& args);
+template <typename Source, typename F>
+void pool_backward(const Cuda& cuda, const Source& source, const PoolBackward<F>& args);
 
-#define POINTOPS_INSTANTIATE_FOR_MEMBERS(function, Backend, ...)             \
+#define POINTOPS_INSTANTIATE_FOR_SOURCES(function, Backend, ...)             \
   template void function(Backend, const Boxes<float>&, const __VA_ARGS__&);  \
   template void function(Backend, const Boxes<double>&, const __VA_ARGS__&); \
   template void function(Backend, const Mask&, const __VA_ARGS__&);

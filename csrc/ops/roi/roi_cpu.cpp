@@ -1,6 +1,8 @@
-// Threads own regions where the result is by region, and runs of chunks where it is by point.
+// How the CPU kernels are spread over threads. A task owns one region where the result has a row
+// per region, and a range of chunks where it has a row per point, so no two tasks write the same
+// element.
 
-#include "ops/roi/words_cpu.h"
+#include "ops/roi/bitmask_cpu.h"
 
 #define POINTOPS_KERNELS "ops/roi/roi_simd.h"
 #include "core/for_each_isa.h"
@@ -8,16 +10,17 @@
 namespace pointops::roi {
 namespace {
 
-// Calls `body(scene, begin, end)` for runs of chunks.
+// Calls `body(scene, begin, end)` in parallel, for ranges of chunks that cover every scene.
 template <typename Body>
-void for_each_run(const Layout& layout, int channels, Body body) {
-  constexpr int kChunksPerRun = 8;
-  const int64_t runs = ceil_div(layout.chunks(), kChunksPerRun);
-  if (layout.scenes * runs == 0) return;
-  const int64_t cost = int64_t{kChunk} * (layout.regions / layout.scenes + channels);
-  parallel_for(layout.scenes * runs, cost, [&](int64_t task) {
-    const int begin = static_cast<int>(task % runs) * kChunksPerRun;
-    body(static_cast<int>(task / runs), begin, std::min(begin + kChunksPerRun, layout.chunks()));
+void for_each_chunk_range(const Layout& layout, int channels, Body body) {
+  constexpr int kChunksPerTask = 8;
+  const int64_t tasks_per_scene = ceil_div(layout.chunks(), kChunksPerTask);
+  if (layout.scenes * tasks_per_scene == 0) return;
+  const int64_t cost = int64_t{kChunkSize} * (layout.regions / layout.scenes + channels);
+  parallel_for(layout.scenes * tasks_per_scene, cost, [&](int64_t task) {
+    const int begin = static_cast<int>(task % tasks_per_scene) * kChunksPerTask;
+    body(static_cast<int>(task / tasks_per_scene), begin,
+         std::min(begin + kChunksPerTask, layout.chunks()));
   });
 }
 
@@ -26,39 +29,39 @@ void for_each_run(const Layout& layout, int channels, Body body) {
 template <typename T>
 void write_mask(Cpu /*cpu*/, const Boxes<T>& boxes, bool* mask) {
   Scratch scratch;
-  const auto members = prepared(boxes, scratch);
+  const auto source = prepare(boxes, scratch);
   parallel_for(boxes.layout.regions, boxes.layout.points, [&](int64_t region) {
     POINTOPS_CURRENT_ISA(
-        write_row(members, static_cast<int>(region), mask + region * boxes.layout.points));
+        write_mask_row(source, static_cast<int>(region), mask + region * boxes.layout.points));
   });
 }
 
 template <typename T>
 void find_first_box(Cpu /*cpu*/, const Boxes<T>& boxes, int64_t* first) {
   Scratch scratch;
-  const auto members = prepared(boxes, scratch);
-  for_each_run(boxes.layout, 1, [&](int scene, int begin, int end) {
+  const auto source = prepare(boxes, scratch);
+  for_each_chunk_range(boxes.layout, 1, [&](int scene, int begin, int end) {
     POINTOPS_CURRENT_ISA(
-        first_boxes(members, scene, begin, end, first + int64_t{scene} * boxes.layout.points));
+        first_boxes(source, scene, begin, end, first + int64_t{scene} * boxes.layout.points));
   });
 }
 
-template <typename Members, typename F>
-void pool(Cpu /*cpu*/, const Members& given, const Pool<F>& pool) {
+template <typename Source, typename F>
+void pool(Cpu /*cpu*/, const Source& input, const Pool<F>& pool) {
   Scratch scratch;
-  const auto members = prepared(given, scratch);
-  parallel_for(given.layout.regions, given.layout.points + pool.channels, [&](int64_t region) {
-    POINTOPS_CURRENT_ISA(pool_region(members, pool, static_cast<int>(region)));
+  const auto source = prepare(input, scratch);
+  parallel_for(input.layout.regions, input.layout.points + pool.channels, [&](int64_t region) {
+    POINTOPS_CURRENT_ISA(pool_region(source, pool, static_cast<int>(region)));
   });
 }
 
-template <typename Members, typename F>
-void unpool(Cpu /*cpu*/, const Members& given, const Unpool<F>& unpool) {
+template <typename Source, typename F>
+void pool_backward(Cpu /*cpu*/, const Source& input, const PoolBackward<F>& args) {
   Scratch scratch;
-  const auto members = prepared(given, scratch);
-  const auto regions = regions_by_scene(given.layout);
-  for_each_run(given.layout, unpool.channels, [&](int scene, int begin, int end) {
-    POINTOPS_CURRENT_ISA(unpool_chunks(members, unpool, regions[scene], scene, begin, end));
+  const auto source = prepare(input, scratch);
+  const auto regions = regions_by_scene(input.layout);
+  for_each_chunk_range(input.layout, args.channels, [&](int scene, int begin, int end) {
+    POINTOPS_CURRENT_ISA(pool_backward_chunks(source, args, regions[scene], scene, begin, end));
   });
 }
 
@@ -68,8 +71,8 @@ template void find_first_box(Cpu, const Boxes<float>&, int64_t*);
 template void find_first_box(Cpu, const Boxes<double>&, int64_t*);
 
 #define INSTANTIATE(F)                                 \
-  POINTOPS_INSTANTIATE_FOR_MEMBERS(pool, Cpu, Pool<F>) \
-  POINTOPS_INSTANTIATE_FOR_MEMBERS(unpool, Cpu, Unpool<F>)
+  POINTOPS_INSTANTIATE_FOR_SOURCES(pool, Cpu, Pool<F>) \
+  POINTOPS_INSTANTIATE_FOR_SOURCES(pool_backward, Cpu, PoolBackward<F>)
 POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE)
 
 }  // namespace pointops::roi

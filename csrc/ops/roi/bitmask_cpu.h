@@ -1,4 +1,4 @@
-// Membership words on the CPU.
+// What the CPU kernels precompute to find bitmasks (see roi.h) quickly.
 #pragma once
 
 #include <algorithm>
@@ -8,10 +8,10 @@
 
 namespace pointops::roi {
 
-// The points of a chunk, transposed, with NaN past the scene's end; and their bounds.
+// The points of a chunk as a structure of arrays, with NaN past the scene's end, and their AABB.
 template <typename T>
 struct Chunk {
-  T at[3][kChunk];
+  T xyz[3][kChunkSize];
   T low[3];
   T high[3];
 };
@@ -19,28 +19,28 @@ struct Chunk {
 template <typename T>
 struct CpuBoxes {
   Layout layout;
-  Region<T>* regions;
-  Chunk<T>* chunks;  // (B, chunks)
+  RotatedBox<T>* rotated_boxes;  // (R,)
+  Chunk<T>* chunks;              // (B, chunks)
 };
 
 template <typename T>
-CpuBoxes<T> prepared(const Boxes<T>& boxes, Scratch& scratch) {
+CpuBoxes<T> prepare(const Boxes<T>& boxes, Scratch& scratch) {
   const Layout& layout = boxes.layout;
   const int64_t count = int64_t{layout.scenes} * layout.chunks();
-  const CpuBoxes<T> result{layout, scratch.take<Region<T>>(layout.regions),
+  const CpuBoxes<T> result{layout, scratch.take<RotatedBox<T>>(layout.regions),
                            scratch.take<Chunk<T>>(count)};
   for (int region = 0; region < layout.regions; ++region)
-    result.regions[region] = boxes.region(region);
-  parallel_for(count, sizeof(Chunk<T>), [&](int64_t number) {
-    const auto scene = static_cast<int>(number / layout.chunks());
-    const auto first = static_cast<int>(number % layout.chunks() * kChunk);
-    Chunk<T>& chunk = result.chunks[number];
+    result.rotated_boxes[region] = boxes.rotated_box(region);
+  parallel_for(count, sizeof(Chunk<T>), [&](int64_t index) {
+    const auto scene = static_cast<int>(index / layout.chunks());
+    const auto first = static_cast<int>(index % layout.chunks() * kChunkSize);
+    Chunk<T>& chunk = result.chunks[index];
     for (int axis = 0; axis < 3; ++axis) {
       T low = kInfinity<T>;
       T high = -kInfinity<T>;
-      for (int i = 0; i < kChunk; ++i) {
+      for (int i = 0; i < kChunkSize; ++i) {
         const T value = first + i < layout.points ? boxes.point(scene, first + i)[axis] : kNaN<T>;
-        chunk.at[axis][i] = value;
+        chunk.xyz[axis][i] = value;
         low = std::min(low, value);
         high = std::max(high, value);
       }
@@ -51,7 +51,8 @@ CpuBoxes<T> prepared(const Boxes<T>& boxes, Scratch& scratch) {
   return result;
 }
 
-inline Mask prepared(const Mask& mask, Scratch& /*scratch*/) { return mask; }
+// A mask needs no preparation.
+inline Mask prepare(const Mask& mask, Scratch& /*scratch*/) { return mask; }
 
 // The regions of each scene, in order.
 inline std::vector<std::vector<int>> regions_by_scene(const Layout& layout) {
