@@ -1,5 +1,6 @@
-// A cloud that fits a block is keyed and sorted there, in one launch. Larger ones share a single
-// device-wide sort, with the cloud's number in the leading bits of each key.
+// Hilbert order on CUDA. A cloud that fits a block gets its keys and is sorted there, in one
+// launch. Larger ones share one device-wide sort, with the cloud's number in the leading bits of
+// each key.
 
 #include <algorithm>
 #include <cub/block/block_radix_sort.cuh>
@@ -17,13 +18,13 @@ constexpr int kKeysPerThread = 4;
 
 static_assert(kCurveSamples == kWarpSize, "a lane holds a sample");
 
-// The value with `rank` others before it, or 1 if there is none. NaN does not take part.
+// The value of that rank among the lanes' values, ignoring NaN, or 1 if there are too few.
 template <typename T>
-__device__ T ranked_in_warp(T value, int rank) {
-  int smaller = 0;
+__device__ T warp_kth_smallest(T value, int rank) {
+  int not_above = 0;
 #pragma unroll
-  for (int lane = 0; lane < kWarpSize; ++lane) smaller += shuffle(value, lane) <= value;
-  const T found = warp_min(smaller > rank ? value : kNaN<T>);
+  for (int lane = 0; lane < kWarpSize; ++lane) not_above += shuffle(value, lane) <= value;
+  const T found = warp_min(not_above > rank ? value : kNaN<T>);
   return isnan(found) ? T{1} : found;
 }
 
@@ -31,27 +32,27 @@ __device__ T ranked_in_warp(T value, int rank) {
 template <int kDims, typename T>
 __device__ Curve<T, kDims> fit_curve(const Clouds<T>& clouds, int cloud, int length) {
   __shared__ Curve<T, kDims> curve;
-  const T* sample = clouds.point(cloud, curve_sample(lane_index(), length));
+  const T* sample = clouds.point(cloud, sample_index(lane_index(), length));
   const bool usable = warp_index() < kDims && length > 0 && is_finite(sample, kDims);
   const int count = __popc(ballot(usable));
   if (warp_index() < kDims) {
-    const T median = ranked_in_warp(usable ? sample[warp_index()] : kNaN<T>, count / 2);
+    const T median = warp_kth_smallest(usable ? sample[warp_index()] : kNaN<T>, count / 2);
     if (lane_index() == 0) curve.centre[warp_index()] = median;
   }
   __syncthreads();
   if (warp_index() == 0) {
-    T reach = kNaN<T>;
+    T max_norm = kNaN<T>;
     for (int axis = 0; usable && axis < kDims; ++axis) {
-      reach = max(reach, abs(sample[axis] - curve.centre[axis]));
+      max_norm = max(max_norm, abs(sample[axis] - curve.centre[axis]));
     }
-    const T radius = ranked_in_warp(reach, radius_rank(count, __popc(ballot(reach == 0))));
+    const T radius = warp_kth_smallest(max_norm, radius_rank(count, __popc(ballot(max_norm == 0))));
     if (lane_index() == 0) curve.inverse_radius = 1 / radius;
   }
   __syncthreads();
   return curve;
 }
 
-// The leading `bits` of a point's key. Padding gets the last one.
+// The leading `bits` of a point's key. Padding gets the largest key.
 template <typename T, int kDims>
 __device__ uint32_t key_of(const Curve<T, kDims>& curve, const Clouds<T>& clouds, int cloud,
                            int index, int length, int bits) {
@@ -62,7 +63,7 @@ __device__ uint32_t key_of(const Curve<T, kDims>& curve, const Clouds<T>& clouds
 template <typename T, int kDims, int kItems>
 __global__ void __launch_bounds__(kThreads)
     sort_in_block(const __grid_constant__ Both<Clouds<T>> both, int* order) {
-  // The index rides in the low bits of the key, so only one word moves.
+  // The index is packed into the low bits of the key, so the sort moves only one word.
   constexpr int kIndexBits = bits_for(kThreads * kItems);
   constexpr int kDigitBits = 4;
   using Sort = cub::BlockRadixSort<uint32_t, kThreads, kItems, cub::NullType, kDigitBits>;
@@ -115,7 +116,7 @@ __global__ void __launch_bounds__(kThreads)
 template <typename T, int kDims>
 const int* sort_on_device(const Cuda& cuda, const Both<Clouds<T>>& both, int capacity, int slots) {
   const int cloud_bits = bits_for(int64_t{both[0].count} + both[1].count);
-  // The sort takes eight bits in a pass, so the rest of the last eight come free.
+  // The sort takes eight bits in a pass, so rounding up to a multiple of eight costs nothing.
   const int key_bits = std::min(round_up(cloud_bits + curve_bits_for(capacity), 8), 32);
   const int bits = std::min(key_bits - cloud_bits, kCurveBits);
   cub::DoubleBuffer<uint32_t> keys(cuda.scratch.take<uint32_t>(slots),

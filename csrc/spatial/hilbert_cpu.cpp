@@ -15,32 +15,33 @@ Curve<T, kDims> fit_curve(const T* points, int length) {
   std::array<const T*, kCurveSamples> samples{};
   int count = 0;
   for (int sample = 0; sample < kCurveSamples; ++sample) {
-    const T* point = points + int64_t{curve_sample(sample, length)} * kDims;
+    const T* point = points + int64_t{sample_index(sample, length)} * kDims;
     if (is_finite(point, kDims)) samples[count++] = point;
   }
   std::array<T, kCurveSamples> values{};
-  const auto ranked = [&](int rank) {
+  const auto kth_smallest = [&](int rank) {
     if (rank >= count) return T{1};
     std::nth_element(values.begin(), values.begin() + rank, values.begin() + count);
     return values[rank];
   };
 
   Curve<T, kDims> curve{};
-  std::array<T, kCurveSamples> reach{};
+  std::array<T, kCurveSamples> max_norm{};
   for (int axis = 0; axis < kDims; ++axis) {
     for (int i = 0; i < count; ++i) values[i] = samples[i][axis];
-    curve.centre[axis] = ranked(count / 2);
+    curve.centre[axis] = kth_smallest(count / 2);
     for (int i = 0; i < count; ++i) {
-      reach[i] = std::max(reach[i], std::abs(samples[i][axis] - curve.centre[axis]));
+      max_norm[i] = std::max(max_norm[i], std::abs(samples[i][axis] - curve.centre[axis]));
     }
   }
-  values = reach;
-  const auto zeros = static_cast<int>(std::count(reach.begin(), reach.begin() + count, T{0}));
-  curve.inverse_radius = 1 / ranked(radius_rank(count, zeros));
+  values = max_norm;
+  const auto zeros = static_cast<int>(std::count(max_norm.begin(), max_norm.begin() + count, T{0}));
+  curve.inverse_radius = 1 / kth_smallest(radius_rank(count, zeros));
   return curve;
 }
 
-// A radix sort: comparison sorts would cost more than the search that follows.
+// A stable LSD radix sort on the keys' leading bits. A comparison sort would cost more than the
+// work that the order saves.
 void sort_by_keys(const uint32_t* keys, int count, int* order) {
   constexpr int kMaxDigitBits = 10;
   const int bits = curve_bits_for(count);

@@ -31,7 +31,7 @@ Tensor approx_match(const Tensor& x, const Tensor& y, bool whole_masses, bool tr
     const emd::Side<T> of_x{pair.x.view<T>(), nullptr, u.mutable_data_ptr<T>()};
     const emd::Side<T> of_y{pair.y.view<T>(), nullptr, v.mutable_data_ptr<T>()};
     emd::solve<T>(backend, {{of_x, of_y}, whole_masses, emd::Cost::kNone, nullptr});
-    emd::expand<T>(
+    emd::write_match<T>(
         backend, {transposed ? of_y : of_x, transposed ? of_x : of_y, match.mutable_data_ptr<T>()});
   });
   return match;
@@ -43,15 +43,15 @@ Tensors3 match_cost(const Tensor& x, const Tensor& y, const Tensor& match, bool 
   check_shape({"match", match}, match_shape(pair.x, pair.y));
   const Tensor weights = match.contiguous();
 
-  const int64_t down = ceil_div(pair.x.capacity(), emd::MatchCost<float>::kTile);
-  const int64_t across = ceil_div(pair.y.capacity(), emd::MatchCost<float>::kTile);
+  const int64_t row_tiles = ceil_div(pair.x.capacity(), emd::MatchCost<float>::kTile);
+  const int64_t column_tiles = ceil_div(pair.y.capacity(), emd::MatchCost<float>::kTile);
   const auto partial_sums = [&](std::vector<int64_t> shape) {
     if (x.dim() == 3) shape.insert(shape.begin(), x.size(0));
     return at::empty(shape, x.options());
   };
-  const Tensor costs = partial_sums({down * across});
-  const Tensor x_grads = partial_sums({across, pair.x.capacity(), x.size(-1)});
-  const Tensor y_grads = partial_sums({down, pair.y.capacity(), x.size(-1)});
+  const Tensor costs = partial_sums({row_tiles * column_tiles});
+  const Tensor x_grads = partial_sums({column_tiles, pair.x.capacity(), x.size(-1)});
+  const Tensor y_grads = partial_sums({row_tiles, pair.y.capacity(), x.size(-1)});
   dispatch(x, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
     emd::match_cost<T>(backend, {pair.x.view<T>(), pair.y.view<T>(), weights.const_data_ptr<T>(),

@@ -1,14 +1,26 @@
-// The approximate matching of Fan, Su and Guibas (2017), and the cost of a match.
+// The approximate EMD of H. Fan, H. Su and L. Guibas, "A point set generation network for 3D object
+// reconstruction from a single image" (2017), and the cost of a given match.
 //
-// Ten rounds move mass from x to y through K = exp(-s |x - y|²), with s falling by a factor of four
-// and 0 at last. Round r adds K[n, m] * u[n] * v[m] to the match. A solver never stores that, but
-// alternates two passes:
+// Every point starts with a mass. Ten rounds move mass from x to y through the Gaussian kernel K[n,
+// m] = exp(-s |x[n] - y[m]|²), where s falls from 4^7 by factors of four and is 0 in the last
+// round. A round resembles one Sinkhorn iteration, with scaling vectors u and v:
 //
-//   x pass r   settles round r - 1 (mass left, gradient of x) and finds u for round r. One
+//   u = mass_x / (K mass_y)                    each x offers all its mass, in proportion to K
+//   mass_y v = mass_y * min(1, 1 / (K^T u))           each y accepts no more than its own mass
+//   match[n, m] += u[n] * K[n, m] * v[m]       and what moved is taken from both masses
+//
+// The invariant: a point's remaining mass, plus its row or column of the match, is its starting
+// mass. Nothing moved is ever taken back, which is why the cost is above the optimum.
+//
+// Neither K nor the match is stored. A round is two passes, each a kernel summation as in an N-body
+// code: every target point sums over the source points of the other cloud.
+//
+//   x pass r   finishes round r - 1 (the mass and gradient of x) and finds u for round r. One
 //              exponential serves both, as the earlier K is the later one to the fourth power.
-//   y pass r   finds v for round r, and settles it (mass left, cost, gradient of y).
+//   y pass r   finds v for round r, and with it the mass, cost and gradient of y.
 //
-// Points of y drop out as their mass is used up, and pairs whose K is negligible are skipped.
+// Points of y drop out as their mass runs out. Both clouds are in Hilbert order, so that a tile of
+// targets has a small AABB and can skip the sources for which K is negligible.
 #pragma once
 
 #include "core/backend.h"
@@ -25,23 +37,26 @@ POINTOPS_INLINE constexpr T exponent_of(int round) {
   return static_cast<T>(-kLog2E * 16384 / (1 << 2 * round));
 }
 
+// The constants of one pass. An x pass numbered kRounds only finishes the gradient of x.
 template <typename T>
 struct Pass {
   int round;
   T exponent;
-  T least_k;  // 1 in the last round, where s is 0.
-  T reach;    // The squared distance beyond which K can change no result.
+  T min_k;   // A floor on K: 1 in the last round, where s is 0, and 0 before.
+  T cutoff;  // The squared distance beyond which K can change no result.
 
   // `points` is the size of the larger cloud, and so the total mass.
   POINTOPS_INLINE Pass(int round, int points)
       : round(round),
         exponent(round < kRounds ? exponent_of<T>(round) : 0),
-        least_k(round < kRounds - 1 ? 0 : 1) {
-    // u can be 2^30 times a mass, and what is skipped must sum to less than a rounding error.
+        min_k(round < kRounds - 1 ? 0 : 1) {
+    // u can reach 2^30 times a mass (1 / kEpsilon), and all the skipped terms together must stay
+    // below a rounding error.
     const int negligible_bits = 30 + std::numeric_limits<T>::digits + bits_for(points);
-    reach = round < kRounds - 1 ? static_cast<T>(negligible_bits) / -exponent : kInfinity<T>;
+    cutoff = round < kRounds - 1 ? static_cast<T>(negligible_bits) / -exponent : kInfinity<T>;
   }
 
+  // The last x pass keeps its exponent, which it needs for the round before; `min_k` makes K 1.
   POINTOPS_INLINE static Pass over_x(int round, int points) { return {round, points}; }
 
   POINTOPS_INLINE static Pass over_y(int round, int points) {
@@ -51,25 +66,25 @@ struct Pass {
   }
 };
 
-// The mass of a point and its potential, u or v, in the current round.
+// A point's remaining mass, and its entry of the scaling vector u or v in the current round.
 template <typename T>
-struct alignas(2 * sizeof(T)) Holding {
+struct alignas(2 * sizeof(T)) MassAndScaling {
   static constexpr T kEpsilon = 1e-9;
 
   T mass;
-  T potential;
+  T scaling;
 
-  // For a point of x, given its sums of K * v in the last round and of K * mass in this one.
-  POINTOPS_INLINE Holding offer(T taken, T wanted) const {
-    const T left = mass > potential * taken ? mass - potential * taken : 0;
-    return {left, left / (kEpsilon + wanted)};
+  // Takes off what the previous round moved, and finds u. The first sum is from that round.
+  POINTOPS_INLINE MassAndScaling update_x(T k_times_v, T k_times_mass) const {
+    const T remaining = mass > scaling * k_times_v ? mass - scaling * k_times_v : 0;
+    return {remaining, remaining / (kEpsilon + k_times_mass)};
   }
 
-  // For a point of y, given its sum of K * u.
-  POINTOPS_INLINE Holding accept(T offered) const {
-    const T asked = mass * offered;
-    const T share = mass / (asked + kEpsilon);
-    return {mass > asked ? mass - asked : 0, (share < 1 ? share : 1) * mass};
+  // Finds v, and takes off what this round moves.
+  POINTOPS_INLINE MassAndScaling update_y(T k_times_u) const {
+    const T demand = mass * k_times_u;
+    const T share = mass / (demand + kEpsilon);
+    return {mass > demand ? mass - demand : 0, (share < 1 ? share : 1) * mass};
   }
 };
 
@@ -86,17 +101,17 @@ void with_cost(Cost cost, Body&& body) {
 template <typename T>
 struct Side {
   Clouds<T> clouds;
-  T* grads;       // (B, N, D): the gradient of the pair's loss. Only with a cost; may be null.
-  T* potentials;  // (B, kRounds, N). Without a cost, the result, zeroed by the caller.
+  T* grads;     // (B, N, D): the gradient of the pair's loss. Only with a cost; may be null.
+  T* scalings;  // (B, kRounds, N): u or v. Only without a cost. The caller zeroes it.
 
   POINTOPS_INLINE T* grads_of(int pair) const { return grads + clouds.slot(pair, 0) * clouds.dims; }
 
-  POINTOPS_INLINE T* potentials_of(int pair, int round) const {
-    return potentials + (int64_t{pair} * kRounds + round) * clouds.capacity;
+  POINTOPS_INLINE T* scalings_of(int pair, int round) const {
+    return scalings + (int64_t{pair} * kRounds + round) * clouds.capacity;
   }
 };
 
-// A pair with a point that is not finite gets NaN for its loss, its gradients and its potentials.
+// A pair with a point that is not finite gets NaN for its loss, its gradients and its scalings.
 template <typename T>
 struct Problem {
   Side<T> sides[2];   // x, then y.
@@ -104,7 +119,7 @@ struct Problem {
   Cost cost;
   T* losses;  // (B,): the cost divided by the size of the larger cloud. Only with a cost.
 
-  // The gradient of a side with no points is null either way.
+  // Either side's pointer may be null just because that side has no points.
   POINTOPS_INLINE bool with_grads() const { return sides[0].grads || sides[1].grads; }
 
   POINTOPS_INLINE T starting_mass(int own_length, int other_length) const {
@@ -122,14 +137,14 @@ struct Problem {
   }
 };
 
-// Kernels sum weight * (own - other), which is half the gradient of a squared cost.
+// Kernels sum weight * (target - source), which is half the gradient of a squared cost.
 template <typename T>
 POINTOPS_INLINE constexpr T gradient_factor(Cost cost) {
   return cost == Cost::kSquared ? 2 : 1;
 }
 
-// Solves problems on the clouds that it was prepared for, with any picks. It keeps what it knows of
-// the clouds in that backend's scratch memory.
+// `prepare` sorts two batches once, into the backend's scratch memory. The solver that it returns
+// takes any problem whose clouds are those batches, or selections from them (`Clouds::select`).
 template <typename Backend, typename T>
 using Solver = std::function<void(const Backend&, const Problem<T>&)>;
 
@@ -143,18 +158,18 @@ void solve(const Backend& backend, const Problem<T>& problem) {
   prepare(backend, problem.sides[0].clouds, problem.sides[1].clouds)(backend, problem);
 }
 
-// Writes out the match that two sides' potentials stand for.
+// The (B, N, M) match, to be computed from the scaling vectors of all rounds.
 template <typename T>
-struct Expansion {
+struct DenseMatch {
   Side<T> rows;
   Side<T> columns;
   T* match;  // (B, rows, columns)
 };
 
 template <typename T>
-void expand(Cpu cpu, const Expansion<T>& expansion);
+void write_match(Cpu cpu, const DenseMatch<T>& dense);
 template <typename T>
-void expand(const Cuda& cuda, const Expansion<T>& expansion);
+void write_match(const Cuda& cuda, const DenseMatch<T>& dense);
 
 // The cost of a given match and both its gradients, in one read of the match. Each square tile
 // writes its own partial sums, which the caller adds up.
@@ -184,19 +199,19 @@ struct MatchCost {
   }
 
   POINTOPS_INLINE Tile tile(int64_t number) const {
-    const int64_t down = ceil_div(x.capacity, kTile);
-    const int64_t across = ceil_div(y.capacity, kTile);
-    const auto pair = static_cast<int>(number / across / down);
-    const auto row = static_cast<int>(number / across % down * kTile);
-    const auto column = static_cast<int>(number % across * kTile);
+    const int64_t row_tiles = ceil_div(x.capacity, kTile);
+    const int64_t column_tiles = ceil_div(y.capacity, kTile);
+    const auto pair = static_cast<int>(number / column_tiles / row_tiles);
+    const auto row = static_cast<int>(number / column_tiles % row_tiles * kTile);
+    const auto column = static_cast<int>(number % column_tiles * kTile);
     return {pair,
             row,
             x.capacity - row < kTile ? x.capacity - row : kTile,
             column,
             y.capacity - column < kTile ? y.capacity - column : kTile,
             match + x.slot(pair, row) * y.capacity + column,
-            x_grads + ((pair * across + column / kTile) * x.capacity + row) * x.dims,
-            y_grads + ((pair * down + row / kTile) * y.capacity + column) * y.dims};
+            x_grads + ((pair * column_tiles + column / kTile) * x.capacity + row) * x.dims,
+            y_grads + ((pair * row_tiles + row / kTile) * y.capacity + column) * y.dims};
   }
 };
 

@@ -12,7 +12,7 @@ constexpr int kWarps = 4;
 constexpr int kColumnsPerLane = MatchCost<float>::kTile / kWarpSize;
 constexpr int kRowsAtOnce = 4;  // Reads in flight, to keep the memory busy.
 
-// A point of y and its gradient: in registers for tuned dimensions, otherwise where they lie.
+// A point of y and its gradient: in registers for static dimensions, otherwise in global memory.
 // `grad` is null for a column past the edge.
 template <typename T, int kDims>
 class Column {
@@ -20,9 +20,9 @@ class Column {
   __device__ void begin(const T* point, T* grad, int /*dims*/) {
     grad_ = grad;
 #pragma unroll
-    for (int axis = 0; axis < kDims; ++axis) at_[axis] = finite_or_nan(point[axis]);
+    for (int axis = 0; axis < kDims; ++axis) coords_[axis] = finite_or_nan(point[axis]);
   }
-  __device__ T at(int axis) const { return at_[axis]; }
+  __device__ T coordinate(int axis) const { return coords_[axis]; }
   __device__ void add(int axis, T value) { sums_[axis] += value; }
   __device__ void end() const {
 #pragma unroll
@@ -33,7 +33,7 @@ class Column {
 
  private:
   T* grad_;
-  T at_[kDims];
+  T coords_[kDims];
   T sums_[kDims] = {};
 };
 
@@ -45,7 +45,7 @@ class Column<T, kDynamicDims> {
     grad_ = grad;
     for (int axis = 0; axis < dims && grad != nullptr; ++axis) grad[axis] = 0;
   }
-  __device__ T at(int axis) const { return finite_or_nan(point_[axis]); }
+  __device__ T coordinate(int axis) const { return finite_or_nan(point_[axis]); }
   __device__ void add(int axis, T value) {
     if (grad_ != nullptr) grad_[axis] += value;
   }
@@ -67,16 +67,16 @@ __device__ T add_row(const T* point, T* grad, int dims, const T (&weights)[kColu
     const T own = finite_or_nan(__ldg(point + axis));
 #pragma unroll
     for (int c = 0; c < kColumnsPerLane; ++c) {
-      squared[c] = add_axis(squared[c], own - columns[c].at(axis));
+      squared[c] = add_axis(squared[c], own - columns[c].coordinate(axis));
     }
   }
   T cost = 0;
-  T pulls[kColumnsPerLane];
+  T grad_weights[kColumnsPerLane];
 #pragma unroll
   for (int c = 0; c < kColumnsPerLane; ++c) {
-    const T pull = pull_of<kCost>(weights[c], squared[c]);
-    cost += pull * squared[c];
-    pulls[c] = pull * gradient_factor<T>(kCost);
+    const T grad_weight = gradient_weight<kCost>(weights[c], squared[c]);
+    cost += grad_weight * squared[c];
+    grad_weights[c] = grad_weight * gradient_factor<T>(kCost);
   }
 #pragma unroll kUnroll
   for (int axis = 0; axis < dims; ++axis) {
@@ -84,7 +84,7 @@ __device__ T add_row(const T* point, T* grad, int dims, const T (&weights)[kColu
     T sum = 0;
 #pragma unroll
     for (int c = 0; c < kColumnsPerLane; ++c) {
-      const T part = pulls[c] * (own - columns[c].at(axis));
+      const T part = grad_weights[c] * (own - columns[c].coordinate(axis));
       sum += part;
       columns[c].add(axis, -part);
     }

@@ -8,19 +8,19 @@
 namespace pointops::emd {
 
 template <typename T>
-void expand(Cpu /*cpu*/, const Expansion<T>& expansion) {
+void write_match(Cpu /*cpu*/, const DenseMatch<T>& dense) {
   constexpr int kTile = 256;
-  const int rows = expansion.rows.clouds.capacity;
-  const int columns = expansion.columns.clouds.capacity;
-  const int64_t down = ceil_div(rows, kTile);
-  const int64_t across = ceil_div(columns, kTile);
+  const int rows = dense.rows.clouds.capacity;
+  const int columns = dense.columns.clouds.capacity;
+  const int64_t row_tiles = ceil_div(rows, kTile);
+  const int64_t column_tiles = ceil_div(columns, kTile);
   const int64_t cost = int64_t{kRounds} * std::min(rows, kTile) * std::min(columns, kTile);
-  parallel_for(expansion.rows.clouds.count * down * across, cost, [&](int64_t tile) {
-    const auto row = static_cast<int>(tile / across % down * kTile);
-    const auto column = static_cast<int>(tile % across * kTile);
-    POINTOPS_CURRENT_ISA(expand_tile(expansion, static_cast<int>(tile / across / down), row,
-                                     std::min(kTile, rows - row), column,
-                                     std::min(kTile, columns - column)));
+  parallel_for(dense.rows.clouds.count * row_tiles * column_tiles, cost, [&](int64_t tile) {
+    const auto row = static_cast<int>(tile / column_tiles % row_tiles * kTile);
+    const auto column = static_cast<int>(tile % column_tiles * kTile);
+    POINTOPS_CURRENT_ISA(write_match_tile(dense, static_cast<int>(tile / column_tiles / row_tiles),
+                                          row, std::min(kTile, rows - row), column,
+                                          std::min(kTile, columns - column)));
   });
 }
 
@@ -33,8 +33,8 @@ void match_cost(Cpu /*cpu*/, const MatchCost<T>& problem) {
                [&](int64_t tile) { POINTOPS_CURRENT_ISA(cost_of_tile(problem, tile)); });
 }
 
-template void expand(Cpu, const Expansion<float>&);
-template void expand(Cpu, const Expansion<double>&);
+template void write_match(Cpu, const DenseMatch<float>&);
+template void write_match(Cpu, const DenseMatch<double>&);
 template void match_cost(Cpu, const MatchCost<float>&);
 template void match_cost(Cpu, const MatchCost<double>&);
 

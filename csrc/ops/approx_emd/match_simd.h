@@ -3,49 +3,49 @@
 #include "geometry/metric_simd.h"
 #include "ops/approx_emd/math_simd.h"
 
-// Some points, transposed. Padding repeats the last of them.
+// Copies points into one row for each axis. Padding repeats the last point.
 template <typename T>
-emd::Rows<T> transposed(const T* points, int count, int dims, Scratch& scratch) {
-  const emd::Rows<T> at(scratch, dims, count);
+emd::PaddedRows<T> transposed(const T* points, int count, int dims, Scratch& scratch) {
+  const emd::PaddedRows<T> coords(scratch, dims, count);
   for (int i = 0; i < round_up(count, emd::kWidestVector); ++i) {
     const T* point = points + int64_t{std::min(i, count - 1)} * dims;
-    for (int axis = 0; axis < dims; ++axis) at[axis][i] = finite_or_nan(point[axis]);
+    for (int axis = 0; axis < dims; ++axis) coords[axis][i] = finite_or_nan(point[axis]);
   }
-  return at;
+  return coords;
 }
 
 template <typename T>
-POINTOPS_INLINE Vec<T> squared_distances(const T* point, const emd::Rows<T>& at, int first,
-                                         int dims) {
+POINTOPS_INLINE Vec<T> squared_distances(const T* point, const emd::PaddedRows<T>& coords,
+                                         int first, int dims) {
   Vec<T> sum{};
   for (int axis = 0; axis < dims; ++axis) {
-    sum = add_axis(sum, finite_or_nan(point[axis]) - load(at[axis] + first));
+    sum = add_axis(sum, finite_or_nan(point[axis]) - load(coords[axis] + first));
   }
   return sum;
 }
 
 template <typename T>
-void expand_tile(const emd::Expansion<T>& expansion, int pair, int first_row, int rows,
-                 int first_column, int columns) {
+void write_match_tile(const emd::DenseMatch<T>& dense, int pair, int first_row, int rows,
+                      int first_column, int columns) {
   using emd::kRounds;
   [[maybe_unused]] const emd::FlushDenormals flush;
-  const Clouds<T>& x = expansion.rows.clouds;
-  const Clouds<T>& y = expansion.columns.clouds;
+  const Clouds<T>& x = dense.rows.clouds;
+  const Clouds<T>& y = dense.columns.clouds;
   Scratch scratch;
-  const auto at = transposed(y.point(pair, first_column), columns, y.dims, scratch);
+  const auto coords = transposed(y.point(pair, first_column), columns, y.dims, scratch);
   for (int row = first_row; row < first_row + rows; ++row) {
     T u[kRounds];
     for (int round = 0; round < kRounds; ++round)
-      u[round] = expansion.rows.potentials_of(pair, round)[row];
-    T* out = expansion.match + x.slot(pair, row) * y.capacity + first_column;
+      u[round] = dense.rows.scalings_of(pair, round)[row];
+    T* out = dense.match + x.slot(pair, row) * y.capacity + first_column;
     for (int i = 0; i < columns; i += kLanes<T>) {
       const auto v = [&](int round) {
-        return expansion.columns.potentials_of(pair, round) + first_column + i;
+        return dense.columns.scalings_of(pair, round) + first_column + i;
       };
-      const Vec<T> squared = squared_distances(x.point(pair, row), at, i, x.dims);
+      const Vec<T> squared = squared_distances(x.point(pair, row), coords, i, x.dims);
       Vec<T> sum = u[kRounds - 1] * load(v(kRounds - 1), columns - i);
       Vec<T> k{};
-      // Every other K is the fourth power of the next.
+      // A round's K is the next round's to the fourth power, which saves every other exponential.
       POINTOPS_UNROLL
       for (int round = kRounds - 2; round >= 0; --round) {
         k = round % 2 == 0 ? exp2(emd::exponent_of<T>(round) * squared) : fourth_power(k);
@@ -63,28 +63,29 @@ void cost_of_tile(const emd::MatchCost<T>& problem, int64_t number) {
   const int dims = problem.x.dims;
   const T factor = emd::gradient_factor<T>(problem.cost);
   Scratch scratch;
-  const auto at =
+  const auto coords =
       transposed(problem.y.point(tile.pair, tile.first_column), tile.columns, dims, scratch);
-  const emd::Rows<T> column_grads(scratch, dims, tile.columns);
+  const emd::PaddedRows<T> column_grads(scratch, dims, tile.columns);
 
   Vec<T> cost{};
   for (int64_t row = 0; row < tile.rows; ++row) {
     const T* point = problem.x.point(tile.pair, tile.first_row) + row * dims;
     const T* weights = tile.match + row * problem.y.capacity;
-    T pulls[emd::MatchCost<T>::kTile];
+    T grad_weights[emd::MatchCost<T>::kTile];
     Vec<T> row_cost{};
     for (int i = 0; i < tile.columns; i += kLanes<T>) {
-      const Vec<T> squared = squared_distances(point, at, i, dims);
-      const Vec<T> pull = pull_of(problem.cost, load(weights + i, tile.columns - i), squared);
-      row_cost += pull * squared;
-      store(pulls + i, pull * factor);
+      const Vec<T> squared = squared_distances(point, coords, i, dims);
+      const Vec<T> grad_weight =
+          gradient_weight(problem.cost, load(weights + i, tile.columns - i), squared);
+      row_cost += grad_weight * squared;
+      store(grad_weights + i, grad_weight * factor);
     }
     cost += row_cost;
     for (int axis = 0; axis < dims; ++axis) {
       const T own = finite_or_nan(point[axis]);
       Vec<T> sum{};
       for (int i = 0; i < tile.columns; i += kLanes<T>) {
-        const Vec<T> part = load(pulls + i) * (own - load(at[axis] + i));
+        const Vec<T> part = load(grad_weights + i) * (own - load(coords[axis] + i));
         sum += part;
         store(column_grads[axis] + i, load(column_grads[axis] + i) - part);
       }

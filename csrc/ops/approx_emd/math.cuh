@@ -20,7 +20,8 @@ __device__ T fourth_power(T value) {
   return square * square;
 }
 
-// From two points' potentials. Every other K is the fourth power of the next.
+// The mass moved between two points in all rounds. A round's K is the next round's to the fourth
+// power, which saves every other exponential.
 template <typename T>
 __device__ T match_entry(const T (&u)[kRounds], const T (&v)[kRounds], T squared_distance) {
   T sum = u[kRounds - 1] * v[kRounds - 1];
@@ -33,12 +34,12 @@ __device__ T match_entry(const T (&u)[kRounds], const T (&v)[kRounds], T squared
   return sum;
 }
 
-// What a weight becomes so that, times the squared distance, it gives the cost and, times the
-// difference of the points, the gradient.
+// The factor w for which moving this mass costs w * squared distance. The gradient is w times the
+// difference of the points, times `gradient_factor`.
 template <Cost kCost, typename T>
-__device__ T pull_of(T weight, T squared_distance) {
-  if constexpr (kCost != Cost::kEuclidean) return weight;
-  return weight * (squared_distance > 0 ? rsqrt(squared_distance) : 0);
+__device__ T gradient_weight(T mass, T squared_distance) {
+  if constexpr (kCost != Cost::kEuclidean) return mass;
+  return mass * (squared_distance > 0 ? rsqrt(squared_distance) : 0);
 }
 
 }  // namespace pointops::emd

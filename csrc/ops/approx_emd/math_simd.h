@@ -6,10 +6,10 @@ POINTOPS_INLINE V fourth_power(V value) {
   return square * square;
 }
 
-// What a weight becomes so that, times the squared distance, it gives the cost and, times the
-// difference of the points, the gradient.
+// The factor w for which moving this mass costs w * squared distance. The gradient is w times the
+// difference of the points, times `gradient_factor`.
 template <typename V>
-POINTOPS_INLINE V pull_of(emd::Cost cost, V weight, V squared_distance) {
-  if (cost != emd::Cost::kEuclidean) return weight;
-  return weight * (squared_distance > 0 ? 1 / sqrt(squared_distance) : V{});
+POINTOPS_INLINE V gradient_weight(emd::Cost cost, V mass, V squared_distance) {
+  if (cost != emd::Cost::kEuclidean) return mass;
+  return mass * (squared_distance > 0 ? 1 / sqrt(squared_distance) : V{});
 }

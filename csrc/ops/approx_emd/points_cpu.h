@@ -16,9 +16,9 @@ constexpr int kWidestVector = 16;
 // Rows of one value for each point, zeroed, and padded so that any vector that starts at a point
 // can be loaded.
 template <typename T>
-class Rows {
+class PaddedRows {
  public:
-  Rows(Scratch& scratch, int rows, int points)
+  PaddedRows(Scratch& scratch, int rows, int points)
       : stride_(round_up(points, kWidestVector) + kWidestVector),
         values_(scratch.take<T>(rows * stride_)) {
     std::fill_n(values_, rows * stride_, T{0});
@@ -31,20 +31,20 @@ class Rows {
   T* values_;
 };
 
-// The points of one cloud that are still in play, in curve order.
+// The points of one cloud that still take part, in Hilbert order, as a structure of arrays.
 template <typename T>
 struct CpuPoints {
   int count;
   int dims;
-  int* index;  // In the cloud as given.
-  Rows<T> at;
-  Rows<T> holdings;
+  int* index;  // Each point's row in the input.
+  PaddedRows<T> coords;
+  PaddedRows<T> mass_and_scaling;
 
-  T* mass() const { return holdings[0]; }
-  T* potential() const { return holdings[1]; }
+  T* mass() const { return mass_and_scaling[0]; }
+  T* scaling() const { return mass_and_scaling[1]; }
 };
 
-// Far points make many products too small to be normal, and x86 takes a hundred cycles for each.
+// Distant points give many denormal products, and x86 takes about a hundred cycles for each.
 class FlushDenormals {
 #ifdef __x86_64__
  public:
@@ -62,11 +62,11 @@ class FlushDenormals {
 template <typename T>
 struct CpuPass {
   Pass<T> pass;
-  const CpuPoints<T>& owners;
+  const CpuPoints<T>& targets;
   const CpuPoints<T>& sources;
-  T* grads;       // (N, D), to add to. Null when not wanted, as are the potentials.
-  T* costs;       // (M,), by index as given.
-  T* potentials;  // (N,), for this round.
+  T* grads;     // (N, D), to add to. Null when not wanted, as are the scalings.
+  T* costs;     // (M,), in input order.
+  T* scalings;  // (N,), for this round.
 };
 
 }  // namespace pointops::emd

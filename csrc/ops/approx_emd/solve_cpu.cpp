@@ -14,28 +14,30 @@ namespace pointops::emd {
 namespace {
 
 template <typename T>
-CpuPoints<T> gather(const SortedClouds<T>& sorted, int pair, T mass, Scratch& scratch) {
+CpuPoints<T> sort_and_transpose(const SortedClouds<T>& sorted, int pair, T mass, Scratch& scratch) {
   const Clouds<T>& clouds = sorted.clouds;
   const int count = clouds.length(pair);
   const CpuPoints<T> points{count, clouds.dims, scratch.take<int>(count),
-                            Rows<T>(scratch, clouds.dims, count), Rows<T>(scratch, 2, count)};
+                            PaddedRows<T>(scratch, clouds.dims, count),
+                            PaddedRows<T>(scratch, 2, count)};
   for (int i = 0; i < count; ++i) {
     points.index[i] = sorted.index(pair, i);
     const T* point = clouds.point(pair, points.index[i]);
-    for (int axis = 0; axis < clouds.dims; ++axis) points.at[axis][i] = point[axis];
+    for (int axis = 0; axis < clouds.dims; ++axis) points.coords[axis][i] = point[axis];
     points.mass()[i] = mass;
   }
   return points;
 }
 
 template <typename T>
-void drop_spent(CpuPoints<T>& points) {
+void remove_massless(CpuPoints<T>& points) {
   int kept = 0;
   for (int i = 0; i < points.count; ++i) {
     if (!(points.mass()[i] > 0)) continue;
     points.index[kept] = points.index[i];
     points.mass()[kept] = points.mass()[i];
-    for (int axis = 0; axis < points.dims; ++axis) points.at[axis][kept] = points.at[axis][i];
+    for (int axis = 0; axis < points.dims; ++axis)
+      points.coords[axis][kept] = points.coords[axis][i];
     ++kept;
   }
   points.count = kept;
@@ -44,13 +46,13 @@ void drop_spent(CpuPoints<T>& points) {
 template <bool kOverX, typename T>
 void run_pass(const CpuPass<T>& work, Cost cost) {
   const int64_t cost_per_task = int64_t{work.sources.count} * kWidestVector;
-  parallel_for(ceil_div(work.owners.count, kWidestVector), cost_per_task, [&](int64_t task) {
+  parallel_for(ceil_div(work.targets.count, kWidestVector), cost_per_task, [&](int64_t task) {
     const int begin = static_cast<int>(task) * kWidestVector;
-    const int end = std::min(begin + kWidestVector, work.owners.count);
-    with_dims(work.owners.dims, [&](auto dims) {
+    const int end = std::min(begin + kWidestVector, work.targets.count);
+    with_dims(work.targets.dims, [&](auto dims) {
       with_cost(cost, [&](auto kind) {
         POINTOPS_CURRENT_ISA(
-            sweep_owners<decltype(dims)::value, decltype(kind)::value, kOverX>(work, begin, end));
+            sum_targets<decltype(dims)::value, decltype(kind)::value, kOverX>(work, begin, end));
       });
     });
   });
@@ -64,22 +66,23 @@ double run_rounds(const Problem<T>& problem, Both<const int*> orders, int pair) 
   const int n = of_x.clouds.length(pair);
   const int m = of_y.clouds.length(pair);
   Scratch scratch;
-  const auto x = gather({of_x.clouds, orders[0]}, pair, problem.starting_mass(n, m), scratch);
-  auto y = gather({of_y.clouds, orders[1]}, pair, problem.starting_mass(m, n), scratch);
-  T* costs = Rows<T>(scratch, 1, m)[0];
+  const auto x =
+      sort_and_transpose({of_x.clouds, orders[0]}, pair, problem.starting_mass(n, m), scratch);
+  auto y = sort_and_transpose({of_y.clouds, orders[1]}, pair, problem.starting_mass(m, n), scratch);
+  T* costs = PaddedRows<T>(scratch, 1, m)[0];
 
   const bool with_grads = problem.with_grads();
   const Cost x_cost = with_grads ? problem.cost : Cost::kNone;
-  const auto work = [&](Pass<T> pass, const Side<T>& side, const auto& owners,
+  const auto work = [&](Pass<T> pass, const Side<T>& side, const auto& targets,
                         const auto& sources) {
-    return CpuPass<T>{pass,    owners,
+    return CpuPass<T>{pass,    targets,
                       sources, with_grads ? side.grads_of(pair) : nullptr,
-                      costs,   side.potentials ? side.potentials_of(pair, pass.round) : nullptr};
+                      costs,   side.scalings ? side.scalings_of(pair, pass.round) : nullptr};
   };
   const int points = std::max(n, m);
   for (int round = 0; round < kRounds; ++round) {
     run_pass<true>(work(Pass<T>::over_x(round, points), of_x, x, y), x_cost);
-    drop_spent(y);
+    remove_massless(y);
     run_pass<false>(work(Pass<T>::over_y(round, points), of_y, y, x), problem.cost);
   }
   if (with_grads) run_pass<true>(work(Pass<T>::over_x(kRounds, points), of_x, x, y), x_cost);
@@ -106,7 +109,7 @@ void solve_pair(const Problem<T>& problem, Both<const int*> orders, int pair) {
       const T factor = scale * gradient_factor<T>(problem.cost);
       for (int64_t i = 0; i < length * side.clouds.dims; ++i) side.grads_of(pair)[i] *= factor;
     } else if (!with_cost && !finite) {
-      std::fill_n(side.potentials_of(pair, 0), length, scale);
+      std::fill_n(side.scalings_of(pair, 0), length, scale);
     }
   }
 }

@@ -5,26 +5,26 @@
 
 #include "core/warp.cuh"
 #include "ops/approx_emd/approx_emd.h"
-#include "ops/approx_emd/columns.cuh"
+#include "ops/approx_emd/soa_clouds.cuh"
 
 namespace pointops::emd {
 
 constexpr int kX = 0;
 constexpr int kY = 1;
 
-// One side's points, in curve order. Arrays are (B, N), or (B, D, N) where they take an axis.
+// One side's points, in Hilbert order. Arrays are (B, N), or (B, D, N) where they take an axis.
 template <typename T>
 struct Points {
   static constexpr int kNotFinite = -1;
 
   Clouds<T> clouds;
-  Columns<T> columns;
+  SoaClouds<T> soa;
   int* lengths;  // (B,), or kNotFinite.
-  Holding<T>* holdings;
-  T* pulls;  // The gradient so far, or null.
-  // Where dimensions are not tuned, the first slots keep their squared distances to the other side.
-  int64_t kept_slots;
-  T* kept_distances;
+  MassAndScaling<T>* mass_and_scaling;
+  T* grads;  // The gradient so far, or null.
+  // With dynamic dimensions, the first slots cache their squared distances to the other side.
+  int64_t cached_slots;
+  T* cached_distances;
 
   __device__ int64_t slot(int pair, int position) const { return clouds.slot(pair, position); }
 
@@ -32,15 +32,15 @@ struct Points {
     return (int64_t{pair} * clouds.dims + axis) * clouds.capacity + position;
   }
 
-  __device__ const T* coordinates(int pair) const { return columns.of_pair(clouds, pair); }
+  __device__ const T* coordinates(int pair) const { return soa.of_pair(clouds, pair); }
 
-  __device__ int given_index(int pair, int position) const {
-    return SortedClouds<T>{clouds, columns.order}.index(pair, position);
+  __device__ int original_index(int pair, int position) const {
+    return SortedClouds<T>{clouds, soa.order}.index(pair, position);
   }
 };
 
 // The positions of the points of y that have mass at the start of a round.
-struct Active {
+struct ActiveList {
   int* positions;  // (B, M)
   int* counts;     // (B,)
 };
@@ -49,8 +49,8 @@ template <typename T>
 struct State {
   Problem<T> problem;
   Points<T> points[2];
-  Active active[2];  // For even and for odd rounds.
-  T* costs;          // (B, M). Only with a cost.
+  ActiveList active[2];  // For even and for odd rounds.
+  T* costs;              // (B, M). Only with a cost.
 
   __device__ bool has_work(int pair) const {
     return points[kX].lengths[pair] > 0 && points[kY].lengths[pair] > 0;
@@ -59,20 +59,20 @@ struct State {
 
 // A block takes one side of one pair.
 template <typename T>
-__global__ void __launch_bounds__(1024) start(const __grid_constant__ State<T> state) {
+__global__ void __launch_bounds__(1024) initialize(const __grid_constant__ State<T> state) {
   wait_for_prior_grid();
   const int pair = blockIdx.x;
   const int side = blockIdx.y;
   const Points<T>& points = state.points[side];
   const int length = points.clouds.length(pair);
   const T mass = state.problem.starting_mass(length, state.points[1 - side].clouds.length(pair));
-  const bool finite = points.columns.is_finite(points.clouds, pair);
+  const bool finite = points.soa.is_finite(points.clouds, pair);
   if (threadIdx.x == 0) points.lengths[pair] = finite ? length : Points<T>::kNotFinite;
   if (threadIdx.x == 0 && side == kY) state.active[0].counts[pair] = length;
 
   for (int position = threadIdx.x; position < length; position += blockDim.x) {
     const int64_t slot = points.slot(pair, position);
-    points.holdings[slot] = {mass, 0};
+    points.mass_and_scaling[slot] = {mass, 0};
     if (side == kY) state.active[0].positions[slot] = position;
     if (side == kY && state.costs != nullptr) state.costs[slot] = 0;
   }
@@ -81,13 +81,13 @@ __global__ void __launch_bounds__(1024) start(const __grid_constant__ State<T> s
       all[points.slot(pair, 0) * rows + i] = 0;
     }
   };
-  clear(points.pulls, points.clouds.dims);
-  if (state.problem.cost != Cost::kNone) clear(state.problem.sides[side].potentials, kRounds);
+  clear(points.grads, points.clouds.dims);
+  if (state.problem.cost != Cost::kNone) clear(state.problem.sides[side].scalings, kRounds);
 }
 
 // A pair's first block sums its loss. In the others, a thread scales one value of the gradient.
 template <typename T>
-__global__ void __launch_bounds__(1024) finish(const __grid_constant__ State<T> state) {
+__global__ void __launch_bounds__(1024) finalize(const __grid_constant__ State<T> state) {
   wait_for_prior_grid();
   const Points<T>& points = state.points[blockIdx.y];
   const Side<T>& side = state.problem.sides[blockIdx.y];
@@ -103,13 +103,13 @@ __global__ void __launch_bounds__(1024) finish(const __grid_constant__ State<T> 
     const int position = value / dims;
     const int axis = value % dims;
     const bool present = position < length;
-    const int64_t index = present ? points.given_index(pair, position) : position;
+    const int64_t index = present ? points.original_index(pair, position) : position;
     const T factor = scale * gradient_factor<T>(state.problem.cost);
     side.grads_of(pair)[index * dims + axis] =
-        present ? points.pulls[points.slot(pair, axis, position)] * factor : 0;
+        present ? points.grads[points.slot(pair, axis, position)] * factor : 0;
   } else if (state.problem.cost == Cost::kNone) {
     for (int i = threadIdx.x; i < length && isnan(scale); i += blockDim.x) {
-      side.potentials_of(pair, 0)[i] = scale;
+      side.scalings_of(pair, 0)[i] = scale;
     }
   } else if (blockIdx.y == kY) {
     double cost = 0;
@@ -121,35 +121,35 @@ __global__ void __launch_bounds__(1024) finish(const __grid_constant__ State<T> 
 }
 
 template <typename T>
-Points<T> allocate_points(Scratch& scratch, const Problem<T>& problem, int side,
-                          Columns<T> columns) {
-  constexpr int64_t kKeptValues = (16 << 20) / sizeof(T);
+Points<T> allocate_points(Scratch& scratch, const Problem<T>& problem, int side, SoaClouds<T> soa) {
+  constexpr int64_t kCachedValues = (16 << 20) / sizeof(T);
   const Clouds<T>& clouds = problem.sides[side].clouds;
   const int others = std::max(problem.sides[1 - side].clouds.capacity, 1);
-  const int64_t kept =
-      has_static_dims(clouds.dims) ? 0 : std::min(clouds.slots(), kKeptValues / others);
+  const int64_t cached =
+      has_static_dims(clouds.dims) ? 0 : std::min(clouds.slots(), kCachedValues / others);
   return {clouds,
-          columns,
+          soa,
           scratch.take<int>(clouds.count),
-          scratch.take<Holding<T>>(clouds.slots()),
+          scratch.take<MassAndScaling<T>>(clouds.slots()),
           problem.with_grads() ? scratch.take<T>(clouds.slots() * clouds.dims) : nullptr,
-          kept,
-          kept > 0 ? scratch.take<T>(kept * others) : nullptr};
+          cached,
+          cached > 0 ? scratch.take<T>(cached * others) : nullptr};
 }
 
 template <typename T>
-State<T> allocate_state(Scratch& scratch, Problem<T> problem, const Both<Columns<T>>& columns) {
+State<T> allocate_state(Scratch& scratch, Problem<T> problem, const Both<SoaClouds<T>>& soa) {
   const Clouds<T>& y = problem.sides[kY].clouds;
+  // With dynamic dimensions, the gradient is computed at the end from all rounds' scalings.
   for (Side<T>& side : problem.sides) {
     if (!has_static_dims(y.dims) && problem.with_grads())
-      side.potentials = scratch.take<T>(side.clouds.slots() * kRounds);
+      side.scalings = scratch.take<T>(side.clouds.slots() * kRounds);
   }
   const auto active = [&] {
-    return Active{scratch.take<int>(y.slots()), scratch.take<int>(y.count)};
+    return ActiveList{scratch.take<int>(y.slots()), scratch.take<int>(y.count)};
   };
   return {problem,
-          {allocate_points(scratch, problem, kX, columns[kX]),
-           allocate_points(scratch, problem, kY, columns[kY])},
+          {allocate_points(scratch, problem, kX, soa[kX]),
+           allocate_points(scratch, problem, kY, soa[kY])},
           {active(), active()},
           problem.cost != Cost::kNone ? scratch.take<T>(y.slots()) : nullptr};
 }

@@ -16,7 +16,8 @@ void certified::check_sizes(int64_t x_points, int64_t y_points, int64_t dims) {
   check_count("coordinates in a cloud", round_up(x_points, 1024) * (dims + 1));
 }
 
-// Returns the reduced cost, the rest of certified_match's results, and each pair's gradients.
+// Returns the cost after the batch reduction, the lower bounds, the assignments, whether each pair
+// converged, and the gradients of each pair's cost with respect to x and y.
 Tensors6 certified_match(const Tensor& x, const Tensor& y, const MaybeTensor& lengths, bool squared,
                          double tolerance, std::string_view reduction) {
   const Reduction over_batch(reduction);

@@ -1,10 +1,34 @@
-// A one-to-one matching between clouds of equal size, with a lower bound on the best one's cost.
+// The certified EMD: a one-to-one matching between clouds of equal size, with a lower bound on the
+// optimal cost. Start at auction.h, which explains the algorithm and lists its parts.
 //
-// The solver is written once, for a team: one or a few blocks on CUDA, one thread on the CPU.
+//   pair.h                   turns two clouds into an auction, and the auction into results
+//   state.h                  the auction's arrays
+//   scan.cuh, scan_simd.h    the search for a bidder's best objects, which is most of the work
 //
-//   market.h   the state: bidders, and objects with prices
-//   auction.h  finds the matching and the bound
-//   pair.h     sets a market up from two clouds, and writes the results
+// The solver is written once for both devices, as bulk-synchronous steps of a team: the threads
+// that solve one pair. That is a block or a cluster on CUDA (block_team.cuh), and one thread on the
+// CPU (solve_cpu.cpp). No step depends on the order of its items, so results repeat exactly.
+//
+// The steps, each of which ends with a barrier:
+//
+//   for_each(n, f)                 a thread for each of f(0) to f(n - 1); returns the append count
+//   sum(n, f)                      the same, but returns the sum of the results
+//   for_each_bidder(list, n, f)    a warp for each f(list[i]), or for f(i) if the list is null
+//
+// Inside `for_each`:
+//
+//   append(list, item)             adds to a list that starts empty; one list for each step
+//   clear_if_equal(word, value)    atomically zeroes the word if it has the value, and says so
+//
+// Inside `for_each_bidder`:
+//
+//   find_best(state, bidder, tolerance)        the best object, and the second-best reduced cost
+//   for_each_within(state, bidder, limit, g)   g(object, reduced cost) for all up to the limit
+//   is_writer()                                whether this lane writes the warp's result, using
+//   store(address, value)                      a plain store
+//   store_max(word, value)                     or an atomic maximum
+//
+// Inside both, from any thread: atomic_max(word, value).
 #pragma once
 
 #include "core/backend.h"
@@ -12,7 +36,7 @@
 
 namespace pointops::certified {
 
-// An index shares a 32-bit word with a rank, so that one atomic operation picks a winner.
+// An index must leave room for a score in a 32-bit key: see argmax_keys.h.
 constexpr int kMaxPoints = 1 << 20;
 
 // A pair with a point that is not finite gets NaN, and no assignment.
@@ -29,7 +53,7 @@ struct Problem {
   T* x_grads;            // (B, N, D): the gradient of the pair's cost.
   T* y_grads;
 
-  // The few pairs that float32 prices cannot prove are solved again with float64 ones.
+  // The few pairs that do not converge with float32 prices are solved again with float64 ones.
   POINTOPS_INLINE bool needs_retry(int pair) const {
     return std::is_same_v<T, float> && !converged[pair];
   }

@@ -1,26 +1,30 @@
-// A bidder's scans of a market, by one warp. A lane holds one place of a leaf, or one leaf's bound.
+// One warp's scan of the objects for one bidder. It tests the bounds of 32 leaves at a time, a lane
+// for each, and then visits the leaves that pass, a lane for each object.
 #pragma once
 
 #include "core/warp.cuh"
-#include "ops/certified_emd/market.h"
+#include "ops/certified_emd/state.h"
 
 namespace pointops::certified {
 
-static_assert(kLeaf == kWarpSize);
+static_assert(kLeafSize == kWarpSize);
 
 template <typename R, int kDims>
 class Scan {
  public:
-  __device__ Scan(const Market<R, kDims>& market, int bidder) : market_(market), bidder_(bidder) {
+  __device__ Scan(const State<R, kDims>& state, int bidder) : state_(state), bidder_(bidder) {
 #pragma unroll
-    for (int axis = 0; axis < kDims; ++axis) from_[axis] = market.position(bidder)[axis];
+    for (int axis = 0; axis < kDims; ++axis) from_[axis] = state.position(bidder)[axis];
   }
 
-  __device__ Choice<R> choose(Taste<R> taste) const {
-    const R nearby = charge(static_cast<unsigned>(market_.wishes[bidder_]) / kLeaf);
-    const R known = warp_min_distance(nearby);
-    const R limit = taste.limit(known, warp_min_distance(nearby > known ? nearby : kInfinity<R>));
+  __device__ BestObject<R> find_best(BidTolerance<R> tolerance) const {
+    // The leaf of the bidder's last object is likely to be good still, and gives a tight limit.
+    const R hinted = reduced_cost(static_cast<unsigned>(state_.assignment[bidder_]) / kLeafSize);
+    const R hint_best = warp_min_distance(hinted);
+    const R limit = tolerance.scan_limit(
+        hint_best, warp_min_distance(hinted > hint_best ? hinted : kInfinity<R>));
 
+    // Each lane keeps the best two of the objects that it sees.
     R best = kInfinity<R>;
     R second = kInfinity<R>;
     int best_leaf = 0;
@@ -31,66 +35,69 @@ class Scan {
     });
 
     const R lowest = warp_min_distance(best);
-    const int place = first_place_from(ballot(best <= lowest + taste.leeway), bidder_);
-    const R other = warp_min_distance(lane_index() == place ? second : best);
-    return {shuffle(best_leaf, place) * kLeaf + place, shuffle(best, place),
-            min(other, lowest + taste.sight)};
+    const int lane = break_tie(ballot(best <= lowest + tolerance.tie_width), bidder_);
+    const R second_best = warp_min_distance(lane_index() == lane ? second : best);
+    return {shuffle(best_leaf, lane) * kLeafSize + lane, shuffle(best, lane),
+            min(second_best, lowest + tolerance.max_margin)};
   }
 
   template <typename Visit>
-  __device__ void within(R limit, Visit visit) const {
+  __device__ void for_each_within(R limit, Visit visit) const {
     for_each_leaf(limit, [&](int leaf, R found) {
-      if (found <= limit) visit(leaf * kLeaf + lane_index(), found);
+      if (found <= limit) visit(leaf * kLeafSize + lane_index(), found);
       __syncwarp();
     });
   }
 
  private:
   __device__ R from(int axis) const {
-    return kDims == kDynamicDims ? market_.position(bidder_)[axis] : from_[axis];
+    return kDims == kDynamicDims ? state_.position(bidder_)[axis] : from_[axis];
   }
 
+  // Of this lane's object in the leaf.
   template <bool kSquared>
-  __device__ R charge(int leaf) const {
-    const R* rows = market_.objects.of_run(leaf) + lane_index();
+  __device__ R reduced_cost(int leaf) const {
+    const R* field = state_.objects.group(leaf) + lane_index();
     R sum = 0;
-    for (int axis = 0; axis < market_.axes(); ++axis, rows += kLeaf) {
-      sum = add_axis(sum, from(axis) - *rows);
+    for (int axis = 0; axis < state_.axes(); ++axis, field += kLeafSize) {
+      sum = add_axis(sum, from(axis) - *field);
     }
-    return (kSquared ? sum : sqrt(sum)) + *rows;
+    return (kSquared ? sum : sqrt(sum)) + *field;
   }
 
-  __device__ R charge(int leaf) const {
-    return market_.squared ? charge<true>(leaf) : charge<false>(leaf);
+  __device__ R reduced_cost(int leaf) const {
+    return state_.squared ? reduced_cost<true>(leaf) : reduced_cost<false>(leaf);
   }
 
-  __device__ R least_possible_charge(int run) const {
-    const R* rows = market_.bounds.of_run(run) + lane_index();
-    const int high = market_.axes() * kLeaf;
+  // For this lane's leaf in a group of 32: the cost to its AABB plus its least price.
+  __device__ R leaf_lower_bound(int group) const {
+    const R* field = state_.bounds.group(group) + lane_index();
+    const int high = state_.axes() * kLeafSize;
     R sum = 0;
-    for (int axis = 0; axis < market_.axes(); ++axis, rows += kLeaf) {
-      sum = add_axis(sum, max(max(*rows - from(axis), from(axis) - rows[high]), R{0}));
+    for (int axis = 0; axis < state_.axes(); ++axis, field += kLeafSize) {
+      sum = add_axis(sum, max(max(*field - from(axis), from(axis) - field[high]), R{0}));
     }
-    return (market_.squared ? sum : sqrt(sum)) + rows[high];
+    return (state_.squared ? sum : sqrt(sum)) + field[high];
   }
 
+  // Calls `visit(leaf, reduced cost)` for each leaf whose lower bound is within the limit.
   template <typename Visit>
   __device__ void for_each_leaf(R limit, Visit visit) const {
-    for (int run = 0; run * kLeaf < market_.leaves; ++run) {
-      const int first = run * kLeaf;
-      unsigned near =
-          ballot(first + lane_index() < market_.leaves && least_possible_charge(run) <= limit);
+    for (int group = 0; group * kLeafSize < state_.leaves; ++group) {
+      const int first = group * kLeafSize;
+      unsigned candidates =
+          ballot(first + lane_index() < state_.leaves && leaf_lower_bound(group) <= limit);
       const auto visit_all = [&](auto squared) {
-        while (near != 0) {
-          const int leaf = first + pop_lane(near);
-          visit(leaf, charge<decltype(squared)::value>(leaf));
+        while (candidates != 0) {
+          const int leaf = first + pop_lane(candidates);
+          visit(leaf, reduced_cost<decltype(squared)::value>(leaf));
         }
       };
-      market_.squared ? visit_all(std::true_type{}) : visit_all(std::false_type{});
+      state_.squared ? visit_all(std::true_type{}) : visit_all(std::false_type{});
     }
   }
 
-  const Market<R, kDims>& market_;
+  const State<R, kDims>& state_;
   const int bidder_;
   R from_[kDims == kDynamicDims ? 1 : kDims];
 };

@@ -1,8 +1,10 @@
-// One launch solves every pair from start to finish. A market lies in shared memory if it fits.
+// One launch solves every pair from start to finish, with the state in shared memory if it fits.
+// For float32 clouds a second launch retries with float64 prices; its blocks return at once for
+// pairs that have converged.
 
 #include "core/launch.cuh"
+#include "ops/certified_emd/block_team.cuh"
 #include "ops/certified_emd/pair.h"
-#include "ops/certified_emd/team.cuh"
 
 namespace pointops::certified {
 namespace {
@@ -13,25 +15,25 @@ __global__ void __launch_bounds__(1024, 1) solve_pair(const __grid_constant__ Pr
   extern __shared__ __align__(16) char shared[];
   const int pair = blockIdx.x / cluster;
   if (!std::is_same_v<T, R> && !problem.needs_retry(pair)) return;
-  Blocks<kInShared> team(cluster, bytes);
-  Pair<Blocks<kInShared>, T>(team, problem, pair)
+  BlockTeam<kInShared> team(cluster, bytes);
+  PairSolver<BlockTeam<kInShared>, T>(team, problem, pair)
       .template solve<R, kDims>(kInShared ? shared : memory + blockIdx.x * bytes);
 }
 
-// The largest clusters with which all pairs still run at once.
+// Gives each pair the largest cluster with which all pairs are still resident at once.
 template <typename Kernel>
 Grid in_clusters(const Cuda& cuda, Kernel kernel, Grid single, int points) {
   constexpr int kPointsPerBlock = 64;
   constexpr int kMoreBlocksThanAnyGpuRuns = 512;
   if (!runs_hopper_code() || single.blocks == 0) return single;
-  const int64_t most =
+  const int64_t max_size =
       smaller<int64_t>(points / kPointsPerBlock, kMoreBlocksThanAnyGpuRuns / single.blocks);
-  for (int size = smaller<int64_t>(most, kLargestCluster); size > 1; --size) {
+  for (int size = smaller<int64_t>(max_size, kLargestCluster); size > 1; --size) {
     const Grid grid{single.blocks * size, single.threads, 1, single.shared_bytes, size};
-    int at_once = 0;
+    int resident = 0;
     check_cuda(
-        cudaOccupancyMaxActiveClusters(&at_once, kernel, LaunchConfig(cuda, kernel, grid).get()));
-    if (at_once >= single.blocks) return grid;
+        cudaOccupancyMaxActiveClusters(&resident, kernel, LaunchConfig(cuda, kernel, grid).get()));
+    if (resident >= single.blocks) return grid;
   }
   return single;
 }
@@ -39,7 +41,7 @@ Grid in_clusters(const Cuda& cuda, Kernel kernel, Grid single, int points) {
 template <typename R, int kDims, typename T>
 void solve_with_prices(const Cuda& cuda, const Problem<T>& problem) {
   const Clouds<T>& x = problem.x.clouds;
-  const int64_t bytes = Market<R, kDims>::bytes(x.capacity, x.dims);
+  const int64_t bytes = State<R, kDims>::bytes(x.capacity, x.dims);
   auto kernel = solve_pair<T, R, kDims, false>;
   Grid grid{x.count, threads_for(int64_t{4} * x.capacity)};
   if constexpr (std::is_same_v<R, float>) {

@@ -1,4 +1,4 @@
-// Each thread takes whole pairs, and is a team of one.
+// Each thread solves whole pairs, as a team of one. certified_emd.h lists what a team does.
 
 #include "ops/certified_emd/pair.h"
 
@@ -8,17 +8,17 @@
 namespace pointops::certified {
 namespace {
 
-class Thread {
+class SerialTeam {
  public:
   template <typename Body>
-  int each(int count, Body body) {
-    pushed_ = 0;
+  int for_each(int count, Body body) {
+    appended_ = 0;
     for (int i = 0; i < count; ++i) body(i);
-    return pushed_;
+    return appended_;
   }
 
   template <typename Body>
-  static void each_scan(const int* list, int count, Body body) {
+  static void for_each_bidder(const int* list, int count, Body body) {
     for (int i = 0; i < count; ++i) body(list == nullptr ? i : list[i]);
   }
 
@@ -30,36 +30,37 @@ class Thread {
   }
 
   template <typename R, int kDims>
-  static Choice<R> choose(const Market<R, kDims>& market, int bidder, Taste<R> taste) {
-    return POINTOPS_CURRENT_ISA(Scan<R, kDims>(market, bidder).choose(taste));
+  static BestObject<R> find_best(const State<R, kDims>& state, int bidder,
+                                 BidTolerance<R> tolerance) {
+    return POINTOPS_CURRENT_ISA(Scan<R, kDims>(state, bidder).find_best(tolerance));
   }
 
   template <typename R, int kDims, typename Visit>
-  static void within(const Market<R, kDims>& market, int bidder, R limit, Visit visit) {
-    POINTOPS_CURRENT_ISA(Scan<R, kDims>(market, bidder).within(limit, visit));
+  static void for_each_within(const State<R, kDims>& state, int bidder, R limit, Visit visit) {
+    POINTOPS_CURRENT_ISA(Scan<R, kDims>(state, bidder).for_each_within(limit, visit));
   }
 
-  static bool leads() { return true; }
+  static bool is_writer() { return true; }
 
   template <typename Value>
-  static void put(Value* place, Value value) {
-    *place = value;
+  static void store(Value* address, Value value) {
+    *address = value;
   }
 
-  void push(int* list, int item) { list[pushed_++] = item; }
+  void append(int* list, int item) { list[appended_++] = item; }
 
-  static void claim(uint32_t* word, uint32_t value) { *word = std::max(*word, value); }
+  static void atomic_max(uint32_t* word, uint32_t value) { *word = std::max(*word, value); }
 
-  static void put_claim(uint32_t* word, uint32_t value) { claim(word, value); }
+  static void store_max(uint32_t* word, uint32_t value) { atomic_max(word, value); }
 
-  static bool collect(uint32_t* word, uint32_t value) {
+  static bool clear_if_equal(uint32_t* word, uint32_t value) {
     if (*word != value) return false;
     *word = 0;
     return true;
   }
 
  private:
-  int pushed_ = 0;
+  int appended_ = 0;
 };
 
 template <typename R, typename T>
@@ -68,11 +69,11 @@ void solve_pair(const Problem<T>& problem, int pair) {
   with_constant<3, kDynamicDims>(std::max(x.dims, 3), [&](auto dims) {
     constexpr int kDims = decltype(dims)::value;
     Scratch scratch;
-    const int64_t bytes = Market<R, kDims>::bytes(x.capacity, x.dims);
+    const int64_t bytes = State<R, kDims>::bytes(x.capacity, x.dims);
     char* memory = scratch.take<char>(bytes);
-    std::fill_n(memory, bytes, 0);  // Vectors read past the last leaf's bound.
-    Thread team;
-    Pair<Thread, T>(team, problem, pair).template solve<R, kDims>(memory);
+    std::fill_n(memory, bytes, 0);  // Vector loads read beyond the last leaf's bounds.
+    SerialTeam team;
+    PairSolver<SerialTeam, T>(team, problem, pair).template solve<R, kDims>(memory);
   });
 }
 

@@ -29,14 +29,14 @@ Tensors2 fixed_match_backward(const Tensor& grad, const Tensor& x, const Tensor&
   check_shape({"x_grads", x_grads}, x.sizes());
   check_shape({"y_grads", y_grads}, y.sizes());
   const CloudPair unscaled = checked_pair(x_grads, y_grads);
-  const Tensor weights = over_batch.spread(grad, unscaled.x);
+  const Tensor grad_losses = over_batch.spread(grad, unscaled.x);
   const Tensor grad_x = at::empty(x.sizes(), grad.options());
   const Tensor grad_y = at::empty(y.sizes(), grad.options());
   dispatch(grad, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
     const auto side = [&](const CloudBatch& from, const Tensor& to) {
-      return ScaleGrads<T>{weights.const_data_ptr<T>(),
-                           weights.stride(0),
+      return ScaleGrads<T>{grad_losses.const_data_ptr<T>(),
+                           grad_losses.stride(0),
                            static_cast<T>(over_batch.factor(from)),
                            static_cast<int>(from.count()),
                            from.capacity() * to.size(-1),

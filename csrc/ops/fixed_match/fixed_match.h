@@ -1,4 +1,6 @@
-// The backward pass of losses whose forward pass has already found each pair's gradients.
+// The backward pass of the EMD losses. They hold the matching fixed, so the forward pass already
+// computes the gradient of each pair's loss. What is left is to multiply it by the incoming
+// gradient.
 #pragma once
 
 #include "core/backend.h"
@@ -8,18 +10,19 @@ namespace pointops {
 
 template <typename T>
 struct ScaleGrads {
-  const T* weights;  // (B,), with a stride.
-  int64_t weight_stride;
-  T factor;
+  const T* grad_losses;  // (B,), with a stride: the incoming gradient.
+  int64_t grad_loss_stride;
+  T reduction_factor;  // 1 / B for a mean, and otherwise 1.
   int pairs;
   int64_t per_pair;
   const T* unscaled;  // (B, per_pair)
   T* scaled;
 
-  // Zeros stay zero under any weight, for padding's sake.
+  // Padding keeps a zero gradient even if the incoming one is NaN or infinite.
   POINTOPS_INLINE void apply(int64_t pair, int64_t element) const {
     const T value = unscaled[element];
-    scaled[element] = value == 0 ? 0 : value * (weights[pair * weight_stride] * factor);
+    scaled[element] =
+        value == 0 ? 0 : value * (grad_losses[pair * grad_loss_stride] * reduction_factor);
   }
 };
 

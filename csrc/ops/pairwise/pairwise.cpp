@@ -16,7 +16,8 @@ constexpr int64_t kCudaChunk = 12 << 20;
 
 constexpr double kCertifiedTolerance = 0.01;
 
-// Scores one chunk, given as picks of the clouds that it was made for.
+// Scores one chunk of pairs. `x` and `y` are selections (`Clouds::select`) from the two sets that
+// the scorer was made for, which it has already sorted or indexed.
 template <typename Backend, typename T>
 using Scorer = std::function<void(const Backend&, const Clouds<T>& x, const Clouds<T>& y, T*)>;
 
@@ -30,19 +31,20 @@ template <typename Backend, typename T>
 Scorer<Backend, T> chamfer_scorer(const Backend& backend, const Both<Clouds<T>>& all,
                                   bool squared) {
   const auto searcher = prepare_nearest(backend, both_ways<T>(all[0], all[1], nullptr, nullptr));
-  return [=](const Backend& place, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
-    Scratch& scratch = place.scratch;
+  return [=](const Backend& chunk_backend, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
+    Scratch& scratch = chunk_backend.scratch;
     const auto search = both_ways(x, y, scratch.take<T>(x.slots()), scratch.take<T>(y.slots()));
-    searcher(place, search);
-    chamfer::average<T>(place, {{search.directions[0], search.directions[1]}, squared, scores});
+    searcher(chunk_backend, search);
+    chamfer::average<T>(chunk_backend,
+                        {{search.directions[0], search.directions[1]}, squared, scores});
   };
 }
 
 template <typename Backend, typename T>
 Scorer<Backend, T> approx_scorer(const Backend& backend, const Both<Clouds<T>>& all, bool squared) {
   const auto solver = emd::prepare(backend, all[0].stored(), all[1].stored());
-  return [=](const Backend& place, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
-    solver(place,
+  return [=](const Backend& chunk_backend, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
+    solver(chunk_backend,
            {{{x, nullptr, nullptr}, {y, nullptr, nullptr}}, false, emd::cost_of(squared), scores});
   };
 }
@@ -52,18 +54,18 @@ Scorer<Backend, T> certified_scorer(const Backend& backend, const Both<Clouds<T>
                                     bool squared) {
   certified::check_sizes(all[0].capacity, all[1].capacity, all[0].dims);
   const auto orders = hilbert_order(backend, all[0].stored(), all[1].stored());
-  return [=](const Backend& place, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
-    Scratch& scratch = place.scratch;
-    certified::solve<T>(place, {{x, orders[0]},
-                                {y, orders[1]},
-                                squared,
-                                kCertifiedTolerance,
-                                scores,
-                                scratch.take<T>(x.count),
-                                scratch.take<bool>(x.count),
-                                nullptr,
-                                nullptr,
-                                nullptr});
+  return [=](const Backend& chunk_backend, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
+    Scratch& scratch = chunk_backend.scratch;
+    certified::solve<T>(chunk_backend, {{x, orders[0]},
+                                        {y, orders[1]},
+                                        squared,
+                                        kCertifiedTolerance,
+                                        scores,
+                                        scratch.take<T>(x.count),
+                                        scratch.take<bool>(x.count),
+                                        nullptr,
+                                        nullptr,
+                                        nullptr});
   };
 }
 
@@ -93,6 +95,7 @@ PairScorer::PairScorer(const at::Tensor& references, const at::Tensor& samples,
   const auto chunk = static_cast<int>(std::min(chunk_size(), sets_.x.count() * sets_.y.count()));
   dispatch(samples, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
+    // Sized like one chunk, since the nearest-neighbour search picks its method by the batch size.
     const Both<Clouds<T>> typical{sets_.x.view<T>().select(nullptr, chunk),
                                   sets_.y.view<T>().select(nullptr, chunk)};
     scorer_ = scorer_for(distance, backend, typical, squared);

@@ -1,4 +1,5 @@
-// Distances between many pairs out of two sets of clouds, each of which is prepared once.
+// Distances between many pairs drawn from two sets of clouds. Each cloud is sorted or indexed once,
+// however many pairs it is in.
 #pragma once
 
 #include <any>
@@ -24,8 +25,8 @@ class PairScorer {
 
  private:
   CloudPair sets_;
-  Scratch prepared_;
-  std::any scorer_;
+  Scratch prepared_;  // Owns the orders or trees that the scorer refers to.
+  std::any scorer_;   // A `Scorer` for the sets' device and dtype.
 };
 
 }  // namespace pointops
