@@ -9,6 +9,8 @@ namespace pointops {
 
 enum class Isa : uint8_t { kPortable, kAvx2, kAvx512 };
 
+constexpr int vector_bytes(Isa isa) { return 16 << static_cast<int>(isa); }
+
 // The best one that this processor has, unless `select_isa` chose another.
 Isa current_isa();
 

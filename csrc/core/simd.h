@@ -183,6 +183,24 @@ POINTOPS_INLINE V exchange(V values, std::index_sequence<kLane...> /*lanes*/) {
 #endif
 }
 
+template <int kA, int kB, int kC, int kD, typename V, size_t... kLane>
+POINTOPS_INLINE V shuffle(V one, V other, std::index_sequence<kLane...> /*lanes*/) {
+  constexpr int kCount = sizeof...(kLane);
+  constexpr int kFrom[] = {kA % 4 + kA / 4 * kCount, kB % 4 + kB / 4 * kCount,
+                           kC % 4 + kC / 4 * kCount, kD % 4 + kD / 4 * kCount};
+#ifdef __clang__
+  return __builtin_shufflevector(one, other, (kLane / 4 * 4 + kFrom[kLane % 4])...);
+#else
+  return __builtin_shuffle(one, other, Ints<LaneOf<V>>{(kLane / 4 * 4 + kFrom[kLane % 4])...});
+#endif
+}
+
+// Fills every four lanes from the same four of `one`, numbered 0 to 3, and of `other`, 4 to 7.
+template <int kA, int kB, int kC, int kD, typename V>
+POINTOPS_INLINE V shuffle(V one, V other) {
+  return shuffle<kA, kB, kC, kD>(one, other, std::make_index_sequence<kLanes<LaneOf<V>>>{});
+}
+
 template <typename V, V (*kCombine)(V, V), int kStep = kLanes<LaneOf<V>> / 2>
 POINTOPS_INLINE LaneOf<V> reduce(V values) {
   if constexpr (kStep == 0) {
