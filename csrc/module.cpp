@@ -7,6 +7,7 @@
 #include <torch/version.h>
 
 #include "core/isa.h"
+#include "ops/neighbors/neighbors.h"
 #include "ops/pairwise/pairwise.h"
 
 namespace pointops {
@@ -43,6 +44,7 @@ void bind_pair_scorer(pybind11::module_& module) {
 PYBIND11_MODULE(_C, module) {
   module.def("below_autograd", pointops::below_autograd);
   pointops::bind_pair_scorer(module);
+  module.def("bvh_size", torch::wrap_pybind_function(pointops::bvh_size));
   module.def("current_isa", pointops::current_isa_name);
   module.def("supported_isas", pointops::supported_isa_names);
   module.def("select_isa", torch::wrap_pybind_function(pointops::select_isa));

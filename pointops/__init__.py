@@ -3,14 +3,17 @@
 from pointops import metrics
 from pointops._approx_emd import approx_emd, approx_match, match_cost
 from pointops._certified_emd import CertifiedMatch, certified_emd, certified_match
-from pointops._chamfer import (
-    ChamferNeighbors,
-    NearestNeighbor,
-    chamfer_distance,
-    chamfer_neighbors,
-    nearest_neighbor,
-)
+from pointops._chamfer import ChamferNeighbors, chamfer_distance, chamfer_neighbors
 from pointops._correlation import CorrPyramid, corr_index
+from pointops._neighbor_index import NeighborIndex
+from pointops._neighbors import (
+    KNearestNeighbors,
+    NearestNeighbor,
+    RadiusNeighbors,
+    knn,
+    nearest_neighbor,
+    radius_neighbors,
+)
 from pointops._roi import points_in_boxes, roi_avg_pool, roi_mask, roi_pool
 from pointops._voxel import VoxelGrid, VoxelQuery, voxel_group, voxel_query
 
@@ -20,7 +23,10 @@ __all__ = [
     "CertifiedMatch",
     "ChamferNeighbors",
     "CorrPyramid",
+    "KNearestNeighbors",
     "NearestNeighbor",
+    "NeighborIndex",
+    "RadiusNeighbors",
     "VoxelGrid",
     "VoxelQuery",
     "approx_emd",
@@ -30,10 +36,12 @@ __all__ = [
     "chamfer_distance",
     "chamfer_neighbors",
     "corr_index",
+    "knn",
     "match_cost",
     "metrics",
     "nearest_neighbor",
     "points_in_boxes",
+    "radius_neighbors",
     "roi_avg_pool",
     "roi_mask",
     "roi_pool",

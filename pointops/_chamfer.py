@@ -1,18 +1,15 @@
-"""Exact nearest neighbours, and the Chamfer distance."""
+"""Nearest neighbours both ways, and the Chamfer distance."""
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pointops import _chamfer_grad as grad
-from pointops._clouds import Reduction, empty_loss, widened
+from pointops import _neighbors_grad as neighbors_grad
+from pointops._clouds import Reduction, empty_loss, fake_loss_backward, widened
+from pointops._neighbors import NearestNeighbor, nearest_neighbor  # noqa: F401  For old pickles.
 from pointops._op import Gradient, Op
-
-
-class NearestNeighbor(NamedTuple):
-    dist: Tensor
-    idx: Tensor
+from pointops._packed import cloud_indices
 
 
 class ChamferNeighbors(NamedTuple):
@@ -22,44 +19,30 @@ class ChamferNeighbors(NamedTuple):
     idx2: Tensor
 
 
-def nearest_neighbor(
-    x: Tensor,
-    y: Tensor,
-    *,
-    x_lengths: Tensor | None = None,
-    y_lengths: Tensor | None = None,
-    norm: int = 2,
-) -> NearestNeighbor:
-    """Finds the exact nearest point of `y` for each point of `x`. Ties go to the lowest index.
-
-    Args:
-        x: Queries, (B, N, D) or (N, D).
-        y: Targets, (B, M, D) or (M, D).
-        x_lengths, y_lengths: (B,), the points in use in each cloud. The rest is padding.
-        norm: 2 for the squared Euclidean distance, 1 for the Manhattan distance.
-
-    Returns:
-        `dist` and `idx`, each (B, N). Padding and queries into an empty cloud get 0 and -1;
-        a query that is not finite gets NaN and -1.
-    """
-    dist, idx, _ = _nearest_neighbor(*widened(x, y), x_lengths, y_lengths, norm)
-    return NearestNeighbor(dist, idx)
-
-
 def chamfer_neighbors(
     x: Tensor,
     y: Tensor,
     *,
     x_lengths: Tensor | None = None,
     y_lengths: Tensor | None = None,
+    x_offsets: Tensor | None = None,
+    y_offsets: Tensor | None = None,
     norm: int = 2,
 ) -> ChamferNeighbors:
     """`nearest_neighbor` both ways, in less time than two calls.
 
     Returns:
         `dist1` and `idx1`, (B, N), from `x` to `y`; `dist2` and `idx2`, (B, M), from `y` to `x`.
+
+    Example:
+        >>> x, y = torch.tensor([[0.0], [4]]), torch.tensor([[1.0], [2], [6]])
+        >>> found = pointops.chamfer_neighbors(x, y)
+        >>> found.idx1, found.dist2
+        (tensor([0, 1]), tensor([1., 4., 4.]))
     """
-    dist1, dist2, idx1, idx2, _, _ = _chamfer_neighbors(*widened(x, y), x_lengths, y_lengths, norm)
+    dist1, dist2, idx1, idx2, _, _ = _chamfer_neighbors(
+        *widened(x, y), x_lengths, y_lengths, norm, x_offsets, y_offsets
+    )
     return ChamferNeighbors(dist1, dist2, idx1, idx2)
 
 
@@ -69,30 +52,72 @@ def chamfer_distance(
     *,
     x_lengths: Tensor | None = None,
     y_lengths: Tensor | None = None,
+    x_offsets: Tensor | None = None,
+    y_offsets: Tensor | None = None,
     squared: bool = True,
     reduction: Reduction = "mean",
 ) -> Tensor:
     """The mean distance from `x` to its nearest points in `y`, plus that from `y` to `x`.
 
+    A pair with an empty side has loss 0, and one with a point that is not finite has loss NaN.
+
     Args:
         x: (B, N, D) or (N, D).
         y: (B, M, D) or (M, D).
         x_lengths, y_lengths: (B,), the points in use in each cloud. The rest is padding.
+        x_offsets, y_offsets: (B + 1,), for a packed batch. Its clouds lie end to end in `x` and
+            `y`, each (total, D).
         squared: Whether the Euclidean distances are squared.
         reduction: "mean" or "sum" over the batch, or "none" for (B,).
 
-    A pair with an empty side has loss 0, and one with a point that is not finite has loss NaN.
+    Example:
+        >>> pointops.chamfer_distance(torch.tensor([[0.0], [4]]), torch.tensor([[1.0], [2], [6]]))
+        tensor(5.5000)
     """
-    loss: Tensor = _chamfer_distance(*widened(x, y), x_lengths, y_lengths, squared, reduction)[0]
+    loss: Tensor = _chamfer_distance(
+        *widened(x, y), x_lengths, y_lengths, squared, reduction, x_offsets, y_offsets
+    )[0]
     return loss
+
+
+def _loss_backward(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor,
+    x_lengths: Tensor | None,
+    y_lengths: Tensor | None,
+    x_offsets: Tensor | None,
+    y_offsets: Tensor | None,
+    saved_idx1: Tensor,
+    saved_idx2: Tensor,
+    squared: bool,
+    reduction: str,
+) -> neighbors_grad.Grads:
+    if neighbors_grad.can_use_kernel(x):
+        clouds = (x, y, x_lengths, y_lengths, x_offsets, y_offsets)
+        grads: neighbors_grad.Grads = _chamfer_distance_backward(
+            grad, *clouds, saved_idx1, saved_idx2, squared, reduction
+        )
+        return grads
+    if reduction == "mean" and (x.dim() == 3 or x_offsets is not None):
+        grad = grad / max(x.shape[0] if x_offsets is None else x_offsets.shape[0] - 1, 1)
+    weights1 = _mean_backward(grad, saved_idx1, x_offsets)
+    weights2 = _mean_backward(grad, saved_idx2, y_offsets)
+    return neighbors_grad.both_ways_in_torch(
+        weights1, weights2, x, y, saved_idx1, saved_idx2, "squared" if squared else "euclidean"
+    )
+
+
+def _mean_backward(grad: Tensor, saved_idx: Tensor, offsets: Tensor | None) -> Tensor:
+    """The gradient of each point's distance, from that of its cloud's mean."""
+    if offsets is not None:
+        return (grad / offsets.diff().clamp(min=1))[cloud_indices(offsets, saved_idx.shape[0])]
+    lengths = (saved_idx != neighbors_grad.NO_NEIGHBOR).sum(-1, keepdim=True)
+    return grad.unsqueeze(-1) / lengths.clamp(min=1)
 
 
 def _per_point(cloud: Tensor, dtype: torch.dtype) -> Tensor:
     return cloud.new_empty(cloud.shape[:-1], dtype=dtype)
-
-
-def _fake_nearest_neighbor(x: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    return tuple(_per_point(x, dtype) for dtype in (x.dtype, torch.int64, torch.int32))
 
 
 def _fake_chamfer_neighbors(x: Tensor, y: Tensor, *_: Any) -> tuple[Tensor, ...]:
@@ -100,27 +125,25 @@ def _fake_chamfer_neighbors(x: Tensor, y: Tensor, *_: Any) -> tuple[Tensor, ...]
     return tuple(_per_point(cloud, dtype) for dtype in dtypes for cloud in (x, y))
 
 
-def _fake_chamfer_distance(x: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
-    return empty_loss(x, options[-1]), _per_point(x, torch.int32), _per_point(y, torch.int32)
+def _fake_chamfer_distance(x: Tensor, y: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    reduction, x_offsets, _y_offsets = others[-3:]
+    is_packed_per_pair = x_offsets is not None and reduction == "none"
+    loss = x.new_empty(x_offsets.shape[0] - 1) if is_packed_per_pair else empty_loss(x, reduction)
+    return loss, _per_point(x, torch.int32), _per_point(y, torch.int32)
 
 
-# The last results of each op are its routes: a private copy of the indices, for the backward pass.
-_nearest_neighbor = Op(
-    "nearest_neighbor",
-    _fake_nearest_neighbor,
-    Gradient(grad.of_one_way, results=("dist", "idx", "routes")),
-)
 _chamfer_neighbors = Op(
     "chamfer_neighbors",
     _fake_chamfer_neighbors,
     Gradient(
-        grad.of_both_ways,
-        results=("dist1", "dist2", "idx1", "idx2", "routes1", "routes2"),
+        neighbors_grad.both_ways,
+        results=("dist1", "dist2", "idx1", "idx2", "saved_idx1", "saved_idx2"),
         differentiable=2,
     ),
 )
 _chamfer_distance = Op(
     "chamfer_distance",
     _fake_chamfer_distance,
-    Gradient(grad.of_loss, results=("loss", "routes1", "routes2")),
+    Gradient(_loss_backward, results=("loss", "saved_idx1", "saved_idx2")),
 )
+_chamfer_distance_backward = Op("chamfer_distance_backward", fake_loss_backward)

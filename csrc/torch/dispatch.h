@@ -16,6 +16,15 @@
 
 namespace pointops {
 
+#ifndef POINTOPS_WITH_CUDA
+inline void refuse_cuda(at::Device device) {
+  TORCH_CHECK(false, "got a tensor on ", device,
+              ", but this build of pointops has no CUDA kernels.",
+              " With nvcc on the PATH, reinstall it from its source folder: POINTOPS_CUDA=1 pip",
+              " install --force-reinstall --no-deps .");
+}
+#endif
+
 // Calls `body` with `Cpu`, or with `Cuda` on the device's current stream.
 template <typename Body>
 void on_device(at::Device device, Body&& body) {
@@ -28,10 +37,7 @@ void on_device(at::Device device, Body&& body) {
   Scratch scratch(c10::cuda::CUDACachingAllocator::get());
   body(Cuda{c10::cuda::getCurrentCUDAStream().stream(), scratch});
 #else
-  TORCH_CHECK(false, "got a tensor on ", device,
-              ", but this build of pointops has no CUDA kernels.",
-              " With nvcc on the PATH, reinstall it from its source folder: POINTOPS_CUDA=1 pip",
-              " install --force-reinstall --no-deps .");
+  refuse_cuda(device);
 #endif
 }
 
