@@ -15,6 +15,7 @@ from pointops._neighbors import (
     radius_neighbors,
 )
 from pointops._roi import points_in_boxes, roi_avg_pool, roi_mask, roi_pool
+from pointops._sampling import FarthestPoints, farthest_points
 from pointops._voxel import VoxelGrid, VoxelQuery, voxel_group, voxel_query
 
 __version__ = "0.1.0"
@@ -23,6 +24,7 @@ __all__ = [
     "CertifiedMatch",
     "ChamferNeighbors",
     "CorrPyramid",
+    "FarthestPoints",
     "KNearestNeighbors",
     "NearestNeighbor",
     "NeighborIndex",
@@ -36,6 +38,7 @@ __all__ = [
     "chamfer_distance",
     "chamfer_neighbors",
     "corr_index",
+    "farthest_points",
     "knn",
     "match_cost",
     "metrics",

@@ -112,6 +112,10 @@ CHECKS = {
     "generative_scores": Check(
         lambda: tensor(astuple(metrics.generative_scores(*_sets()))), [[85, 0.5, 0.75]]
     ),
+    "farthest_points": Check(
+        lambda: pointops.farthest_points(_clouds()[1], 4, return_dist=True),
+        [[math.inf, 26, 5, 0], [0, 1, 2, -1]],
+    ),
     "roi_mask": Check(lambda: pointops.roi_mask(*_scene()), [[True, False, True]]),
     "points_in_boxes": Check(
         lambda: pointops.points_in_boxes(_scene()[0], _scene()[1][None]), [[0, -1, 0]]

@@ -1,0 +1,148 @@
+// Farthest-point sampling on the CPU, one pick a step.
+//
+// A step lowers the points' distances by the last pick, and finds the largest. Small jobs pass over
+// all points. Large ones sort the cloud into a BVH, in which every node holds its
+// AABB and the best candidate among its points. A pick that is no nearer to a node's box than that
+// candidate's distance can lower nothing inside, so a step visits only the few buckets around the
+// pick, and refreshes the candidates on its way back to the root.
+//
+// A pick's own distance falls to 0, so nothing has to mark it while any distance is positive. After
+// that no step can change anything, and the remaining points follow in index order.
+
+#include <functional>
+#include <vector>
+
+#include "ops/sampling/buckets_cpu.h"
+#include "ops/sampling/sampling.h"
+
+#define POINTOPS_KERNELS "ops/sampling/sampling_simd.h"
+#include "core/for_each_isa.h"
+
+namespace pointops {
+namespace {
+
+using sampling::Buckets, sampling::Bvh, sampling::Candidate, sampling::Order;
+
+// The BVH repays its sort only with this many points and picks.
+constexpr int kBvhMinPoints = 1024;
+constexpr int kBvhMinPicks = 192;
+
+// Beyond this, boxes may prune nothing, and only a step over all points can use several threads.
+constexpr int kBvhMaxDims = 16;
+
+// A step over all points is shared among threads in tasks of about this many coordinates.
+constexpr int kCoordinatesPerTask = 1 << 17;
+
+template <typename T>
+int first_pick(const Sampling<T>& sampling, int cloud) {
+  if (const int start = sampling.start(cloud); start >= 0) return start;
+  const Clouds<T>& clouds = sampling.clouds;
+  for (int index = 0; index < clouds.length(cloud); ++index) {
+    if (is_finite(clouds.point(cloud, index), clouds.dims)) return index;
+  }
+  return -1;
+}
+
+// Appends picks until there are `count`, or every distance is 0. `step(point)` lowers the distances
+// by a pick and returns the next candidate.
+template <typename T, typename Step>
+void pick_while_apart(const Clouds<T>& clouds, int cloud, size_t count,
+                      std::vector<Candidate<T>>& picks, Step step) {
+  while (picks.size() < count) {
+    const Candidate<T> next = step(clouds.point(cloud, picks.back().index));
+    if (next.distance == 0) return;
+    picks.push_back(next);
+  }
+}
+
+template <int kDims, typename T>
+void pick_exhaustively(const Clouds<T>& clouds, int cloud, int count,
+                       std::vector<Candidate<T>>& picks) {
+  Scratch scratch;
+  const Buckets<T> buckets(clouds.point(cloud, 0), clouds.length(cloud), clouds.dims,
+                           Order::kAsGiven, scratch);
+  const int buckets_per_task = ceil_div(kCoordinatesPerTask / sampling::kBucketSize, buckets.dims);
+  std::vector<Candidate<T>> found(ceil_div(buckets.count, buckets_per_task));
+  pick_while_apart(clouds, cloud, count, picks, [&](const T* pick) {
+    const auto lower = [&](int64_t task) {
+      const int begin = static_cast<int>(task) * buckets_per_task;
+      const int end = std::min(begin + buckets_per_task, buckets.count);
+      return POINTOPS_CURRENT_ISA(lower_all<kDims>(buckets, begin, end, pick));
+    };
+    if (found.size() == 1) return lower(0);
+    parallel_for(static_cast<int64_t>(found.size()), kCoordinatesPerTask,
+                 [&](int64_t task) { found[task] = lower(task); });
+    return *std::min_element(found.begin(), found.end(), std::mem_fn(&Candidate<T>::outranks));
+  });
+}
+
+template <int kDims, typename T>
+void pick_with_bvh(const Clouds<T>& clouds, int cloud, int count,
+                   std::vector<Candidate<T>>& picks) {
+  Scratch scratch;
+  const Bvh<T> bvh(
+      {clouds.point(cloud, 0), clouds.length(cloud), clouds.dims, Order::kKdTree, scratch},
+      scratch);
+  POINTOPS_CURRENT_ISA(fit_boxes(bvh));
+  pick_while_apart(clouds, cloud, count, picks, [&](const T* pick) {
+    return POINTOPS_CURRENT_ISA(lower_nearby<kDims>(bvh, bvh.top, 0, pick));
+  });
+}
+
+// Appends the finite points that are left, all at distance 0, until there are `count` picks.
+template <typename T>
+void pick_duplicates(const Clouds<T>& clouds, int cloud, size_t count,
+                     std::vector<Candidate<T>>& picks) {
+  if (picks.size() == count) return;
+  const int length = clouds.length(cloud);
+  std::vector<bool> picked(length);
+  for (const Candidate<T>& pick : picks) picked[pick.index] = true;
+  for (int index = 0; index < length && picks.size() < count; ++index) {
+    if (!picked[index] && is_finite(clouds.point(cloud, index), clouds.dims)) {
+      picks.push_back({0, index});
+    }
+  }
+}
+
+// Fewer than asked for if the cloud runs out.
+template <typename T>
+std::vector<Candidate<T>> picks_of(const Sampling<T>& sampling, int cloud) {
+  const Clouds<T>& clouds = sampling.clouds;
+  const int length = clouds.length(cloud);
+  const int count = std::min(sampling.count(cloud), length);
+  const int first = count > 0 ? first_pick(sampling, cloud) : -1;
+  if (first < 0) return {};
+
+  std::vector<Candidate<T>> picks{{kInfinity<T>, first}};
+  picks.reserve(count);
+  with_dims(clouds.dims, [&](auto dims) {
+    if (length >= kBvhMinPoints && count >= kBvhMinPicks && clouds.dims <= kBvhMaxDims) {
+      pick_with_bvh<dims>(clouds, cloud, count, picks);
+    } else {
+      pick_exhaustively<dims>(clouds, cloud, count, picks);
+    }
+  });
+  pick_duplicates(clouds, cloud, count, picks);
+  return picks;
+}
+
+}  // namespace
+
+template <typename T>
+void sample_farthest(Cpu /*cpu*/, const Sampling<T>& sampling) {
+  const Clouds<T>& clouds = sampling.clouds;
+  const int64_t mean_length = ceil_div(clouds.slots(), clouds.count);
+  const int64_t cost = (mean_length + sampling::kBucketSize) * sampling.max_count;
+  parallel_for_outer(clouds.count, cost, [&](int64_t task) {
+    const int cloud = static_cast<int>(task);
+    const std::vector<Candidate<T>> picks = picks_of(sampling, cloud);
+    int step = 0;
+    for (const auto& [distance, index] : picks) sampling.store(cloud, step++, index, distance);
+    while (step < sampling.count(cloud)) sampling.store(cloud, step++, -1, 0);
+  });
+}
+
+template void sample_farthest(Cpu, const Sampling<float>&);
+template void sample_farthest(Cpu, const Sampling<double>&);
+
+}  // namespace pointops
