@@ -5,6 +5,7 @@ from pointops._approx_emd import approx_emd, approx_match, match_cost
 from pointops._certified_emd import CertifiedMatch, certified_emd, certified_match
 from pointops._chamfer import ChamferNeighbors, chamfer_distance, chamfer_neighbors
 from pointops._correlation import CorrPyramid, corr_index
+from pointops._grouping import group, interpolate, voxel_group
 from pointops._neighbor_index import NeighborIndex
 from pointops._neighbors import (
     KNearestNeighbors,
@@ -16,7 +17,7 @@ from pointops._neighbors import (
 )
 from pointops._roi import points_in_boxes, roi_avg_pool, roi_mask, roi_pool
 from pointops._sampling import FarthestPoints, farthest_points
-from pointops._voxel import VoxelGrid, VoxelQuery, voxel_group, voxel_query
+from pointops._voxel import VoxelGrid, VoxelQuery, voxel_query
 
 __version__ = "0.1.0"
 
@@ -39,6 +40,8 @@ __all__ = [
     "chamfer_neighbors",
     "corr_index",
     "farthest_points",
+    "group",
+    "interpolate",
     "knn",
     "match_cost",
     "metrics",

@@ -116,6 +116,20 @@ CHECKS = {
         lambda: pointops.farthest_points(_clouds()[1], 4, return_dist=True),
         [[math.inf, 26, 5, 0], [0, 1, 2, -1]],
     ),
+    # Each set has half of its points at a node that the other does not reach.
+    "jsd": Check(
+        lambda: tensor(metrics.jsd(torch.eye(3)[None, :2], torch.eye(3)[None, 1:], 3)), [0.5]
+    ),
+    "group": Check(
+        lambda: _with_gradient(pointops.group, _features(), tensor([[2, -1, 2]])),
+        [[5, 0, 5], [0, 0, 2]],
+    ),
+    "interpolate": Check(
+        lambda: _with_gradient(
+            pointops.interpolate, _features(), tensor([[[1, -1, 2]]]), tensor([[[0.5, 7, 2]]])
+        ),
+        [15, [0, 0.5, 2]],
+    ),
     "roi_mask": Check(lambda: pointops.roi_mask(*_scene()), [[True, False, True]]),
     "points_in_boxes": Check(
         lambda: pointops.points_in_boxes(_scene()[0], _scene()[1][None]), [[0, -1, 0]]

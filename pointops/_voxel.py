@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pointops._clouds import widened
-from pointops._op import NO_GRADIENT, Gradient, Op
+from pointops._op import NO_GRADIENT, Op
 
 
 class VoxelGrid:
@@ -78,28 +78,11 @@ def voxel_query(
     )
 
 
-def voxel_group(features: Tensor, idx: Tensor) -> Tensor:
-    """Gathers `features` (N, C) by `idx` (M, nsample) to (M, nsample, C), with zeros for -1."""
-    grouped: Tensor = _voxel_group(features, idx)
-    return grouped
-
-
 def _whole_numbers(name: str, values: Sequence[int]) -> tuple[int, ...]:
     try:
         return tuple(v if isinstance(v, int | torch.SymInt) else operator.index(v) for v in values)
     except TypeError:
         raise TypeError(f"{name} must be a sequence of ints, got {values!r}") from None
-
-
-def _group_backward(grad: Tensor, idx: Tensor, features_shape: torch.Size) -> list[Tensor]:
-    points = features_shape[0]
-    # Gradients of empty slots go to spare rows: several, as atomic adds to one row would queue up.
-    spare = 1024
-    idx = idx.flatten()
-    rows = torch.where(idx < 0, points + torch.arange(idx.shape[0], device=idx.device) % spare, idx)
-    terms = grad.flatten(0, 1).to(torch.promote_types(grad.dtype, torch.float32))
-    sums = terms.new_zeros((points + spare, terms.shape[1])).index_add(0, rows, terms)
-    return [sums[:points].to(grad.dtype, copy=True)]
 
 
 def _fake_voxel_grid(coords: Tensor, grid_shape: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -114,10 +97,5 @@ def _fake_voxel_query(*inputs: Any) -> tuple[Tensor, Tensor]:
     return idx, idx.new_empty(idx.shape[:1])
 
 
-def _fake_voxel_group(features: Tensor, idx: Tensor) -> Tensor:
-    return features.new_empty((*idx.shape, features.shape[1]))
-
-
 _voxel_grid = Op("voxel_grid", _fake_voxel_grid, NO_GRADIENT)
 _voxel_query = Op("voxel_query", _fake_voxel_query, NO_GRADIENT)
-_voxel_group = Op("voxel_group", _fake_voxel_group, Gradient(_group_backward))

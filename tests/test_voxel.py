@@ -3,9 +3,9 @@ import reference
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, assert_trips_on_the_gpu
+from support import assert_trips_on_the_gpu
 
-from pointops import VoxelGrid, voxel_group, voxel_query
+from pointops import VoxelGrid, voxel_query
 
 
 def dense_grid(coords, shape):
@@ -157,8 +157,6 @@ def test_bad_grids_are_refused():
         along_x(lambda coords, shape: torch.full(shape, 5))
     with pytest.raises(ValueError, match=r"xyz must have shape \(N, 3\), here \(4, 3\)"):
         along_x(lambda coords, shape: VoxelGrid(coords[:4], shape))
-    with pytest.raises(ValueError, match=r"idx must lie in \[-1, 1\], got 2"):
-        voxel_group(torch.ones(2, 3), torch.tensor([[2]]))
 
 
 QUERY = "x = torch.rand(1, 3); voxel_query(x, {}, x, {}, max_range=(1,) * 3, radius=9, nsample=1)"
@@ -172,22 +170,7 @@ QUERY = "x = torch.rand(1, 3); voxel_query(x, {}, x, {}, max_range=(1,) * 3, rad
         ("VoxelGrid(torch.tensor([[0, 0, 0, 5]]), (1, 1, 1, 5))", "coords must lie within"),
         (QUERY.format("torch.tensor([[[[0]]]])", "torch.tensor([[1, 0, 0, 0]])"), "batch index"),
         (QUERY.format("torch.tensor([[[[1]]]])", "torch.tensor([[0, 0, 0, 0]])"), "indices below"),
-        ("voxel_group(torch.ones(2, 3), torch.tensor([[2]]))", "idx must lie between"),
     ],
 )
 def test_indices_out_of_range_trip_a_device_assertion(call, message):
     assert_trips_on_the_gpu(call, message)
-
-
-@pytest.mark.parametrize("kind", [torch.float16, torch.float32, torch.float64])
-@pytest.mark.parametrize("channels", [1, 3, 32])
-def test_group(device, kind, channels):
-    features = torch.randn(9, channels).to(device, kind)
-    idx = torch.randint(-1, 9, (70, 5), device=device)
-    assert_same(voxel_group(features, idx), features[idx] * (idx >= 0)[..., None])
-
-
-def test_group_sums_half_precision_gradients_in_float32(device):
-    features = torch.ones(2, 1, dtype=torch.bfloat16, device=device, requires_grad=True)
-    voxel_group(features, torch.tensor([[1, -1]], device=device).expand(1024, 2)).sum().backward()
-    assert features.grad.tolist() == [[0], [1024]]

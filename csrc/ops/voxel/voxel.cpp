@@ -135,25 +135,6 @@ Tensors2 voxel_query(const Tensor& xyz, const Tensor& grid, const MaybeTensor& r
   return {idx, count};
 }
 
-Tensor voxel_group(const Tensor& features, const Tensor& idx) {
-  check_features({"features", features}, {"features", features});
-  check_integer({"idx", idx}, {"features", features});
-  check_shape({"features", features}, "(N, C)", {kAnySize, kAnySize});
-  check_shape({"idx", idx}, "(M, nsample)", {kAnySize, kAnySize});
-  check_range_on_cpu({"idx", idx}, -1, features.size(0) - 1);
-  const Tensor rows = features.contiguous();
-  const Tensor packed = idx.contiguous();
-  const Tensor grouped =
-      at::empty({idx.size(0), idx.size(1), features.size(1)}, features.options());
-  if (grouped.numel() == 0) return grouped;
-  on_device(features.device(), [&](const auto& backend) {
-    voxel::group(backend, {static_cast<const char*>(rows.const_data_ptr()), features.size(0),
-                           features.size(1) * features.element_size(), indices_of(packed),
-                           idx.numel(), static_cast<char*>(grouped.mutable_data_ptr())});
-  });
-  return grouped;
-}
-
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
   define_op<voxel_grid>(library,
                         "voxel_grid(Tensor coords, SymInt[] grid_shape) -> (Tensor, Tensor)");
@@ -161,7 +142,6 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
                          "voxel_query(Tensor xyz, Tensor grid, Tensor? runs, SymInt[] grid_shape, "
                          "Tensor new_xyz, Tensor new_coords, int[] max_range, float radius, int "
                          "nsample, str order) -> (Tensor, Tensor)");
-  define_op<voxel_group>(library, "voxel_group(Tensor features, Tensor idx) -> Tensor");
 }
 
 }  // namespace pointops

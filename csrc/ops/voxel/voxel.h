@@ -1,4 +1,4 @@
-// A sparse index of voxels, the query over it or over a dense grid, and the gather that follows.
+// A sparse index of voxels, and the query over it or over a dense grid.
 #pragma once
 
 #include "core/backend.h"
@@ -174,18 +174,5 @@ template <typename Grid, typename T>
 void query(Cpu cpu, const Grid& grid, const Query<T>& query);
 template <typename Grid, typename T>
 void query(const Cuda& cuda, const Grid& grid, const Query<T>& query);
-
-// Copies whole rows, whatever their type.
-struct Group {
-  const char* features;  // (N, row_bytes)
-  int64_t points;
-  int64_t row_bytes;
-  Indices idx;  // (rows,): -1 for a row of zeros.
-  int64_t rows;
-  char* grouped;  // (rows, row_bytes)
-};
-
-void group(Cpu cpu, const Group& group);
-void group(const Cuda& cuda, const Group& group);
 
 }  // namespace pointops::voxel

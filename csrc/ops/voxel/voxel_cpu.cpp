@@ -1,7 +1,6 @@
 // The CPU kernels.
 
 #include <algorithm>
-#include <cstring>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -50,17 +49,5 @@ template void query(Cpu, const SparseGrid&, const Query<float>&);
 template void query(Cpu, const SparseGrid&, const Query<double>&);
 template void query(Cpu, const DenseGrid&, const Query<float>&);
 template void query(Cpu, const DenseGrid&, const Query<double>&);
-
-void group(Cpu /*cpu*/, const Group& group) {
-  parallel_for(group.rows, group.row_bytes, [&](int64_t row) {
-    char* to = group.grouped + row * group.row_bytes;
-    const int64_t point = group.idx[row];
-    if (point < 0) {
-      std::memset(to, 0, group.row_bytes);
-    } else {
-      std::memcpy(to, group.features + point * group.row_bytes, group.row_bytes);
-    }
-  });
-}
 
 }  // namespace pointops::voxel

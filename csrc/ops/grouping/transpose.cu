@@ -1,0 +1,86 @@
+// A counting sort of the slots by row: count, scan, place. The atomic that counts a slot also gives
+// its rank within the row, in whatever order the atomics land. A stable order takes a radix sort.
+
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+
+#include "core/warp.cuh"
+#include "ops/grouping/rows.cuh"
+#include "ops/grouping/transpose.cuh"
+
+namespace pointops::grouping {
+namespace {
+
+// Writes each slot's row and its rank in that row; with `is_stable`, its own number for a rank.
+__global__ void count_slots(const Layout layout, const RowReader reader, bool is_stable,
+                            int* counts, int* row_of_slot, int* ranks) {
+  const int slot = thread_index() < layout.slots() ? static_cast<int>(thread_index()) : -1;
+  int found[1];
+  reader.read({slot}, found);
+  const int row = found[0];
+
+  // Padding repeats an index, and atomics on one address queue up. So the last lane of each run of
+  // equal rows counts for the whole run.
+  const int lane = lane_index();
+  const int next_row = __shfl_down_sync(kAllLanes, row, 1);
+  const unsigned run_ends = ballot(lane == kWarpSize - 1 || row != next_row);
+  const int first_lane = kWarpSize - __clz(run_ends & ((1U << lane) - 1));
+  const int last_lane = lane + lowest_bit(run_ends >> lane);
+  int first_rank = 0;
+  if (lane == last_lane && row >= 0) first_rank = atomicAdd(counts + row, lane - first_lane + 1);
+  const int rank = shuffle(first_rank, last_lane) + lane - first_lane;
+
+  if (slot < 0) return;
+  row_of_slot[slot] = row < 0 ? layout.rows() : row;
+  ranks[slot] = is_stable ? slot : rank;
+}
+
+__global__ void place_slots(const Layout layout, const int* offsets, const int* row_of_slot,
+                            const int* ranks, int* sorted) {
+  wait_for_prior_grid();
+  if (thread_index() >= layout.slots()) return;
+  const int slot = static_cast<int>(thread_index());
+  const int row = row_of_slot[slot];
+  const int rank = ranks[slot];
+  if (row < layout.rows()) sorted[offsets[row] + rank] = slot;
+}
+
+// CUB's algorithms are called twice: first to learn how much memory they need.
+template <typename Algorithm>
+void run_cub(const Cuda& cuda, Algorithm algorithm) {
+  size_t bytes = 0;
+  check_cuda(algorithm(nullptr, bytes));
+  check_cuda(algorithm(cuda.scratch.take<char>(bytes), bytes));
+}
+
+}  // namespace
+
+Transposed transpose(const Cuda& cuda, const Layout& layout, bool is_stable) {
+  const int slots = layout.slots();
+  const int bounds = layout.rows() + 1;
+  int* offsets = cuda.scratch.take<int>(bounds);
+  int* row_of_slot = cuda.scratch.take<int>(slots);
+  int* ranks = cuda.scratch.take<int>(slots);
+  int* sorted = cuda.scratch.take<int>(slots);
+
+  check_cuda(cudaMemsetAsync(offsets, 0, bounds * sizeof(int), cuda.stream));
+  launch(cuda, count_slots, thread_per_item(slots), layout, RowReader(layout), is_stable, offsets,
+         row_of_slot, ranks);
+  run_cub(cuda, [&](void* storage, size_t& bytes) {
+    return cub::DeviceScan::ExclusiveSum(storage, bytes, offsets, offsets, bounds, cuda.stream);
+  });
+  if (is_stable) {
+    auto* sorted_rows = cuda.scratch.take<unsigned>(slots);
+    run_cub(cuda, [&](void* storage, size_t& bytes) {
+      return cub::DeviceRadixSort::SortPairs(
+          storage, bytes, reinterpret_cast<const unsigned*>(row_of_slot), sorted_rows, ranks,
+          sorted, slots, 0, bits_for(bounds), cuda.stream);
+    });
+  } else {
+    launch(cuda, place_slots, thread_per_item(slots).dependent(), layout, offsets, row_of_slot,
+           ranks, sorted);
+  }
+  return {offsets, sorted, row_of_slot};
+}
+
+}  // namespace pointops::grouping

@@ -1,0 +1,90 @@
+"""The Jensen-Shannon divergence between two sets of clouds (Achlioptas et al., 2018)."""
+
+import math
+import operator
+
+import torch
+from torch import Tensor
+
+from pointops._arguments import check_type
+from pointops._chamfer import nearest_neighbor
+from pointops._clouds import widened
+
+_RESOLUTIONS = range(3, 257)  # A grid of 2 has no node inside the sphere.
+
+
+def jsd(samples: Tensor, references: Tensor, resolution: int = 28) -> float:
+    """How differently two sets of clouds fill space, from 0 to 1, as PointFlow reports it.
+
+    A grid spans the cube from -0.5 to 0.5, and keeps its nodes within 0.5 of the origin. Every
+    point of a set counts for its nearest node, even from outside that sphere. The result is the
+    Jensen-Shannon divergence of the two histograms in bits, or NaN if a point is not finite.
+
+    Args:
+        samples: (S, N, 3).
+        references: (R, M, 3).
+        resolution: The nodes along each axis, from 3 to 256.
+
+    Example:
+        >>> clouds = torch.rand(4, 100, 3) / 4
+        >>> pointops.metrics.jsd(clouds, clouds)
+        0.0
+    """
+    _check_set("samples", samples)
+    _check_set("references", references)
+    if references.device != samples.device:
+        raise ValueError(
+            f"references must be on the same device as samples ({samples.device}), "
+            f"got {references.device}"
+        )
+    samples, references = widened(samples.detach(), references.detach())
+    if references.dtype != samples.dtype:
+        raise TypeError(
+            f"references must have the same dtype as samples ({samples.dtype}), "
+            f"got {references.dtype}"
+        )
+    check_type("resolution", resolution, "int")
+    resolution = operator.index(resolution)
+    if resolution not in _RESOLUTIONS:
+        raise ValueError(
+            f"resolution must lie in [{_RESOLUTIONS[0]}, {_RESOLUTIONS[-1]}], got {resolution}"
+        )
+
+    nodes = _nodes_in_sphere(resolution).to(samples)
+    p, q = (_histogram(clouds, nodes) for clouds in (samples, references))
+    divergence = _entropy((p + q) / 2) - (_entropy(p) + _entropy(q)) / 2
+    return divergence.clamp(0, 1).item()
+
+
+def _check_set(name: str, clouds: Tensor) -> None:
+    check_type(name, clouds, "Tensor")
+    if not clouds.is_floating_point():
+        raise TypeError(f"{name} must be a floating-point tensor, got {clouds.dtype}")
+    if clouds.dim() != 3 or clouds.shape[2] != 3 or clouds.numel() == 0:
+        raise ValueError(
+            f"{name} must have shape (clouds, points, 3) and hold a point, "
+            f"got {tuple(clouds.shape)}"
+        )
+
+
+def _nodes_in_sphere(resolution: int) -> Tensor:
+    """Rounded to float32 as PointFlow's are, which settles the nodes on the sphere itself."""
+    steps = torch.arange(resolution, dtype=torch.float64, device="cpu")
+    axis = (steps * (1 / (resolution - 1)) - 0.5).float()
+    squares = axis.square()
+    norms = (squares[:, None, None] + squares[:, None] + squares).sqrt()
+    return axis[(norms <= 0.5).nonzero()]
+
+
+def _histogram(clouds: Tensor, nodes: Tensor) -> Tensor:
+    """The share of the points that is nearest to each node; NaN if any has no nearest."""
+    nearest = nearest_neighbor(clouds.flatten(0, 1), nodes).idx
+    # Unlike `bincount`, this does not wait for the GPU. Bin 0 counts the points with index -1.
+    counts = nearest.new_zeros(len(nodes) + 1).scatter_add_(
+        0, nearest + 1, torch.ones_like(nearest)
+    )
+    return torch.where(counts[0] > 0, torch.nan, counts[1:].double() / len(nearest))
+
+
+def _entropy(shares: Tensor) -> Tensor:
+    return -torch.xlogy(shares, shares).sum() / math.log(2)
