@@ -4,6 +4,20 @@ import subprocess
 import sys
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class Recorder(TorchDispatchMode):
+    """Lists the calls of the package's registered ops, each with its arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "pointops":
+            self.calls.append((op, args))
+        return op(*args, **(kwargs or {}))
 
 
 def example_pair(device="cpu"):
@@ -21,8 +35,9 @@ def random_pair(batch, n, m, dims=3, *, device="cpu", dtype=torch.float32):
 
 
 def assert_near(actual, expected, tolerance):
-    """No entry is further off than `tolerance` times the largest expected one."""
-    scale = expected.detach().double().abs().nan_to_num().max().item() if expected.numel() else 0
+    """No entry is further off than `tolerance` times the largest finite expected one."""
+    sizes = expected.detach().double().abs().nan_to_num(posinf=0)
+    scale = sizes.max().item() if expected.numel() else 0
     torch.testing.assert_close(
         actual.detach().cpu().double(),
         expected.detach().cpu().double(),

@@ -1,31 +1,36 @@
-"""The rules that every op on two batches of clouds keeps."""
+"""The rules that every op on padded batches of clouds keeps."""
 
 from functools import partial
 
 import pytest
 import torch
-from entries import each_entry, takes
+from descriptions import each_op, has_gradients, takes
 from support import assert_near, assert_same, assert_trips_on_the_gpu, random_pair
 
 import pointops
 
-ON_CLOUDS = each_entry(takes("x", "y"))
-ON_RAGGED_CLOUDS = each_entry(takes("x_lengths", "y_lengths"))
+
+def takes_padded_pairs(op):
+    return takes("x", "y")(op) and not takes("x_offsets")(op)
+
+
+ON_CLOUDS = each_op(takes_padded_pairs)
+ON_RAGGED_CLOUDS = each_op(takes("x_lengths", "y_lengths"))
 LOSSES = pytest.mark.parametrize("loss", [pointops.chamfer_distance, pointops.approx_emd])
 
 
 @ON_CLOUDS
-def test_unbatched_clouds_drop_the_batch_axis(entry, device):
-    inputs = entry.inputs(device, batch=1)
-    actual = entry.run({name: value[0] for name, value in inputs.items()})
-    expected = [[v[0] if v.dim() else v for v in group] for group in entry.run(inputs)]
-    entry.assert_agree(actual, expected)
+def test_unbatched_clouds_drop_the_batch_axis(op, device):
+    inputs = op.inputs(device, batch=1)
+    actual = op.run({name: value[0] for name, value in inputs.items()})
+    expected = [[v[0] if v.dim() else v for v in group] for group in op.run(inputs)]
+    op.assert_agree(actual, expected)
 
 
 @ON_RAGGED_CLOUDS
 @pytest.mark.parametrize("size", [21, 301, 4500])
-def test_padding_is_never_read_and_gets_no_gradient(entry, device, size):
-    inputs = entry.inputs(device, batch=2, size=size)
+def test_padding_is_never_read_and_gets_no_gradient(op, device, size):
+    inputs = op.inputs(device, batch=2, size=size)
     inputs["x_lengths"][0] = 5
     padding = {
         name: torch.arange(inputs[name].shape[1], device=device)
@@ -33,27 +38,39 @@ def test_padding_is_never_read_and_gets_no_gradient(entry, device, size):
         for name in "xy"
     }
     spoilt = {name: inputs[name].masked_fill(padding[name][..., None], torch.nan) for name in "xy"}
-    results, grads = entry.run(inputs | spoilt)
-    entry.assert_agree((results, grads), entry.run(inputs))
-    for name, grad in zip(entry.trained, grads, strict=True):
+    results, grads = op.run(inputs | spoilt)
+    op.assert_agree((results, grads), op.run(inputs))
+    for name, grad in zip(op.trained, grads, strict=True):
         assert not grad[padding[name]].any()
 
     for pair in range(2):
-        alone = entry({name: inputs[name][pair][~padding[name][pair]] for name in "xy"})
+        alone = op({name: inputs[name][pair][~padding[name][pair]] for name in "xy"})
         cut = [
             r[pair][: len(a)] if a.dim() else r[pair] for r, a in zip(results, alone, strict=True)
         ]
-        entry.assert_agree((cut, ()), (alone, ()))
+        op.assert_agree((cut, ()), (alone, ()))
 
 
-@ON_RAGGED_CLOUDS
+@each_op(takes("x", "lengths"))
+def test_padding_behind_shared_lengths_is_never_read(op, device):
+    inputs = op.inputs(device, size=301)
+    padding = torch.arange(301, device=device)[:, None] >= inputs["lengths"][:, None, None]
+    spoilt = {name: inputs[name].masked_fill(padding, torch.nan) for name in "xy" if name in inputs}
+    op.assert_agree(op.run(inputs | spoilt), op.run(inputs))
+
+
+def lengths_of(op):
+    return [name for name in op.make(1, 1) if name.endswith("lengths")]
+
+
+@each_op(lengths_of)
 @pytest.mark.parametrize("length", [-1, 1000])
-def test_lengths_out_of_range_raise_on_the_cpu(entry, length):
-    for name in ("x_lengths", "y_lengths"):
-        inputs = entry.inputs()
+def test_lengths_out_of_range_raise_on_the_cpu(op, length):
+    for name in lengths_of(op):
+        inputs = op.inputs()
         inputs[name][1] = length
         with pytest.raises(ValueError, match=rf"{name} must lie in \[0, \d+\], got {length}"):
-            entry(inputs)
+            op(inputs)
 
 
 @pytest.mark.cuda
@@ -66,16 +83,16 @@ def test_lengths_out_of_range_trip_a_device_assertion(loss):
     )
 
 
-@each_entry(lambda entry: takes("x", "y")(entry) and entry.trained)
+@each_op(takes_padded_pairs, has_gradients)
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @pytest.mark.parametrize("differentiable", [False, True])
-def test_a_non_finite_point_spoils_its_own_pair_only(entry, backend, value, differentiable):
+def test_a_non_finite_point_spoils_its_own_pair_only(op, backend, value, differentiable):
     def run(inputs):
-        inputs = entry.tracked(inputs)
-        results = entry(inputs)
-        return results[0], entry.gradients(results, inputs, create_graph=differentiable)
+        inputs = op.tracked(inputs)
+        results = op(inputs)
+        return results[0], op.gradients(results, inputs, create_graph=differentiable)
 
-    inputs = entry.inputs(backend)
+    inputs = op.inputs(backend)
     clean, clean_grads = run(inputs)
     inputs["x"][1, 2, 1] = value
     result, grads = run(inputs)
@@ -145,8 +162,8 @@ def test_an_unknown_reduction_is_refused(loss):
 
 
 @ON_CLOUDS
-def test_mismatched_clouds_are_refused(entry, device):
-    inputs = entry.inputs(device)
+def test_mismatched_clouds_are_refused(op, device):
+    inputs = op.inputs(device)
     x, y = inputs["x"], inputs["y"]
     for wrong, message in [
         ({"y": y[:2]}, "same batch size"),
@@ -156,7 +173,7 @@ def test_mismatched_clouds_are_refused(entry, device):
         ({"x": x.mT, "y": y[:, 1:].mT}, "transpose"),
     ]:
         with pytest.raises(ValueError, match=message):
-            entry(inputs | wrong)
+            op(inputs | wrong)
 
 
 @LOSSES

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import pytest
 import torch
-from fuzz_cases import CASES, Draw
+from descriptions import DESCRIPTIONS
+from descriptions._draw import Draw
 from support import assert_near, assert_same
 
 SEEDS = range(int(os.environ.get("POINTOPS_FUZZ_SEEDS", "12")))
@@ -32,44 +33,44 @@ def bytes_behind(tensor):
     return tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).clone()
 
 
-def run(case, inputs, lay_out=lambda grad: grad):
-    inputs = {name: v.detach().requires_grad_(name in case.trained) for name, v in inputs.items()}
-    results = case.function(**inputs)
-    results = [results] if isinstance(results, torch.Tensor) else list(results)
-    if not case.trained:
+def run(op, inputs, lay_out=lambda grad: grad):
+    inputs = op.tracked(inputs)
+    results = list(op(inputs))
+    if not op.trained:
         return results, ()
     tracked = [result for result in results if result.requires_grad]
     generator = torch.Generator().manual_seed(0)
     weights = [lay_out(torch.rand(r.shape, generator=generator).to(r)) for r in tracked]
-    grads = torch.autograd.grad(tracked, [inputs[name] for name in case.trained], weights)
+    grads = torch.autograd.grad(tracked, [inputs[name] for name in op.trained], weights)
     return [result.detach() for result in results], grads
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name, op in DESCRIPTIONS.items() if op.fuzz])
 def test_a_random_call(name, seed, backend, request):
     draw = Draw(f"{name} {seed}")
-    case = CASES[name](draw)
+    call = DESCRIPTIONS[name].fuzz(draw)
+    op = DESCRIPTIONS[name].as_in(call)
     # This mode has kernels of its own, and fills new tensors with NaN, so that unwritten ones show.
-    repeatable = draw.chance(0.5) and (backend == "cpu" or case.repeats_on_cuda)
+    repeatable = draw.chance(0.5) and (backend == "cpu" or op.repeats_on_cuda)
     if repeatable:
         request.getfixturevalue("deterministic")
 
-    packed = {name: value.to(backend, copy=True) for name, value in case.inputs.items()}
+    packed = {name: value.to(backend, copy=True) for name, value in call.inputs.items()}
     views = {name: relaid(draw, value) for name, value in packed.items()}
     inputs = [*packed.values(), *views.values()]
     before = list(map(bytes_behind, inputs))
-    expected, expected_grads = run(case, packed)
-    results, grads = run(case, views, lambda grad: relaid(draw, grad))
+    expected, expected_grads = run(op, packed)
+    results, grads = run(op, views, lambda grad: relaid(draw, grad))
 
     assert all(map(torch.equal, map(bytes_behind, inputs), before))
     assert all(result.is_contiguous() for result in results)
     assert_same(results, expected)
     on_cpu = [result.cpu() for result in results]
-    case.check(*on_cpu)
-    if backend == "cuda" and case.same_on_all_devices:
-        assert_same(on_cpu, run(replace(case, trained=()), case.inputs)[0])
-    if draw.tame and case.finite:
+    call.check(*on_cpu)
+    if backend == "cuda" and op.same_on_all_devices:
+        assert_same(on_cpu, run(replace(op, trained=()), call.inputs)[0])
+    if draw.tame and op.finite:
         assert all(value.isfinite().all() for value in (*results, *grads))
 
     if repeatable or backend == "cpu":

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 import torch
-from entries import ENTRIES, each_entry
+from descriptions import OPS, each_op
 
 import pointops
 
@@ -47,11 +47,11 @@ def _no_garbage_collection():
 @pytest.mark.slow
 @pytest.mark.usefixtures("_no_garbage_collection")
 def test_10000_steps_leak_nothing(device):
-    calls = itertools.cycle([(entry, entry.inputs(device)) for entry in ENTRIES.values()])
+    calls = itertools.cycle([(op, op.inputs(device)) for op in OPS.values()])
 
     def use_after(steps):
-        for entry, inputs in itertools.islice(calls, steps):
-            entry.run(inputs)
+        for op, inputs in itertools.islice(calls, steps):
+            op.run(inputs)
         held = bytes_in_use(device)
         # Python's free lists and its cache of attribute names take thousands of steps to fill.
         gc.collect()
@@ -59,8 +59,8 @@ def test_10000_steps_leak_nothing(device):
         return held, sys.getallocatedblocks()
 
     # Caches grow now and then, but a leak grows in every stretch.
-    rounds = math.ceil(2000 / len(ENTRIES))
-    use = torch.tensor([use_after(rounds * len(ENTRIES)) for _ in range(6)])
+    rounds = math.ceil(2000 / len(OPS))
+    use = torch.tensor([use_after(rounds * len(OPS)) for _ in range(6)])
     more_bytes, more_objects = use.diff(dim=0).amin(0).tolist()
     # Half of what one op loses with an object, or malloc's smallest block, in each call.
     assert more_bytes < 16 * rounds
@@ -78,12 +78,12 @@ def test_many_small_clouds_do_not_pay_for_one_large_one():
 
 
 def test_the_call_after_running_out_of_cpu_memory_works():
-    entry = ENTRIES["voxel_query_dense"]
-    inputs = entry.inputs(size=20_000)
-    expected = entry.run(inputs)
+    op = OPS["voxel_query"]
+    inputs = op.inputs(size=20_000)
+    expected = op.run(inputs)
     with pytest.raises(RuntimeError, match="DefaultCPUAllocator"):  # A petabyte of indices.
         pointops.voxel_query(**inputs, max_range=(1, 1, 1), radius=1, nsample=2_000_000_000)
-    entry.assert_agree(entry.run(inputs), expected)
+    op.assert_agree(op.run(inputs), expected)
 
 
 @contextmanager
@@ -105,26 +105,26 @@ def gpu_with_room_for(spare_bytes):
 
 
 @pytest.mark.cuda
-@each_entry()
-def test_the_call_after_running_out_of_gpu_memory_works(entry):
+@each_op()
+def test_the_call_after_running_out_of_gpu_memory_works(op):
     def fits(spare_bytes):
         with gpu_with_room_for(spare_bytes):
             try:
-                entry.run(inputs)
+                op.run(inputs)
             except torch.OutOfMemoryError:
                 return False
         return True
 
-    inputs = entry.inputs("cuda", batch=64, size=300)
-    expected = entry.run(inputs)
+    inputs = op.inputs("cuda", batch=64, size=300)
+    expected = op.run(inputs)
     gc.collect()
     in_use = torch.cuda.memory_allocated()
     assert not fits(0)
     # With more room, the call gets further before it fails.
     for megabytes in (3, 5, 23, 45):
-        entry.assert_agree(entry.run(inputs), expected)
+        op.assert_agree(op.run(inputs), expected)
         if fits(megabytes << 20):
             break
-    entry.assert_agree(entry.run(inputs), expected)
+    op.assert_agree(op.run(inputs), expected)
     gc.collect()
     assert torch.cuda.memory_allocated() == in_use

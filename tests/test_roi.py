@@ -3,7 +3,7 @@ import math
 import pytest
 import reference
 import torch
-from entries import each_entry, takes
+from descriptions import each_op, takes
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_near, assert_same, assert_trips_on_the_gpu
@@ -143,13 +143,13 @@ def test_boxes_from_a_network_may_require_gradients():
     assert features.grad.any()
 
 
-@each_entry(takes("batch_indices"))
+@each_op(takes("batch_indices"))
 @pytest.mark.parametrize("index", [-1, 3])
-def test_batch_indices_out_of_range_raise_on_the_cpu(entry, index):
-    inputs = entry.inputs()
+def test_batch_indices_out_of_range_raise_on_the_cpu(op, index):
+    inputs = op.inputs()
     inputs["batch_indices"][2] = index
     with pytest.raises(ValueError, match=rf"batch_indices must lie in \[0, 2\], got {index}"):
-        entry(inputs)
+        op(inputs)
 
 
 @pytest.mark.cuda

@@ -7,22 +7,24 @@ from datetime import timedelta
 
 import pytest
 import torch
-from entries import ENTRIES, scalar
+from descriptions import OPS, scalar
 from support import assert_near, assert_same
 from torch import distributed, nn
 
 # Only so that a deadlock ends as a failure.
 PATIENCE = timedelta(minutes=5)
 
+LAYERS = {key: op for key, op in OPS.items() if op.compiles}
+
 
 def make_batch(number, device="cpu"):
     """Inputs for every op. Their values are exact in float16, and differ with `number`."""
     return {
-        op: {
+        key: {
             name: value.half().float().roll(number, 0) if value.is_floating_point() else value
-            for name, value in entry.inputs(device).items()
+            for name, value in op.inputs(device).items()
         }
-        for op, entry in ENTRIES.items()
+        for key, op in LAYERS.items()
     }
 
 
@@ -36,17 +38,17 @@ class Network(nn.Module):
         super().__init__()
         self.weights = nn.ParameterDict(
             {
-                f"{op} {name}": torch.eye(inputs[name].shape[-1])
-                for op, inputs in make_batch(0).items()
-                for name in ENTRIES[op].trained
+                f"{key} {name}": torch.eye(inputs[name].shape[-1])
+                for key, inputs in make_batch(0).items()
+                for name in LAYERS[key].trained
             }
         )
 
     def forward(self, batch):
         results = []
-        for op, entry in ENTRIES.items():
-            mapped = {n: batch[op][n] @ self.weights[f"{op} {n}"] for n in entry.trained}
-            results += entry(batch[op] | mapped)
+        for key, op in LAYERS.items():
+            mapped = {n: batch[key][n] @ self.weights[f"{key} {n}"] for n in op.trained}
+            results += op(batch[key] | mapped)
         return scalar(results), [result.detach() for result in results]
 
 
@@ -118,14 +120,14 @@ def test_two_ranks_take_the_mean_of_their_steps(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 def test_forked_workers_call_the_ops_after_their_parent_has():
-    def call(op):
-        return ENTRIES[op](inputs[op])
+    def call(key):
+        return OPS[key](inputs[key])
 
     # Large enough to start the parent's threads, which a forked child does not inherit.
-    inputs = {op: entry.inputs(size=700) for op, entry in ENTRIES.items()}
-    expected = list(map(call, ENTRIES))
+    inputs = {key: op.inputs(size=700) for key, op in OPS.items()}
+    expected = list(map(call, OPS))
     loader = torch.utils.data.DataLoader(
-        list(ENTRIES),
+        list(OPS),
         batch_size=None,
         collate_fn=call,
         num_workers=2,
@@ -139,22 +141,22 @@ def test_several_threads_call_the_ops_at_once(device):
     sizes = (21, 150, 301, 1500 if device == "cuda" else 400)
     together = threading.Barrier(len(sizes), timeout=PATIENCE.total_seconds())
 
-    def repeat(entry, inputs):
+    def repeat(op, inputs):
         stream = torch.cuda.Stream() if device == "cuda" else None
         together.wait()
         if stream is None:
-            return [entry.run(inputs) for _ in range(3)]
+            return [op.run(inputs) for _ in range(3)]
         stream.wait_stream(torch.cuda.default_stream())
         with torch.cuda.stream(stream):
-            outcomes = [entry.run(inputs) for _ in range(10)]
+            outcomes = [op.run(inputs) for _ in range(10)]
         stream.synchronize()
         return outcomes
 
     with ThreadPoolExecutor(len(sizes)) as pool:
-        for entry in ENTRIES.values():
-            inputs = [entry.inputs(device, size=size) for size in sizes]
-            found = list(pool.map(repeat, [entry] * len(sizes), inputs))
-            for outcomes, expected in zip(found, map(entry.run, inputs), strict=True):
+        for op in OPS.values():
+            inputs = [op.inputs(device, size=size) for size in sizes]
+            found = list(pool.map(repeat, [op] * len(sizes), inputs))
+            for outcomes, expected in zip(found, map(op.run, inputs), strict=True):
                 for outcome in outcomes:
                     assert_same(outcome[0], expected[0])
-                    entry.assert_agree(outcome, expected)
+                    op.assert_agree(outcome, expected)

@@ -1,0 +1,45 @@
+"""Distances and scores between whole sets of clouds. They promise eager mode only."""
+
+from dataclasses import astuple
+
+import torch
+
+from pointops import metrics
+
+from ._description import Call, Description
+from ._draw import never_negative
+
+
+def generative_scores(samples, references, **options):
+    return torch.tensor(astuple(metrics.generative_scores(samples, references, **options)))
+
+
+def random_sets(draw, least=0):
+    distance = draw.choice(["chamfer", "approx_emd", "certified_emd"])
+    dims = draw.choice([1, 2, 3, 3, 3, 4, 5])
+    most = 5000 if distance == "chamfer" and dims in (2, 3, 4) else 300
+    n = draw.size(most)
+    m = n if distance == "certified_emd" else draw.size(most)
+    inputs = {
+        "samples": draw.points(draw.size(4, least), n, dims),
+        "references": draw.points(draw.size(4, least), m, dims),
+    }
+    return inputs, {"distance": distance, "squared": draw.chance(0.5)}
+
+
+def fuzz_pairwise(draw):
+    return Call(*random_sets(draw), never_negative)
+
+
+def fuzz_generative_scores(draw):
+    def check(scores):
+        never_negative(scores)
+        assert not (scores[1:] > 1).any()
+
+    return Call(*random_sets(draw, least=1), check)
+
+
+OPS = {
+    "pairwise": Description(metrics.pairwise, make=None, fuzz=fuzz_pairwise),
+    "generative_scores": Description(generative_scores, make=None, fuzz=fuzz_generative_scores),
+}
