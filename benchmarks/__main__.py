@@ -6,12 +6,36 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import approx_emd, certified_emd, chamfer, correlation, pairwise, roi, voxel
+from benchmarks import (
+    approx_emd,
+    certified_emd,
+    chamfer,
+    correlation,
+    grouping,
+    neighbors,
+    pairwise,
+    pointnet2,
+    roi,
+    sampling,
+    voxel,
+)
 from benchmarks.data import Data
 from benchmarks.measure import Case, milliseconds, peak_megabytes
 from pointops import _C
 
-FAMILIES = [chamfer, approx_emd, certified_emd, pairwise, roi, voxel, correlation]
+FAMILIES = [
+    neighbors,
+    sampling,
+    grouping,
+    pointnet2,
+    chamfer,
+    approx_emd,
+    certified_emd,
+    pairwise,
+    roi,
+    voxel,
+    correlation,
+]
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -94,11 +94,18 @@ def loss_case(data: Data, device: str) -> Case:
     return Case(with_backward(pointops.chamfer_distance, x, y), calls, wall=True)
 
 
+def with_colours(data: Data) -> Pair:
+    """Three more axes that follow the position, as colours and normals do."""
+    x, y = (torch.cat([xyz, xyz.sin() / 2], 2) for xyz in data.shape_pair(16, 16384))
+    return x, y
+
+
 def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     for name, clouds in [
         ("32 x 2048", partial(data.shape_pair, 32, 2048)),
         ("16 x 16384", partial(data.shape_pair, 16, 16384)),
         ("16 x 16384, blob", partial(data.shape_pair, 16, 16384, "blob")),
+        ("16 x 16384, 6D", partial(with_colours, data)),
         ("two scans, 3D", partial(data.scan_pair, 3)),
         ("two scans, 4D", partial(data.scan_pair, 4)),
     ]:

@@ -1,6 +1,7 @@
 """The inputs. They are drawn with NumPy's generator, so no PyTorch version changes them."""
 
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,16 @@ from torch import Tensor
 
 Pair = tuple[Tensor, Tensor]
 
+SCAN_NAMES = "object_1", "drive_0", "drive_1"
+
 
 def as_tensor(values: np.ndarray) -> Tensor:
     return torch.tensor(values, dtype=torch.float32).contiguous()
+
+
+def shuffled(clouds: Tensor) -> Tensor:
+    """The points of (B, N, D) in random order, as networks are trained."""
+    return clouds[:, np.random.default_rng(0).permutation(clouds.shape[1])].contiguous()
 
 
 class Data:
@@ -56,6 +64,39 @@ class Data:
             scan[:, rng.permutation(scan.shape[1])[:points]] for scan in self.scan_pair(3)
         )
         return first, second
+
+    def shuffled_scan(self) -> Tensor:
+        return shuffled(self.scan_pair(3)[0])
+
+    def packed_scans(self) -> Pair:
+        """Eight shuffled scans, cut to 80,000 to 120,000 points, end to end; and their offsets."""
+        rng = np.random.default_rng(0)
+        sizes = np.linspace(80_000, 120_000, 8).astype(int)
+        scans = cycle(self.scan(name)[:, :3] for name in SCAN_NAMES)
+        clouds = [rng.permutation(next(scans))[:size] for size in sizes]
+        return as_tensor(np.concatenate(clouds)), torch.tensor([0, *np.cumsum(sizes)])
+
+    def scan_among_tiny_clouds(self) -> Pair:
+        """A packed batch of a thousand clouds of ten points, and then a whole scan."""
+        scan = self.shuffled_scan()[0]
+        offsets = torch.tensor([*range(0, 10_001, 10), 10_000 + len(scan)])
+        return torch.cat([scan[:10_000], scan]), offsets
+
+    def row_of_scans(self, copies: int) -> Tensor:
+        """Copies of a scan, 30 m apart, as one cloud."""
+        scan = self.scan_pair(3)[0]
+        return torch.cat([scan + torch.tensor([30.0 * copy, 0, 0]) for copy in range(copies)], 1)
+
+    def surfaces(self, batch: int, points: int) -> Tensor:
+        return self.shape_pair(batch, points)[1]
+
+    def point_features(self, batch: int, points: int, channels: int) -> Tensor:
+        """Surfaces after two random layers with ReLU, and some noise, as inside DGCNN."""
+        rng = np.random.default_rng(0)
+        first, bias = rng.normal(0, 3, (3, 64)), rng.normal(0, 1, 64)
+        hidden = (self.surfaces(batch, points).numpy() @ first + bias).clip(0)
+        hidden += rng.normal(0, 0.1, hidden.shape)
+        return as_tensor((hidden @ rng.normal(0, 0.18, (64, channels))).clip(0))
 
     def shape_pair(self, batch: int, points: int, prediction: str = "near") -> Pair:
         """Predictions and their target surfaces.

@@ -5,13 +5,13 @@ from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
-import torch
 from torch import Tensor
 
 import pointops
-from benchmarks.data import Data, as_tensor, shuffled
+from benchmarks.data import Data, as_tensor
 from benchmarks.measure import Case
 from benchmarks.pointnet2 import PlainOps
+from benchmarks.scenes import lidar_batch
 
 # Beyond these, plain PyTorch takes many seconds a call.
 PLAIN_MOST_PICKS = 4096
@@ -62,17 +62,6 @@ def packed_case(batch: Callable[[], tuple[Tensor, Tensor]], device: str) -> Case
     return Case(partial(pointops.farthest_points, x.to(device), counts, offsets=offsets.to(device)))
 
 
-def row_of_scans(data: Data) -> Tensor:
-    """Eight copies of a scan, 30 m apart, as one cloud."""
-    scan = data.scan_pair(3)[0]
-    return torch.cat([scan + torch.tensor([30.0 * copy, 0, 0]) for copy in range(8)], 1)
-
-
-def scan_among_tiny_clouds(data: Data) -> tuple[Tensor, Tensor]:
-    scan = shuffled(data.scan_pair(3)[0])[0]
-    return torch.cat([scan[:10_000], scan]), torch.tensor([*range(0, 10_001, 10), 10_000 + len(scan)])
-
-
 def hard_cloud(kind: str) -> Tensor:
     rng = np.random.default_rng(0)
     return as_tensor(HARD_KINDS[kind](rng, rng.random((HARD_SIZE, 3)))[None])
@@ -80,21 +69,21 @@ def hard_cloud(kind: str) -> Tensor:
 
 def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     def shapes(batch: int, points: int) -> Callable[[], Tensor]:
-        return lambda: data.shape_pair(batch, points)[1]
+        return partial(data.surfaces, batch, points)
 
     for name, clouds, count in [
         ("32 x 1024", shapes(32, 1024), 512),
         ("32 x 2048", shapes(32, 2048), 512),
         ("1 x 16384", shapes(1, 16384), 4096),
         ("16 x 16384", shapes(16, 16384), 4096),
-        ("4 x 16384, LiDAR", data.lidar, 4096),
-        ("a scan", lambda: shuffled(data.scan_pair(3)[0]), 4096),
-        ("a row of eight scans", partial(row_of_scans, data), 100_000),
+        ("4 x 16384, LiDAR", partial(lidar_batch, data), 4096),
+        ("a scan", data.shuffled_scan, 4096),
+        ("a row of eight scans", partial(data.row_of_scans, 8), 100_000),
     ]:
         yield f"farthest_points, {count} of {name}", partial(real_case, clouds, count, device)
     for name, batch in [
         ("eight packed scans", data.packed_scans),
-        ("a scan among 1000 tiny clouds", partial(scan_among_tiny_clouds, data)),
+        ("a scan among 1000 tiny clouds", data.scan_among_tiny_clouds),
     ]:
         yield f"farthest_points, a quarter of {name}", partial(packed_case, batch, device)
     for kind in HARD_KINDS:

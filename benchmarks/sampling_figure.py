@@ -35,7 +35,9 @@ def draw_round(axes: Axes, points: np.ndarray, rounds: list[dict[int, float]], n
     earlier = [point for picks in rounds[: number - 1] for point in picks]
     picks = rounds[number - 1]
     distances = {point: distance for found in rounds for point, distance in found.items()}
-    places = {point: 1 + i for i, point in enumerate(sorted(distances, key=lambda p: -distances[p]))}
+    places = {
+        point: 1 + i for i, point in enumerate(sorted(distances, key=lambda p: -distances[p]))
+    }
     axes.scatter(*points.T, s=2, color=GREY, linewidths=0)
     axes.scatter(*points[earlier].T, s=12, color=BLUE, linewidths=0, label="earlier picks")
     axes.scatter(*points[list(picks)].T, s=16, color=RED, linewidths=0, label="this round's picks")

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.data import Data, as_tensor
+from benchmarks.data import SCAN_NAMES, Data, as_tensor, shuffled
 
 SCENES = 4
 LOW, HIGH = np.array([0, -40, -3]), np.array([70.4, 40, 1])
@@ -16,9 +16,7 @@ CAR = np.array([3.9, 1.6, 1.56])
 
 def front_views(data: Data) -> list[np.ndarray]:
     """Three scans, and the first again mirrored, each cut to a KITTI detector's range."""
-    scans = [
-        data.scan(name)[:, :3].astype(np.float64) for name in ("object_1", "drive_0", "drive_1")
-    ]
+    scans = [data.scan(name)[:, :3].astype(np.float64) for name in SCAN_NAMES]
     scans.append(scans[0] * [1, -1, 1])
     return [scan[np.all((scan >= LOW) & (scan < HIGH), axis=1)] for scan in scans]
 
@@ -42,6 +40,11 @@ def roi_scene(data: Data, points: int, boxes: int) -> list[Tensor]:
     rois = np.concatenate([proposals(rng, view, boxes) for view in views])
     indices = torch.arange(SCENES * boxes) // boxes
     return [as_tensor(np.stack(views)), as_tensor(features), as_tensor(rois), indices]
+
+
+def lidar_batch(data: Data) -> Tensor:
+    """(4, 16384, 3), shuffled: what a point-based detector's backbone gets."""
+    return shuffled(roi_scene(data, 16384, 0)[0])
 
 
 @dataclass

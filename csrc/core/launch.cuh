@@ -130,7 +130,8 @@ void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
 template <typename Kernel>
 Grid cooperative_grid(Kernel kernel, int64_t blocks, int threads) {
   int per_multiprocessor = 0;
-  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, kernel, threads, 0));
+  check_cuda(
+      cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, kernel, threads, 0));
   Grid grid{smaller<int64_t>(blocks, per_multiprocessor * multiprocessor_count()), threads};
   grid.is_cooperative = true;
   return grid;

@@ -94,7 +94,8 @@ struct BvhBatch {
   Node* nodes;
   int64_t level_starts[kMaxBvhLevels + 1] = {};  // Within `nodes`.
 
-  // Over all levels, there is at most one node for 31 points, and one more for each cloud and level.
+  // Over all levels, there is at most one node for 31 points, and one more for each cloud and
+  // level.
   static BvhSize size() {
     return {sizeof(Point) + ceil_div(sizeof(Node), kWarpSize - 1), kMaxBvhLevels * sizeof(Node)};
   }

@@ -1,4 +1,5 @@
-// Builds the trees of bvh.cuh: sorts the points into k-d order, then bounds them from the leaves up.
+// Builds the trees of bvh.cuh: sorts the points into k-d order, then bounds them from the leaves
+// up.
 //
 // Aligned segments of 2^n positions are split along their widest axes, by partition.cuh down to
 // chunks and by chunk.cuh down to leaves. The order is not repeatable from run to run.

@@ -9,9 +9,9 @@ namespace {
 __global__ void check_offsets(const int64_t* offsets, int count, int64_t total) {
   const int64_t i = thread_index();
   if (i > count) return;
-  POINTOPS_DEVICE_ASSERT(
-      (i == 0 ? offsets[i] == 0 : offsets[i] >= offsets[i - 1]) && (i < count || offsets[i] == total),
-      "pointops: offsets must rise from 0 to the number of points");
+  POINTOPS_DEVICE_ASSERT((i == 0 ? offsets[i] == 0 : offsets[i] >= offsets[i - 1]) &&
+                             (i < count || offsets[i] == total),
+                         "pointops: offsets must rise from 0 to the number of points");
 }
 
 }  // namespace

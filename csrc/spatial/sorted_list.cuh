@@ -42,9 +42,9 @@ struct SortedList {
 #pragma unroll
     for (int i = kPerLane - 1; i >= 0; --i) {
       const bool is_last_lane = lane_index() == kWarpSize - 1;
-      const Key before = i == 0 ? shuffle_up(keys[0])
-                                : shuffle(is_last_lane ? keys[larger(i - 1, 0)] : keys[i],
-                                          lane_index() - 1);
+      const Key before =
+          i == 0 ? shuffle_up(keys[0])
+                 : shuffle(is_last_lane ? keys[larger(i - 1, 0)] : keys[i], lane_index() - 1);
       const bool moves_up = (i > 0 || lane_index() > 0) & (key < before);
       keys[i] = moves_up ? before : (key < keys[i] ? key : keys[i]);
     }

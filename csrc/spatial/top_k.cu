@@ -85,7 +85,8 @@ bool bvh_pays(const TopKSearch<T>& search) {
   return targets.dims <= kMaxBvhDims && (search.y_bvh != nullptr || targets.capacity > kFewTargets);
 }
 
-// Sorting the queries pays when it is free, or when there are many and the targets outgrow the cache.
+// Sorting the queries pays when it is free, or when there are many and the targets outgrow the
+// cache.
 template <typename T>
 bool sorts_queries(const Direction<T>& direction) {
   constexpr int kManyTargets = 1 << 14;

@@ -1,5 +1,5 @@
-// The answer to a top-k search for one query, which a whole warp holds. The BVH and brute force both
-// feed it 32 targets at a time.
+// The answer to a top-k search for one query, which a whole warp holds. The BVH and brute force
+// both feed it 32 targets at a time.
 //
 // Its list has 32 or 64 entries. A larger k takes several passes over the targets, each of which
 // finds the 64 that follow the last one's.
@@ -73,8 +73,9 @@ class TopK {
       if constexpr (!kByIndex) {
         found = list_.keys[i];
       } else if (is_used) {
-        found.distance = distance(direction.queries.point(pair, query),
-                                  direction.targets.point(pair, found.index), direction.queries.dims);
+        found.distance =
+            distance(direction.queries.point(pair, query),
+                     direction.targets.point(pair, found.index), direction.queries.dims);
       }
       direction.results.store(slot * search.k + entry, found, direction.targets.first_index(pair),
                               is_nan);

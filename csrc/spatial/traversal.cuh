@@ -10,11 +10,12 @@
 // warp, or a packet of queries, one in each lane. All lanes call each of its members together:
 //
 //   Child rate(node, level, index, lanes)
-//       What to remember of this lane's child, node `index` of `level`. `Child::priority` orders the
-//       visits, lowest first, and is not negative. `lanes` have queries that entered the parent.
+//       What to remember of this lane's child, node `index` of `level`. `Child::priority` orders
+//       the visits, lowest first, and is not negative. `lanes` have queries that entered the
+//       parent.
 //   bool may_matter(child)
-//       Whether this lane's child could still change an answer. Asked anew before every visit, since
-//       answers improve. It may say yes wrongly, but never no.
+//       Whether this lane's child could still change an answer. Asked anew before every visit,
+//       since answers improve. It may say yes wrongly, but never no.
 //   unsigned lanes_entering(node, child)
 //       The lanes whose queries enter `node`, which was chosen for the next visit. `child` is this
 //       lane's own, of the same parent. With no lanes the node is skipped after all.

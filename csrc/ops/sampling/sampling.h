@@ -10,6 +10,20 @@
 
 namespace pointops {
 
+// One cloud's part of the results.
+template <typename T>
+struct Sample {
+  int64_t* indices;
+  T* distances;
+  int first_index;
+
+  // Writes pick number `step`. `index` is counted within the cloud, or -1 once that has run out.
+  POINTOPS_INLINE void store(int step, int index, T distance) const {
+    indices[step] = index < 0 ? -1 : first_index + index;
+    if (distances != nullptr) distances[step] = index < 0 ? 0 : distance;
+  }
+};
+
 template <typename T>
 struct Sampling {
   Clouds<T> clouds;  // No selection.
@@ -39,13 +53,15 @@ struct Sampling {
     return is_finite(clouds.point(cloud, index), clouds.dims) ? static_cast<int>(index) : -1;
   }
 
-  // Writes a cloud's pick number `step`. `index` is counted within the cloud, or -1 once that has
-  // run out.
-  POINTOPS_INLINE void store(int cloud, int step, int index, T distance) const {
+  POINTOPS_INLINE Sample<T> sample(int cloud) const {
     const int64_t first =
         result_offsets == nullptr ? int64_t{cloud} * max_count : result_offsets[cloud];
-    indices[first + step] = index < 0 ? -1 : clouds.first_index(cloud) + index;
-    if (distances != nullptr) distances[first + step] = index < 0 ? 0 : distance;
+    return {indices + first, distances == nullptr ? nullptr : distances + first,
+            clouds.first_index(cloud)};
+  }
+
+  POINTOPS_INLINE void store(int cloud, int step, int index, T distance) const {
+    sample(cloud).store(step, index, distance);
   }
 };
 

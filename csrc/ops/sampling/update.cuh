@@ -1,0 +1,92 @@
+// The second phase of a round: lowers a group's distances by the new picks.
+//
+// The block first lists the picks that can reach the group's box. A warp then takes a leaf, finds
+// those of the list that reach its box, and only then loads its points.
+#pragma once
+
+#include "ops/sampling/rounds.cuh"
+
+namespace pointops::sampling {
+
+template <typename T, int kDims>
+struct SharedGroup {
+  static constexpr int kCapacity = 256;
+
+  BvhNode<T, kDims> leaves[kWarpSize];
+  LeafBest<T, kDims> bests[kWarpSize];
+  T new_largest[kWarpSize];
+  BvhPoint<T, kDims> picks[kCapacity];
+  int pick_count;  // 0 between groups. Beyond the capacity, leaves go through all the round's
+                   // picks.
+};
+
+// Returns the leaf's largest distance.
+template <typename T, int kDims>
+__device__ T update_leaf(const Rounds<T, kDims>& rounds, const Bvh<T, kDims>& tree, int leaf,
+                         const Aabb<T, kDims>& box, const LeafBest<T, kDims>& best,
+                         const BvhPoint<T, kDims>* picks, int pick_count) {
+  const auto reaching_lanes = [&](int first) {
+    const int i = first + lane_index();
+    return ballot(i < pick_count && box.distance_to(picks[i].at) < best.distance);
+  };
+  int first = 0;
+  unsigned lanes = reaching_lanes(first);
+  while (lanes == 0 && (first += kWarpSize) < pick_count) lanes = reaching_lanes(first);
+  if (lanes == 0 && !best.is_picked) return best.distance;
+
+  const int position = leaf * kWarpSize + lane_index();
+  const BvhPoint<T, kDims> point = tree.point_or_invalid(position);
+  T own = rounds.distance_or_spent(tree, position);
+  if (best.is_picked && point.index == best.point.index) own = kSpent<T>;
+  while (first < pick_count) {
+    while (lanes != 0) own = min(own, distance(point.at, picks[first + pop_lane(lanes)].at, kDims));
+    if ((first += kWarpSize) < pick_count) lanes = reaching_lanes(first);
+  }
+  return rounds.store_leaf(tree, leaf, point, own);
+}
+
+template <typename T, int kDims>
+__device__ void apply_picks(const Rounds<T, kDims>& rounds, const Group& group, int round,
+                            SharedGroup<T, kDims>& shared) {
+  using Point = BvhPoint<T, kDims>;
+  const Bvh<T, kDims> tree = rounds.tree_of(group);
+  const Progress<T> progress = rounds.progress_of(group, round);
+  const int all_picks = rounds.pick_counts[group.cloud];
+  const Aabb<T, kDims> box = tree.node(1, group.index).box;
+  const T largest = rounds.of_group[tree.node_slot(1, group.index)];
+  // The last warp is the least likely to have picks to test.
+  if (warp_index() == warp_count() - 1) {
+    shared.leaves[lane_index()] = tree.node_or_empty(0, group.leaf(lane_index()));
+    shared.bests[lane_index()] = rounds.best_or_none(tree, group.leaf(lane_index()));
+  }
+  if (group.has_leader()) {
+    rounds.progress_of(group, round + 1).picks = all_picks;
+    rounds.progress_of(group, round + 1).confirmed = 0;
+  }
+  const int new_picks = all_picks - progress.picks;
+  if (new_picks == 0 || progress.confirmed >= group.wanted) return;
+  if (group.has_leader()) rounds.counters->rounds = round + 1;
+
+  const Point* picks = rounds.pick_points + tree.first_slot + progress.picks;
+  for (int i = threadIdx.x; i < new_picks; i += blockDim.x) {
+    const Point pick = picks[i];
+    if (box.distance_to(pick.at) >= largest) continue;
+    const int place = atomicAdd(&shared.pick_count, 1);
+    if (place < shared.kCapacity) shared.picks[place] = pick;
+  }
+  __syncthreads();
+
+  const bool fits = shared.pick_count <= shared.kCapacity;
+  for (int child = uniform_warp_index(); child < kWarpSize; child += warp_count()) {
+    const T of_leaf =
+        update_leaf(rounds, tree, group.leaf(child), shared.leaves[child].box, shared.bests[child],
+                    fits ? shared.picks : picks, fits ? shared.pick_count : new_picks);
+    if (lane_index() == 0) shared.new_largest[child] = of_leaf;
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) shared.pick_count = 0;
+  if (warp_index() == 0) rounds.store_group(group, round + 1, shared.new_largest[lane_index()]);
+  __syncthreads();
+}
+
+}  // namespace pointops::sampling
