@@ -38,7 +38,8 @@ class NeighborIndex:
 
     # A BVH's layout belongs to one device and one version, and a pickle may be loaded on others.
     def __getstate__(self) -> dict[str, Any]:
-        return {"points": self._points, "lengths": self._lengths, "offsets": self._offsets}
+        points = self._points.detach()  # `copy.deepcopy` refuses a tensor inside a graph.
+        return {"points": points, "lengths": self._lengths, "offsets": self._offsets}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._keep(**state)

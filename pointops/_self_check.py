@@ -83,6 +83,18 @@ _POOLED = [3, [0.5, 0, 0.5]]
 
 CHECKS = {
     "nearest_neighbor": Check(lambda: pointops.nearest_neighbor(*_clouds()), [[0, 1], [0, 0]]),
+    "knn": Check(
+        lambda: pointops.knn(*_clouds(), 4),
+        [[[0, 5, 26, 0], [1, 4, 25, 0]], [[0, 2, 1, -1]] * 2],
+    ),
+    "radius_neighbors": Check(
+        lambda: pointops.radius_neighbors(*_clouds(), 2.1, 2),
+        [[[0, 0], [1, 4]], [[0, -1], [0, 2]], [1, 2]],
+    ),
+    "NeighborIndex": Check(
+        lambda: pointops.knn(_clouds()[0], pointops.NeighborIndex(_clouds()[1]), 2),
+        [[[0, 5], [1, 4]], [[0, 2]] * 2],
+    ),
     "chamfer_neighbors": Check(
         lambda: pointops.chamfer_neighbors(*_clouds()), [[0, 1], [0, 25, 4], [0, 0], [0, 1, 1]]
     ),

@@ -34,6 +34,38 @@ def random_pair(batch, n, m, dims=3, *, device="cpu", dtype=torch.float32):
     )
 
 
+def on_a_grid(*shape, cells=16):
+    """Coordinates whose distances are exact in float32, and often tied."""
+    return torch.randint(cells, shape).float() / 4
+
+
+def degenerate_clouds(size):
+    spread = torch.rand(size, 3)
+    return {
+        "uniform": spread,
+        "collapsed": torch.ones(size, 3),
+        "line": spread[:, :1].expand(-1, 3),
+        "outlier": torch.cat([spread[1:], torch.full((1, 3), 1e18)]),
+        "clusters": spread * 1e-4 + torch.randint(2, (size, 3)) * 100,
+        "two groups": spread + 1000 * (torch.arange(size) % 2)[:, None],
+        "sentinels": torch.where(torch.rand(size, 1) < 0.3, 1e9, spread),
+        "underflowing": spread * 1e-21,
+        "overflowing": (spread - 0.5) * 6e38,
+        "holes": torch.where(torch.rand(size, 3) < 0.1, torch.inf, spread),
+        "mostly holes": torch.where(torch.rand(size, 1) < 0.95, torch.nan, spread),
+        "void": torch.full((size, 3), torch.nan),
+    }
+
+
+def for_brute_force(cloud):
+    """Axes of zeros change no distance, but no BVH takes seven."""
+    return torch.nn.functional.pad(cloud, (0, max(0, 7 - cloud.shape[-1])))
+
+
+def offsets_of(clouds):
+    return torch.tensor([0, *map(len, clouds)], device=clouds[0].device).cumsum(0)
+
+
 def assert_near(actual, expected, tolerance):
     """No entry is further off than `tolerance` times the largest finite expected one."""
     sizes = expected.detach().double().abs().nan_to_num(posinf=0)

@@ -4,18 +4,21 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import cKDTree
-from support import assert_near, assert_same, example_pair, random_pair
+from support import (
+    assert_near,
+    assert_same,
+    degenerate_clouds,
+    example_pair,
+    for_brute_force,
+    on_a_grid,
+    random_pair,
+)
 
 from pointops import chamfer_distance, chamfer_neighbors, nearest_neighbor
 
 # Both sides of each vector, leaf, tile, tree level, chunk and switch-over.
 EDGES = [16, 32, 64, 128, 256, 512, 1024, 2048, 4096]
 SIZES = [1, 3, *(edge + step for edge in EDGES for step in (-1, 0, 1))]
-
-
-def on_a_grid(*shape, cells=16):
-    """Coordinates whose distances are exact in float32, and often tied."""
-    return torch.randint(cells, shape).float() / 4
 
 
 def assert_finds_reference(x, y, device, norm=2):
@@ -65,42 +68,24 @@ def test_batches_around_the_switch_over(batch, size):
 @pytest.mark.parametrize("batch", [1, 50])
 @pytest.mark.parametrize("size", [31, 65, 300, 600])
 @pytest.mark.parametrize("dims", [3, 9, 64, 131])
-def test_every_tiling_of_the_exhaustive_search(dtype, batch, size, dims):
+def test_every_tiling_of_brute_force(dtype, batch, size, dims):
     x, y = on_a_grid(batch, size, dims), on_a_grid(batch, 70, dims)
     assert_finds_reference(x.to(dtype), y.to(dtype), "cuda")
 
 
-@pytest.mark.parametrize("dims", [1, 2, 3, 4, 5, 16, 17, 40])
+@pytest.mark.parametrize("dims", [1, 2, 3, 4, 5, 6, 7, 16, 17, 40])
 @pytest.mark.parametrize("norm", [1, 2])
 def test_any_dimension(backend, dtype, dims, norm):
     x, y = on_a_grid(1, 140, dims), on_a_grid(1, 4200, dims)
     assert_finds_reference(x.to(dtype), y.to(dtype), backend, norm)
 
 
-def degenerate_clouds(size):
-    spread = torch.rand(size, 3)
-    return {
-        "uniform": spread,
-        "collapsed": torch.ones(size, 3),
-        "line": spread[:, :1].expand(-1, 3),
-        "outlier": torch.cat([spread[1:], torch.full((1, 3), 1e18)]),
-        "clusters": spread * 1e-4 + torch.randint(2, (size, 3)) * 100,
-        "sentinels": torch.where(torch.rand(size, 1) < 0.3, 1e9, spread),
-        "underflowing": spread * 1e-21,
-        "overflowing": (spread - 0.5) * 6e38,
-        "holes": torch.where(torch.rand(size, 3) < 0.1, torch.inf, spread),
-        "mostly holes": torch.where(torch.rand(size, 1) < 0.95, torch.nan, spread),
-        "void": torch.full((size, 3), torch.nan),
-    }
-
-
 @pytest.mark.parametrize("kind", degenerate_clouds(1))
-def test_pruned_and_exhaustive_searches_agree_to_the_bit(backend, kind):
+def test_the_bvh_and_brute_force_agree_to_the_bit(backend, kind):
     x = degenerate_clouds(300)[kind].to(backend)
     for y in (degenerate_clouds(4200)[kind].to(backend), torch.rand(4200, 3, device=backend)):
-        # Axes of zeros change no distance, but only the exhaustive search takes five.
-        widened = (torch.nn.functional.pad(cloud, (0, 2)) for cloud in (x, y))
-        assert_same(tuple(chamfer_neighbors(x, y)), tuple(chamfer_neighbors(*widened)))
+        expected = chamfer_neighbors(for_brute_force(x), for_brute_force(y))
+        assert_same(tuple(chamfer_neighbors(x, y)), tuple(expected))
 
 
 @pytest.mark.cuda
@@ -119,7 +104,7 @@ def test_deep_trees_against_scipy(device, size):
     assert found.idx2.tolist() == cKDTree(x).query(y)[1].tolist()
 
 
-@pytest.mark.parametrize("dims", [2, 3, 4])
+@pytest.mark.parametrize("dims", [2, 3, 6])
 @pytest.mark.parametrize("size", [8 * 2048, 8 * 2048 + 1, 20_000])
 def test_ragged_clouds_that_are_cut_into_chunks(device, dtype, size, dims):
     lengths = [size, 0, 1, 2047, 2049, 4096 + 33, size - 1]
@@ -138,7 +123,7 @@ def test_ragged_clouds_that_are_cut_into_chunks(device, dtype, size, dims):
 @given(
     n=st.integers(1, 400),
     m=st.integers(1, 400) | st.integers(4097, 5000),
-    dims=st.integers(1, 5),
+    dims=st.integers(1, 7),
     cells=st.integers(1, 200),
     norm=st.sampled_from([1, 2]),
     seed=st.integers(0, 2**31),

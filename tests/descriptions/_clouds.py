@@ -30,14 +30,18 @@ def ragged_cloud(batch, size):
 def random_clouds(draw, most, ragged=True):
     n, m = draw.size(most), draw.size(most)
     batch = draw.size(max(2, min(70, 2 * most // max(n, m, 1))))
-    dims = draw.choice([1, 2, 3, 3, 3, 4, 5, 9, 17])
-    if dims not in (2, 3, 4):  # These have no shortcuts.
+    dims = draw.choice([1, 2, 3, 3, 3, 4, 5, 6, 9, 17])
+    if dims not in (2, 3, 4):  # Most ops are slower on these.
         n, m = min(n, 1100), min(m, 1100)
     inputs = {"x": draw.points(batch, n, dims), "y": draw.points(batch, m, dims)}
     for name, capacity in [("x_lengths", n), ("y_lengths", m)]:
         if ragged and draw.chance(0.4):
             inputs[name] = draw.integers(0, capacity + 1, batch)
     return inputs
+
+
+def maybe_packed(draw, inputs):
+    return pack(inputs) if draw.chance(0.35) else inputs
 
 
 def random_loss_options(draw):
@@ -81,3 +85,22 @@ def unpack(inputs):
         padded[side] = inputs[side].new_zeros(shape)
         padded[side][within_lengths(padded, side)] = inputs[side]
     return padded
+
+
+def as_padded(inputs, own, other, idx, *others):
+    """A call's inputs and results for each point of `own`, as if its batch had been padded.
+
+    `idx` holds indices of `other`.
+    """
+    if f"{own}_offsets" not in inputs:
+        return inputs, idx, *others
+    padded = unpack(inputs)
+    real = within_lengths(padded, own)
+
+    def spread(values, filler):
+        return values.new_full((*real.shape, *values.shape[1:]), filler).index_put((real,), values)
+
+    starts = inputs[f"{other}_offsets"][real.nonzero()[:, 0]].view(-1, *[1] * (idx.dim() - 1))
+    assert ((idx == -1) | (idx >= starts)).all()
+    idx = torch.where(idx >= 0, idx - starts, idx)
+    return padded, spread(idx, -1), *(spread(values, 0) for values in others)

@@ -39,7 +39,24 @@ def fuzz_generative_scores(draw):
     return Call(*random_sets(draw, least=1), check)
 
 
+def jsd(samples, references, **options):
+    return torch.tensor(metrics.jsd(samples, references, **options))
+
+
+def fuzz_jsd(draw):
+    def check(divergence):
+        is_finite = all(clouds.isfinite().all() for clouds in inputs.values())
+        assert 0 <= divergence <= 1 if is_finite else divergence.isnan()
+
+    inputs = {
+        name: draw.points(draw.size(4, 1), draw.size(300, 1), 3)
+        for name in ("samples", "references")
+    }
+    return Call(inputs, {"resolution": draw.randint(3, 20)}, check)
+
+
 OPS = {
+    "jsd": Description(jsd, make=None, fuzz=fuzz_jsd),
     "pairwise": Description(metrics.pairwise, make=None, fuzz=fuzz_pairwise),
     "generative_scores": Description(generative_scores, make=None, fuzz=fuzz_generative_scores),
 }

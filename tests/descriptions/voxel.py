@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 import torch
-from support import assert_same
 
 import pointops
 
@@ -37,10 +36,6 @@ query = partial(pointops.voxel_query, max_range=(1, 2, 3), radius=2.5, nsample=4
 def sparse_query(xyz, coords, new_xyz, new_coords):
     grid = pointops.VoxelGrid(coords, (70_000, *VOXELS))
     return query(xyz, grid, new_xyz, new_coords, order="nearest")
-
-
-def groups(batch, size):
-    return {"features": torch.randn(size, 4), "idx": torch.randint(-1, size, (batch, 7))}
 
 
 def fuzz_voxel_query(draw):
@@ -85,25 +80,7 @@ def fuzz_voxel_query(draw):
     return Call(inputs, options, check, function)
 
 
-def fuzz_voxel_group(draw):
-    def check(grouped):
-        assert_same(grouped, torch.cat([features, features.new_zeros(1, channels)])[idx])
-
-    channels = draw.size(140)
-    features = draw.features(draw.size(600), channels)
-    idx = draw.integers(-1, len(features), draw.size(300), draw.size(35))
-    return Call({"features": features, "idx": idx}, check=check)
-
-
 OPS = {
     "voxel_query": Description(query, dense_voxels, fuzz_voxel_query, same_on_all_devices=True),
     "VoxelGrid": Description(sparse_query, voxels, fuzz=None),  # Fuzzed with voxel_query.
-    "voxel_group": Description(
-        pointops.voxel_group,
-        groups,
-        fuzz_voxel_group,
-        trained=("features",),
-        features=("features",),
-        second_derivative=True,
-    ),
 }
