@@ -1,20 +1,21 @@
-// The query. It chases pointers, so what it takes from an instruction set is not vectors but the
-// bit count and the fused multiply-add.
+// The voxel query on the CPU. It is scalar code, compiled for each instruction set to get hardware
+// popcount and fused multiply-add.
 
-// Both call `visit(point)` for the window's points in scan order, until it returns false.
+// Both overloads call `visit(point)` for the window's points in scan order, until it returns false.
 template <typename Visit>
-POINTOPS_INLINE void scan(const voxel::SparseGrid& grid, const voxel::Window& window, Visit visit) {
+POINTOPS_INLINE void traverse(const voxel::SparseGrid& grid, const voxel::Window& window,
+                              Visit visit) {
   for (int z = 0; z < window.z.count; ++z) {
-    const uint64_t corner = grid.key_of(window.batch, window.z.first + z, window.y.first,
-                                        window.x.first / voxel::kRunCells);
+    const uint64_t first_key = grid.key_of(window.batch, window.z.first + z, window.y.first,
+                                           window.x.first / voxel::kRunCells);
     for (int y = 0; y < window.y.count; ++y) {
       for (int run = 0; run < window.runs(); ++run) {
         const int from = window.first_cell() - run * voxel::kRunCells;
         const auto [first, count] =
-            grid.stretch(corner + run * grid.shape.y + y,
-                         voxel::Cells::between(from, from + window.x.count - 1));
-        for (int place = first; place < first + count; ++place) {
-          if (!visit(grid.points[place])) return;
+            grid.segment(first_key + run * grid.shape.y + y,
+                         voxel::CellMask::between(from, from + window.x.count - 1));
+        for (int offset = first; offset < first + count; ++offset) {
+          if (!visit(grid.points[offset])) return;
         }
       }
     }
@@ -22,7 +23,8 @@ POINTOPS_INLINE void scan(const voxel::SparseGrid& grid, const voxel::Window& wi
 }
 
 template <typename Visit>
-POINTOPS_INLINE void scan(const voxel::DenseGrid& grid, const voxel::Window& window, Visit visit) {
+POINTOPS_INLINE void traverse(const voxel::DenseGrid& grid, const voxel::Window& window,
+                              Visit visit) {
   for (int z = 0; z < window.z.count; ++z) {
     for (int y = 0; y < window.y.count; ++y) {
       const int64_t row =
@@ -35,11 +37,12 @@ POINTOPS_INLINE void scan(const voxel::DenseGrid& grid, const voxel::Window& win
   }
 }
 
+// Writes the results of queries [begin, end).
 template <typename Grid, typename T>
-void answer(const Grid& grid, const voxel::Query<T>& query, int begin, int end) {
+void query_range(const Grid& grid, const voxel::Query<T>& query, int begin, int end) {
   struct Hit {
     T distance;
-    size_t order;
+    size_t order;  // Its rank in scan order, which breaks ties.
     int64_t point;
   };
   std::vector<Hit> hits;
@@ -48,10 +51,10 @@ void answer(const Grid& grid, const voxel::Query<T>& query, int begin, int end) 
     hits.clear();
     const voxel::Window window = query.window(row, grid.shape);
     if (!window.empty()) {
-      scan(grid, window, [&](int64_t point) {
+      traverse(grid, window, [&](int64_t point) {
         if (point >= query.points) throw std::out_of_range(std::to_string(point));
-        const T away = distance(query.new_xyz + row * 3, query.xyz + point * 3, 3);
-        if (away <= query.squared_radius) hits.push_back({away, hits.size(), point});
+        const T squared = distance(query.new_xyz + row * 3, query.xyz + point * 3, 3);
+        if (squared <= query.squared_radius) hits.push_back({squared, hits.size(), point});
         return query.nearest || hits.size() < wanted;
       });
     }

@@ -51,6 +51,7 @@ SparseGrid sparse_view(voxel::GridShape shape, const Tensor& runs, const Tensor&
 
 }  // namespace
 
+// Returns the two arrays of a `SparseGrid`: `points`, and the hash table `runs`.
 Tensors2 voxel_grid(const Tensor& coords, at::IntArrayRef grid_shape) {
   const auto shape = checked_grid_shape(grid_shape);
   check_integer({"coords", coords}, {"coords", coords});
@@ -61,13 +62,13 @@ Tensors2 voxel_grid(const Tensor& coords, at::IntArrayRef grid_shape) {
     check_range_on_cpu({c10::str("coords[:, ", axis, "]").c_str(), coords.select(1, axis)}, 0,
                        grid_shape[axis] - 1);
   }
-  const Tensor packed = coords.contiguous();
+  const Tensor contiguous_coords = coords.contiguous();
   const Tensor points = at::empty({count}, coords.options().dtype(at::kInt));
   const Tensor runs =
       at::zeros({SparseGrid::slots_for(count), kWordsPerRun}, coords.options().dtype(at::kLong));
   on_device(coords.device(), [&](const auto& backend) {
-    voxel::build(backend,
-                 {sparse_view(shape, runs, points), indices_of(packed), static_cast<int>(count)});
+    voxel::build(backend, {sparse_view(shape, runs, points), indices_of(contiguous_coords),
+                           static_cast<int>(count)});
   });
   return {points, runs};
 }

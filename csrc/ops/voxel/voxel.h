@@ -1,4 +1,15 @@
-// A sparse index of voxels, and the query over it or over a dense grid.
+// The voxel query of J. Deng et al., "Voxel R-CNN" (2021): a radius search that tests only the
+// points in a window of cells around the query's own. It visits them in scan order, with z slowest
+// and x fastest. A cell holds at most one point. The grid is a dense array, or a sparse index.
+//
+// The sparse index is a spatial hash table with open addressing. An entry stands for a run of 32
+// cells along x, so one lookup serves a whole row of a typical window. It holds an occupancy
+// bitmask, and an offset into one packed array of point indices. The invariant: the point of an
+// occupied cell is
+//
+//   points[offset + popcount(occupancy bits below the cell)]
+//
+// So the points of any range of cells in a run are one contiguous segment, in order of x.
 #pragma once
 
 #include "core/backend.h"
@@ -11,79 +22,81 @@ struct GridShape {
   int64_t batch, z, y, x;
 };
 
-// The sparse index is a hash table of runs: 32 cells along x, with a bit for each. The points of a
-// run's occupied cells lie side by side in one list.
 constexpr int kRunCells = 32;
 
+// An entry of the hash table.
 struct alignas(16) Run {
-  uint64_t key;   // 0 in a free slot.
-  uint32_t bits;  // The occupied cells.
-  int first;      // The place of the first in the list.
+  uint64_t key;        // 0 in an empty slot.
+  uint32_t occupancy;  // Bit i says that cell i has a point.
+  int offset;          // Of the run's first point in `SparseGrid::points`.
 
-  POINTOPS_INLINE int place_of(int cell) const {
-    return first + count_bits(bits & ((1U << cell) - 1));
+  POINTOPS_INLINE int offset_of(int cell) const {
+    return offset + count_bits(occupancy & ((1U << cell) - 1));
   }
 };
 
-// Some neighbouring cells of a run, as bits.
-struct Cells {
+// A range of cells in a run, as bitmasks of the cells before it and within it.
+struct CellMask {
   uint32_t before;
   uint32_t within;
 
   // Both ends are included, and may lie beyond the run.
-  POINTOPS_INLINE static Cells between(int from, int to) {
+  POINTOPS_INLINE static CellMask between(int from, int to) {
     const uint32_t before = (1U << larger(from, 0)) - 1;
     return {before, ~before & ~0U >> larger(kRunCells - 1 - to, 0)};
   }
 };
 
-// A stretch of the list.
-struct Stretch {
+// A contiguous part of `SparseGrid::points`.
+struct Segment {
   int first;
   int count;
 };
 
 struct SparseGrid {
-  // Eight runs that follow each other in y take neighbouring slots, since queries read them
-  // together. A collision steps over such a group.
-  static constexpr int kGroup = 8;
+  // Linear probing, with a stride. Eight runs that are consecutive in y hash to consecutive slots,
+  // since a query reads them together, and a probe steps over such a group.
+  static constexpr int kProbeStride = 8;
 
   GridShape shape;
   Run* runs;       // Zeroed before the build.
-  uint32_t slots;  // Odd, so that the steps reach every slot, and more than the runs can fill.
+  uint32_t slots;  // Odd, so that probing reaches every slot. The load factor is below 1/2.
   int* points;     // (N,)
 
   static constexpr int64_t slots_for(int64_t points) {
-    return 2 * points + 2 * int64_t{kGroup} + 1;
+    return 2 * points + 2 * int64_t{kProbeStride} + 1;
   }
 
+  // `run` is x / kRunCells. Keys are consecutive in y, and start at 1.
   POINTOPS_INLINE uint64_t key_of(int64_t batch, int64_t z, int64_t y, int64_t run) const {
     return ((batch * shape.z + z) * runs_along_x() + run) * shape.y + y + 1;
   }
 
   POINTOPS_INLINE int64_t runs_along_x() const { return (shape.x - 1) / kRunCells + 1; }
 
-  POINTOPS_INLINE uint32_t first_slot(uint64_t key) const {
-    const uint64_t hash = key / kGroup * 0x9e3779b97f4a7c15 >> 32;
-    return static_cast<uint32_t>((hash * (slots - kGroup) >> 32) + key % kGroup);
+  // Fibonacci hashing, mapped to the table's size by a multiply and a shift.
+  POINTOPS_INLINE uint32_t home_slot(uint64_t key) const {
+    const uint64_t hash = key / kProbeStride * 0x9e3779b97f4a7c15 >> 32;
+    return static_cast<uint32_t>((hash * (slots - kProbeStride) >> 32) + key % kProbeStride);
   }
 
   POINTOPS_INLINE uint32_t next_slot(uint32_t slot) const {
-    return slot + kGroup - (slot + kGroup >= slots ? slots : 0);
+    return slot + kProbeStride - (slot + kProbeStride >= slots ? slots : 0);
   }
 
-  // The run with this key, or a free slot, which has no bits.
+  // The run with this key, or an empty slot, which has no occupied cells.
   POINTOPS_INLINE Run find(uint64_t key) const {
-    for (uint32_t slot = first_slot(key);; slot = next_slot(slot)) {
+    for (uint32_t slot = home_slot(key);; slot = next_slot(slot)) {
       const Run run = runs[slot];
       if (run.key == key || run.key == 0) return run;
     }
   }
 
-  // The points in some cells of a run.
-  POINTOPS_INLINE Stretch stretch(uint64_t key, Cells cells) const {
+  // The points in a range of cells of the run with this key.
+  POINTOPS_INLINE Segment segment(uint64_t key, CellMask cells) const {
     const Run run = find(key);
-    return {run.first + count_bits(run.bits & cells.before), count_bits(run.bits & cells.within)};
+    return {run.offset + count_bits(run.occupancy & cells.before),
+            count_bits(run.occupancy & cells.within)};
   }
 };
 
@@ -96,11 +109,12 @@ struct DenseGrid {
   }
 };
 
-struct Build {
+struct BuildArgs {
   SparseGrid grid;
   Indices coords;  // (N, 4): batch, z, y, x.
   int count;
 
+  // A run, and a cell within it.
   struct Voxel {
     uint64_t key;
     int cell;
@@ -118,8 +132,8 @@ struct Build {
   }
 };
 
-void build(Cpu cpu, const Build& build);
-void build(const Cuda& cuda, const Build& build);
+void build(Cpu cpu, const BuildArgs& args);
+void build(const Cuda& cuda, const BuildArgs& args);
 
 // The cells of one axis that a query visits.
 struct Interval {
@@ -133,13 +147,14 @@ struct Interval {
   }
 };
 
+// The box of cells that a query visits, clipped to the grid.
 struct Window {
   int64_t batch;
   Interval z, y, x;
 
   POINTOPS_INLINE bool empty() const { return z.count == 0 || y.count == 0 || x.count == 0; }
 
-  // Where the window begins within its first run, and how many runs each row touches.
+  // The cell of its first run at which a row of the window begins, and how many runs it overlaps.
   POINTOPS_INLINE int first_cell() const { return static_cast<int>(x.first & (kRunCells - 1)); }
   POINTOPS_INLINE int runs() const { return ceil_div(first_cell() + x.count, kRunCells); }
 };
@@ -168,7 +183,7 @@ struct Query {
   }
 };
 
-// `Grid` is `SparseGrid` or `DenseGrid`. A visited cell that names no point of `xyz` raises
+// `Grid` is `SparseGrid` or `DenseGrid`. A visited cell whose index is beyond `xyz` raises
 // std::out_of_range on the CPU.
 template <typename Grid, typename T>
 void query(Cpu cpu, const Grid& grid, const Query<T>& query);
