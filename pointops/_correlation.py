@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d, pad
 from pointops._clouds import widened
 from pointops._op import Gradient, Op
 
-_SLAB_BYTES = 64  # As in csrc/ops/correlation/correlation.h.
+_CHANNEL_BLOCK_BYTES = 64  # As in csrc/ops/correlation/correlation.h.
 _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -84,7 +84,7 @@ class Pyramid:
             levels.append(_halved(levels[-1]))
         cells = torch.cat([level.flatten(2) for level in levels], dim=2)
         self.options = (*fmap2.shape[2:], num_levels, radius, scale)
-        self.tensors = [_in_slabs(fmap1), _in_slabs(cells)]
+        self.tensors = [_channel_blocked(fmap1), _channel_blocked(cells)]
         if store_volume:
             self.tensors.append(_volume(fmap1.detach(), cells.detach(), scale))
 
@@ -140,13 +140,13 @@ def _halved(fmap: Tensor) -> Tensor:
     return avg_pool2d(fmap, 2)
 
 
-def _in_slabs(fmap: Tensor) -> Tensor:
-    """From (N, C, ...) to (N, slabs, ..., channels of a slab)."""
-    slab = _SLAB_BYTES // fmap.element_size()
+def _channel_blocked(fmap: Tensor) -> Tensor:
+    """From (N, C, ...) to (N, blocks, ..., channels of a block)."""
+    block = _CHANNEL_BLOCK_BYTES // fmap.element_size()
     channels = operator.index(fmap.shape[1])
-    if channels % slab:
-        fmap = pad(fmap, (0, 0) * (fmap.dim() - 2) + (0, -channels % slab))
-    return torch.unflatten(fmap, 1, (-(-channels // slab), slab)).movedim(2, -1).contiguous()
+    if channels % block:
+        fmap = pad(fmap, (0, 0) * (fmap.dim() - 2) + (0, -channels % block))
+    return torch.unflatten(fmap, 1, (-(-channels // block), block)).movedim(2, -1).contiguous()
 
 
 def _volume(fmap1: Tensor, cells: Tensor, scale: float) -> Tensor:

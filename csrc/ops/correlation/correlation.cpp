@@ -13,18 +13,18 @@ namespace {
 
 using correlation::Lookup;
 
-// Checked coordinates, and the shapes that go with them.
-class Sampling {
+// Checks the arguments of a `Lookup`, and keeps the coordinates that it points to alive.
+class CheckedLookup {
  public:
   // `image` is (N, H1, W1), and `image2` is (H2, W2).
-  Sampling(const Tensor& coords, Argument first, at::IntArrayRef image, at::IntArrayRef image2,
-           int64_t levels, int64_t radius) {
+  CheckedLookup(const Tensor& coords, Argument first, at::IntArrayRef image, at::IntArrayRef image2,
+                int64_t levels, int64_t radius) {
     check_device({"coords", coords}, first);
     check_floating({{"coords", coords}});
     const std::vector<int64_t> shape{image[0], 2, image[1], image[2]};
-    const bool last = coords.sizes() != shape &&
-                      coords.sizes() == at::IntArrayRef{image[0], image[1], image[2], 2};
-    TORCH_CHECK_VALUE(!last, "coords must have shape (N, 2, H1, W1), got ",
+    const bool channels_last = coords.sizes() != shape &&
+                               coords.sizes() == at::IntArrayRef{image[0], image[1], image[2], 2};
+    TORCH_CHECK_VALUE(!channels_last, "coords must have shape (N, 2, H1, W1), got ",
                       describe(coords.sizes()),
                       ". For (N, H1, W1, 2) input, pass coords.permute(0, 3, 1, 2)");
     check_shape({"coords", coords}, "(N, 2, H1, W1)", shape);
@@ -48,6 +48,7 @@ class Sampling {
   const Lookup& lookup() const { return lookup_; }
   const Tensor& coords() const { return coords_; }
 
+  // The shapes of the results of `corr_index` and of `corr_lookup`.
   std::vector<int64_t> index_shape() const {
     return {lookup_.pairs, lookup_.side(), lookup_.side(), lookup_.height, lookup_.width};
   }
@@ -62,7 +63,7 @@ class Sampling {
   Lookup lookup_{};
 };
 
-Sampling sampling_of_volume(const Tensor& volume, const Tensor& coords, int64_t radius) {
+CheckedLookup checked_volume_lookup(const Tensor& volume, const Tensor& coords, int64_t radius) {
   check_features({"volume", volume}, {"volume", volume});
   check_shape({"volume", volume}, "(N, H1, W1, H2, W2)", std::vector<int64_t>(5, kAnySize));
   return {coords, {"volume", volume}, volume.sizes().slice(0, 3), volume.sizes().slice(3), 1,
@@ -79,8 +80,8 @@ struct StoredVolume {
   }
 };
 
-// Checked maps, as `CorrPyramid` lays them out.
-struct SlabMaps {
+// Checked feature maps, in the channel-blocked layout that `CorrPyramid` gives them.
+struct BlockedMaps {
   Tensor first, second, frames;
   double scale;
 
@@ -98,14 +99,15 @@ struct SlabMaps {
 };
 
 struct Pyramid {
-  Sampling sampling;
-  SlabMaps maps;
+  CheckedLookup checked;
+  BlockedMaps maps;
 };
 
 // Kernels read 16 bytes at a time.
 Tensor aligned(const Tensor& tensor) {
-  const Tensor packed = tensor.contiguous();
-  return reinterpret_cast<uintptr_t>(packed.const_data_ptr()) % 16 == 0 ? packed : packed.clone();
+  const Tensor contiguous = tensor.contiguous();
+  return reinterpret_cast<uintptr_t>(contiguous.const_data_ptr()) % 16 == 0 ? contiguous
+                                                                            : contiguous.clone();
 }
 
 void check_like(Argument argument, Argument first, at::IntArrayRef shape) {
@@ -119,9 +121,9 @@ Pyramid checked_pyramid(const Tensor& maps1, const Tensor& maps2, const Tensor& 
                         int64_t radius, double scale) {
   const Argument first{"fmap1", maps1};
   check_features(first, first);
-  const int64_t slab = correlation::kSlabBytes / maps1.element_size();
-  check_shape(first, "(frames, slabs, H1, W1, slab)",
-              {kAnySize, kAnySize, kAnySize, kAnySize, slab});
+  const int64_t block_channels = correlation::kChannelBlockBytes / maps1.element_size();
+  check_shape(first, "(frames, blocks, H1, W1, block)",
+              {kAnySize, kAnySize, kAnySize, kAnySize, block_channels});
   if (frames) {
     check_integer({"frames", *frames}, first);
     check_shape({"frames", *frames}, "(N, 2)", {kAnySize, 2});
@@ -129,22 +131,23 @@ Pyramid checked_pyramid(const Tensor& maps1, const Tensor& maps2, const Tensor& 
     check_range_on_cpu({"frames[:, 1]", frames->select(1, 1)}, 0, maps2.size(0) - 1);
   }
   const int64_t pairs = frames ? frames->size(0) : maps1.size(0);
-  const Sampling sampling(coords, first, {pairs, maps1.size(2), maps1.size(3)}, {height2, width2},
-                          levels, radius);
-  const int64_t cells = sampling.lookup().level(static_cast<int>(levels)).start;
-  check_like({"fmap2", maps2}, first, {frames ? maps2.size(0) : pairs, maps1.size(1), cells, slab});
-  return {sampling,
+  const CheckedLookup checked(coords, first, {pairs, maps1.size(2), maps1.size(3)},
+                              {height2, width2}, levels, radius);
+  const int64_t cells = checked.lookup().level(static_cast<int>(levels)).start;
+  check_like({"fmap2", maps2}, first,
+             {frames ? maps2.size(0) : pairs, maps1.size(1), cells, block_channels});
+  return {checked,
           {aligned(maps1), aligned(maps2), frames ? frames->contiguous() : Tensor(), scale}};
 }
 
 template <typename Source>
-Tensor samples(const Sampling& sampling, const Source& source, const Tensor& like,
+Tensor samples(const CheckedLookup& checked, const Source& source, const Tensor& like,
                at::IntArrayRef shape) {
   const Tensor result = at::empty(shape, like.options());
   dispatch_features(like, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
-    correlation::look_up(backend, sampling.lookup(), source.template view<F>(),
-                         correlation::Sink<F>{result.mutable_data_ptr<F>(), nullptr, nullptr});
+    correlation::look_up(backend, checked.lookup(), source.template view<F>(),
+                         correlation::Output<F>{result.mutable_data_ptr<F>(), nullptr, nullptr});
   });
   return result;
 }
@@ -154,18 +157,19 @@ at::TensorOptions accumulator_options(const Tensor& features) {
 }
 
 template <typename Source>
-Tensor coord_grads(const Sampling& sampling, const Source& source, const Tensor& grad) {
-  const Lookup& lookup = sampling.lookup();
-  const Tensor packed = grad.contiguous();
-  const Tensor shares = at::zeros({shares_of(lookup), lookup.pairs, 2, lookup.height, lookup.width},
-                                  accumulator_options(grad));
+Tensor coord_grads(const CheckedLookup& checked, const Source& source, const Tensor& grad) {
+  const Lookup& lookup = checked.lookup();
+  const Tensor contiguous = grad.contiguous();
+  const Tensor partial_sums =
+      at::zeros({partial_sum_count(lookup), lookup.pairs, 2, lookup.height, lookup.width},
+                accumulator_options(grad));
   dispatch_features(grad, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
     correlation::look_up(backend, lookup, source.template view<F>(),
-                         correlation::Sink<F>{nullptr, packed.const_data_ptr<F>(),
-                                              shares.mutable_data_ptr<Accumulator<F>>()});
+                         correlation::Output<F>{nullptr, contiguous.const_data_ptr<F>(),
+                                                partial_sums.mutable_data_ptr<Accumulator<F>>()});
   });
-  return shares.sum(0).to(sampling.coords().scalar_type());
+  return partial_sums.sum(0).to(checked.coords().scalar_type());
 }
 
 StoredVolume one_level(const Tensor& volume) {
@@ -175,19 +179,19 @@ StoredVolume one_level(const Tensor& volume) {
 }  // namespace
 
 Tensor corr_index(const Tensor& volume, const Tensor& coords, int64_t radius) {
-  const Sampling sampling = sampling_of_volume(volume, coords, radius);
-  return samples(sampling, one_level(volume), volume, sampling.index_shape());
+  const CheckedLookup checked = checked_volume_lookup(volume, coords, radius);
+  return samples(checked, one_level(volume), volume, checked.index_shape());
 }
 
 Tensor corr_index_backward(const Tensor& grad, const Tensor& volume, const Tensor& coords,
                            int64_t radius) {
-  const Sampling sampling = sampling_of_volume(volume, coords, radius);
-  check_like({"grad", grad}, {"volume", volume}, sampling.index_shape());
-  const Tensor packed = grad.contiguous();
+  const CheckedLookup checked = checked_volume_lookup(volume, coords, radius);
+  check_like({"grad", grad}, {"volume", volume}, checked.index_shape());
+  const Tensor contiguous = grad.contiguous();
   const Tensor volume_grad = at::empty(volume.sizes(), volume.options());
   dispatch_features(volume, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
-    correlation::volume_backward(backend, sampling.lookup(), packed.const_data_ptr<F>(),
+    correlation::volume_backward(backend, checked.lookup(), contiguous.const_data_ptr<F>(),
                                  volume_grad.mutable_data_ptr<F>());
   });
   return volume_grad;
@@ -195,22 +199,22 @@ Tensor corr_index_backward(const Tensor& grad, const Tensor& volume, const Tenso
 
 Tensor corr_index_coords_backward(const Tensor& grad, const Tensor& volume, const Tensor& coords,
                                   int64_t radius) {
-  const Sampling sampling = sampling_of_volume(volume, coords, radius);
-  check_like({"grad", grad}, {"volume", volume}, sampling.index_shape());
-  return coord_grads(sampling, one_level(volume), grad);
+  const CheckedLookup checked = checked_volume_lookup(volume, coords, radius);
+  check_like({"grad", grad}, {"volume", volume}, checked.index_shape());
+  return coord_grads(checked, one_level(volume), grad);
 }
 
 Tensor corr_lookup(const Tensor& maps1, const Tensor& maps2, const Tensor& coords,
                    const MaybeTensor& frames, const MaybeTensor& volume, c10::SymInt height2,
                    c10::SymInt width2, int64_t levels, int64_t radius, double scale) {
-  const auto [sampling, maps] = checked_pyramid(maps1, maps2, coords, frames, height2.expect_int(),
-                                                width2.expect_int(), levels, radius, scale);
-  if (!volume) return samples(sampling, maps, maps1, sampling.pyramid_shape());
+  const auto [checked, maps] = checked_pyramid(maps1, maps2, coords, frames, height2.expect_int(),
+                                               width2.expect_int(), levels, radius, scale);
+  if (!volume) return samples(checked, maps, maps1, checked.pyramid_shape());
   const int64_t cells = std::max(volume->size(-1), maps2.size(2));  // Rows may be padded.
   check_like({"volume", *volume}, {"fmap1", maps1},
-             {sampling.lookup().pairs, sampling.lookup().pixels(), cells});
-  return samples(sampling, StoredVolume{volume->contiguous(), cells}, maps1,
-                 sampling.pyramid_shape());
+             {checked.lookup().pairs, checked.lookup().pixels(), cells});
+  return samples(checked, StoredVolume{volume->contiguous(), cells}, maps1,
+                 checked.pyramid_shape());
 }
 
 Tensors2 corr_lookup_backward(const Tensor& grad, const Tensor& maps1, const Tensor& maps2,
@@ -218,17 +222,17 @@ Tensors2 corr_lookup_backward(const Tensor& grad, const Tensor& maps1, const Ten
                               c10::SymInt width2, int64_t levels, int64_t radius, double scale) {
   const Pyramid pyramid = checked_pyramid(maps1, maps2, coords, frames, height2.expect_int(),
                                           width2.expect_int(), levels, radius, scale);
-  check_like({"grad", grad}, {"fmap1", maps1}, pyramid.sampling.pyramid_shape());
+  check_like({"grad", grad}, {"fmap1", maps1}, pyramid.checked.pyramid_shape());
   if (grad.is_cuda()) at::globalContext().alertNotDeterministic("pointops.CorrPyramid's backward");
-  const Tensor packed = grad.contiguous();
+  const Tensor contiguous = grad.contiguous();
   const Tensor first = at::zeros(maps1.sizes(), accumulator_options(grad));
   const Tensor second = at::zeros(maps2.sizes(), accumulator_options(grad));
   dispatch_features(grad, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
     using A = Accumulator<F>;
-    correlation::maps_backward<F>(
-        backend, pyramid.sampling.lookup(), pyramid.maps.view<F>(),
-        {packed.const_data_ptr<F>(), first.mutable_data_ptr<A>(), second.mutable_data_ptr<A>()});
+    correlation::maps_backward<F>(backend, pyramid.checked.lookup(), pyramid.maps.view<F>(),
+                                  {contiguous.const_data_ptr<F>(), first.mutable_data_ptr<A>(),
+                                   second.mutable_data_ptr<A>()});
   });
   return {first.to(grad.scalar_type()), second.to(grad.scalar_type())};
 }
@@ -237,10 +241,10 @@ Tensor corr_lookup_coords_backward(const Tensor& grad, const Tensor& maps1, cons
                                    const Tensor& coords, const MaybeTensor& frames,
                                    c10::SymInt height2, c10::SymInt width2, int64_t levels,
                                    int64_t radius, double scale) {
-  const auto [sampling, maps] = checked_pyramid(maps1, maps2, coords, frames, height2.expect_int(),
-                                                width2.expect_int(), levels, radius, scale);
-  check_like({"grad", grad}, {"fmap1", maps1}, sampling.pyramid_shape());
-  return coord_grads(sampling, maps, grad);
+  const auto [checked, maps] = checked_pyramid(maps1, maps2, coords, frames, height2.expect_int(),
+                                               width2.expect_int(), levels, radius, scale);
+  check_like({"grad", grad}, {"fmap1", maps1}, checked.pyramid_shape());
+  return coord_grads(checked, maps, grad);
 }
 
 TORCH_LIBRARY_FRAGMENT(pointops, library) {

@@ -1,7 +1,16 @@
-// Bilinear windows of a correlation pyramid, read from a stored volume or worked out from the maps.
+// The correlation lookup of Z. Teed and J. Deng, "RAFT: Recurrent all-pairs field transforms for
+// optical flow" (2020). The correlation volume holds the dot product of the features of every pixel
+// of the first image with those of every cell of the second, at each level of a pyramid. A lookup
+// takes (2r + 1)² bilinear samples of it around each pixel's coordinates, with zeros outside.
 //
-// All (2r + 1)² samples of a pixel share one fraction, so they need only a window of (2r + 2)²
-// whole cells. A lookup fills that window from its source, and then interpolates.
+//   pixel    a position in the first image
+//   cell     a position in one level of the second image
+//   window   the (2r + 2)² cells that one pixel's samples on one level lie between
+//
+// A window's samples are a whole number of cells apart, so they all have the same bilinear weights.
+// A lookup therefore fills each window once, and then interpolates. The values come from a stored
+// `Volume` or, as in RAFT's memory-efficient variant, are computed on demand from the feature
+// `Maps`. Average pooling commutes with the dot product, so a pooled map gives the pooled volume.
 #pragma once
 
 #include "core/backend.h"
@@ -9,18 +18,18 @@
 
 namespace pointops::correlation {
 
-// With these limits no position overflows an int, however far outside the image it is clamped.
+// With these limits no cell coordinate overflows an int, even in a window at kOutOfBounds.
 constexpr int kMaxRadius = 1 << 13;
 constexpr int kMaxSide = 1 << 29;
-constexpr int kFarAway = 1 << 30;
+constexpr int kOutOfBounds = 1 << 30;  // Stands for coordinates that are huge or not finite.
 
-// One level of the second image. The levels' cells lie end to end.
+// One level of the second image. The cells of all levels are concatenated, row-major.
 struct Level {
   int height;
   int width;
-  int64_t start;
+  int64_t start;  // The index of its first cell.
 
-  POINTOPS_INLINE bool holds(int x, int y) const {
+  POINTOPS_INLINE bool contains(int x, int y) const {
     return static_cast<unsigned>(x) < static_cast<unsigned>(width) &&
            static_cast<unsigned>(y) < static_cast<unsigned>(height);
   }
@@ -28,29 +37,31 @@ struct Level {
   POINTOPS_INLINE int64_t cell(int x, int y) const { return start + (y * width + x); }
 };
 
-// Where a pixel's window lies on a level.
+// Where a pixel's window lies on a level, split into an integer and a fractional part.
 template <typename A>
-struct Spot {
-  int x, y;  // Its first cell.
-  A fx, fy;  // NaN if the coordinate is not finite; the window is then far away.
+struct WindowOrigin {
+  int x, y;  // The top left cell.
+  A fx, fy;  // The bilinear weights. NaN if the coordinate is not finite.
 
-  POINTOPS_INLINE static A blend(A from, A to, A fraction) {
+  POINTOPS_INLINE static A lerp(A from, A to, A fraction) {
     return (1 - fraction) * from + fraction * to;
   }
 
-  // The sample among four cells: top left, top right, bottom left, bottom right.
+  // Interpolates between four cells: top left, top right, bottom left, bottom right.
   POINTOPS_INLINE A sample(A a, A b, A c, A d) const {
-    return blend(blend(a, b, fx), blend(c, d, fx), fy);
+    return lerp(lerp(a, b, fx), lerp(c, d, fx), fy);
   }
 
-  // The gradient of one cell, given `grad(i, j)`: that of a sample, or zero where there is none.
+  // The adjoint of `sample`: the gradient of window cell (i, j), gathered from the four samples
+  // that read it. `grad(i, j)` is the gradient of a sample, and zero for one that does not exist.
   template <typename Grad>
   POINTOPS_INLINE A cell_grad(int i, int j, Grad grad) const {
-    return blend(blend(grad(i, j), grad(i - 1, j), fx),
-                 blend(grad(i, j - 1), grad(i - 1, j - 1), fx), fy);
+    return lerp(lerp(grad(i, j), grad(i - 1, j), fx), lerp(grad(i, j - 1), grad(i - 1, j - 1), fx),
+                fy);
   }
 };
 
+// The shapes and coordinates of one call. A pair is one entry of the batch: two images.
 struct Lookup {
   int pairs;
   int height, width;  // Of the first image.
@@ -58,7 +69,7 @@ struct Lookup {
   int levels;
   int radius;
   const void* coords;  // (pairs, 2, height, width)
-  bool wide_coords;    // float64, not float32.
+  bool double_coords;  // float64, not float32.
 
   POINTOPS_INLINE int side() const { return 2 * radius + 1; }
   POINTOPS_INLINE int64_t pixels() const { return int64_t{height} * width; }
@@ -71,26 +82,27 @@ struct Lookup {
   }
 
   template <typename A>
-  POINTOPS_INLINE Spot<A> spot(int pair, int pixel, int level) const {
-    return wide_coords ? spot_from<A>(static_cast<const double*>(coords), pair, pixel, level)
-                       : spot_from<A>(static_cast<const float*>(coords), pair, pixel, level);
+  POINTOPS_INLINE WindowOrigin<A> origin(int pair, int pixel, int level) const {
+    return double_coords ? origin_from<A>(static_cast<const double*>(coords), pair, pixel, level)
+                         : origin_from<A>(static_cast<const float*>(coords), pair, pixel, level);
   }
 
-  // The place of a sample in (pairs, levels, side, side, height, width). i runs along x.
-  POINTOPS_INLINE int64_t sample(int pair, int level, int i, int j, int pixel) const {
+  // The offset of a sample in (pairs, levels, side, side, height, width). i runs along x.
+  POINTOPS_INLINE int64_t sample_offset(int pair, int level, int i, int j, int pixel) const {
     return (((int64_t{pair} * levels + level) * side() + i) * side() + j) * pixels() + pixel;
   }
 
  private:
   template <typename A, typename T>
-  POINTOPS_INLINE Spot<A> spot_from(const T* values, int pair, int pixel, int level) const {
-    const T shrink = T{1} / static_cast<T>(1 << level);
-    const T x = values[2 * pixels() * pair + pixel] * shrink;
-    const T y = values[2 * pixels() * pair + pixels() + pixel] * shrink;
-    const auto whole = [&](T at) {
-      return std::abs(at) < kFarAway ? static_cast<int>(std::floor(at)) - radius : kFarAway;
+  POINTOPS_INLINE WindowOrigin<A> origin_from(const T* values, int pair, int pixel,
+                                              int level) const {
+    const T level_scale = T{1} / static_cast<T>(1 << level);
+    const T x = values[2 * pixels() * pair + pixel] * level_scale;
+    const T y = values[2 * pixels() * pair + pixels() + pixel] * level_scale;
+    const auto first_cell = [&](T at) {
+      return std::abs(at) < kOutOfBounds ? static_cast<int>(std::floor(at)) - radius : kOutOfBounds;
     };
-    return {whole(x), whole(y), static_cast<A>(x - std::floor(x)),
+    return {first_cell(x), first_cell(y), static_cast<A>(x - std::floor(x)),
             static_cast<A>(y - std::floor(y))};
   }
 };
@@ -101,29 +113,30 @@ struct Volume {
   int64_t cells;
 };
 
-// Maps are cut into slabs of 64 bytes of channels, padded with zeros. Within a slab, neighbouring
-// pixels are neighbours in memory, so a row of a window is one contiguous read.
-constexpr int kSlabBytes = 64;
+// Feature maps have a channel-blocked layout, like oneDNN's nChw16c: the channels are split into
+// blocks of 64 bytes, padded with zeros, and the block is the innermost axis. So one block of a row
+// of a window is one contiguous read.
+constexpr int kChannelBlockBytes = 64;
 
 template <typename F>
 struct Maps {
-  static constexpr int kSlab = kSlabBytes / sizeof(F);
+  static constexpr int kBlockChannels = kChannelBlockBytes / sizeof(F);
 
-  const F* first;   // (frames, slabs, pixels, kSlab)
-  const F* second;  // (frames, slabs, cells, kSlab)
-  int slabs;
+  const F* first;   // (frames, channel_blocks, pixels, kBlockChannels)
+  const F* second;  // (frames, channel_blocks, cells, kBlockChannels)
+  int channel_blocks;
   int64_t pixels;
   int64_t cells;
-  Indices frames;  // (pairs, 2): the frames of each pair. Null if pair n uses frame n of both.
+  Indices frames;  // (pairs, 2): the frames of each pair. If null, pair n uses frame n.
   int frame_counts[2];
   Accumulator<F> scale;
 
   // Where a pair's frame begins in `first`, and in `second`.
   POINTOPS_INLINE int64_t first_offset(int pair) const {
-    return frame(pair, 0) * slabs * pixels * kSlab;
+    return frame(pair, 0) * channel_blocks * pixels * kBlockChannels;
   }
   POINTOPS_INLINE int64_t second_offset(int pair) const {
-    return frame(pair, 1) * slabs * cells * kSlab;
+    return frame(pair, 1) * channel_blocks * cells * kBlockChannels;
   }
 
  private:
@@ -136,49 +149,56 @@ struct Maps {
   }
 };
 
-// What a lookup makes of its windows: the samples, or from their gradient that of the coordinates.
+// The forward pass and the coordinates' backward pass need the same windows, so they share their
+// kernels. The first sets only `samples`, and the second only the other two.
 template <typename F>
-struct Sink {
+struct Output {
   F* samples;
-  const F* grad;
-  Accumulator<F>* coord_grads;  // (shares, pairs, 2, pixels), zeroed. The caller sums the shares.
+  const F* grad;  // Of the samples.
+  // (partial sums, pairs, 2, pixels). The caller zeroes it, and adds up the partial sums.
+  Accumulator<F>* coord_grads;
 };
 
-// One share of the gradient of a pixel's coordinates.
+// One partial sum of the gradient of a pixel's coordinates.
 template <typename A>
-struct Slope {
+struct CoordGrad {
   A x = 0;
   A y = 0;
 
-  POINTOPS_INLINE void add(const Spot<A>& spot, A grad, A a, A b, A c, A d) {
-    x += grad * spot.blend(b - a, d - c, spot.fy);
-    y += grad * spot.blend(c - a, d - b, spot.fx);
+  POINTOPS_INLINE void add(const WindowOrigin<A>& origin, A grad, A a, A b, A c, A d) {
+    x += grad * origin.lerp(b - a, d - c, origin.fy);
+    y += grad * origin.lerp(c - a, d - b, origin.fx);
   }
 
   template <typename F>
-  POINTOPS_INLINE void store(const Lookup& lookup, const Sink<F>& sink, int64_t share, int pair,
-                             int level, int pixel) const {
-    A* grads = sink.coord_grads + (share * lookup.pairs + pair) * 2 * lookup.pixels() + pixel;
+  POINTOPS_INLINE void store(const Lookup& lookup, const Output<F>& output, int64_t partial,
+                             int pair, int level, int pixel) const {
+    A* grads = output.coord_grads + (partial * lookup.pairs + pair) * 2 * lookup.pixels() + pixel;
     grads[0] = x / static_cast<A>(1 << level);
     grads[lookup.pixels()] = y / static_cast<A>(1 << level);
   }
 };
 
-// GPU kernels take large windows in parts of up to this many samples a side, two threads a pixel.
-constexpr int kPartSide = 9;
+// CUDA kernels split a large window into subwindows of up to this many samples a side, to bound a
+// thread block's shared memory. Two threads share each pixel's samples.
+constexpr int kSubwindowSide = 9;
 constexpr int kThreadsPerPixel = 2;
 
-POINTOPS_INLINE int parts_of(const Lookup& lookup) { return ceil_div(lookup.side(), kPartSide); }
+POINTOPS_INLINE int subwindows_per_side(const Lookup& lookup) {
+  return ceil_div(lookup.side(), kSubwindowSide);
+}
 
-inline int64_t shares_of(const Lookup& lookup) {
-  return int64_t{lookup.levels} * parts_of(lookup) * parts_of(lookup) * kThreadsPerPixel;
+// A pixel has one partial sum for each level, subwindow and thread, so that no atomics are needed.
+inline int64_t partial_sum_count(const Lookup& lookup) {
+  return int64_t{lookup.levels} * subwindows_per_side(lookup) * subwindows_per_side(lookup) *
+         kThreadsPerPixel;
 }
 
 // `Source` is `Volume<F>` or `Maps<F>`.
 template <typename Source, typename F>
-void look_up(Cpu cpu, const Lookup& lookup, const Source& source, const Sink<F>& sink);
+void look_up(Cpu cpu, const Lookup& lookup, const Source& source, const Output<F>& output);
 template <typename Source, typename F>
-void look_up(const Cuda& cuda, const Lookup& lookup, const Source& source, const Sink<F>& sink);
+void look_up(const Cuda& cuda, const Lookup& lookup, const Source& source, const Output<F>& output);
 
 // Writes the whole gradient of a volume of one level.
 template <typename F>
@@ -199,25 +219,25 @@ template <typename F>
 void maps_backward(const Cuda& cuda, const Lookup& lookup, const Maps<F>& maps,
                    const MapGrads<F>& grads);
 
-// Calls `write(cell, gradient)` for cells `first`, `first + step`, ... of a pixel's window, where
-// they lie inside the level.
+// Calls `write(cell index, gradient)` for cells `first`, `first + step`, ... of a pixel's window,
+// where they lie inside the level.
 template <typename F, typename Write>
 POINTOPS_INLINE void for_each_cell_grad(const Lookup& lookup, const F* grad, int pair, int pixel,
                                         int level_number, int first, int step, Write write) {
   using A = Accumulator<F>;
   const Level level = lookup.level(level_number);
-  const auto spot = lookup.spot<A>(pair, pixel, level_number);
+  const auto origin = lookup.origin<A>(pair, pixel, level_number);
   const int side = lookup.side();
-  const F* own = grad + lookup.sample(pair, level_number, 0, 0, pixel);
+  const F* sample_grads = grad + lookup.sample_offset(pair, level_number, 0, 0, pixel);
   const auto grad_of = [&](int i, int j) {
     const bool exists = i >= 0 && j >= 0 && i < side && j < side;
-    return exists ? static_cast<A>(own[(i * side + j) * lookup.pixels()]) : 0;
+    return exists ? static_cast<A>(sample_grads[(i * side + j) * lookup.pixels()]) : 0;
   };
   for (int cell = first; cell < (side + 1) * (side + 1); cell += step) {
     const int j = cell / (side + 1);
     const int i = cell - j * (side + 1);
-    if (!level.holds(spot.x + i, spot.y + j)) continue;
-    write(level.cell(spot.x + i, spot.y + j), spot.cell_grad(i, j, grad_of));
+    if (!level.contains(origin.x + i, origin.y + j)) continue;
+    write(level.cell(origin.x + i, origin.y + j), origin.cell_grad(i, j, grad_of));
   }
 }
 

@@ -10,17 +10,17 @@
 namespace pointops::correlation {
 
 template <typename Source, typename F>
-void look_up(Cpu /*cpu*/, const Lookup& lookup, const Source& source, const Sink<F>& sink) {
+void look_up(Cpu /*cpu*/, const Lookup& lookup, const Source& source, const Output<F>& output) {
   constexpr int kPixelsPerTask = 128;
   const auto pixels = static_cast<int>(lookup.pixels());
-  const int64_t runs = ceil_div(pixels, kPixelsPerTask);
+  const int64_t tasks_per_image = ceil_div(pixels, kPixelsPerTask);
   const int64_t cost =
       int64_t{8} * std::min(pixels, kPixelsPerTask) * lookup.side() * lookup.side();
-  parallel_for(lookup.pairs * runs * lookup.levels, cost, [&](int64_t task) {
+  parallel_for(lookup.pairs * tasks_per_image * lookup.levels, cost, [&](int64_t task) {
     const auto level = static_cast<int>(task % lookup.levels);
-    const auto begin = static_cast<int>(task / lookup.levels % runs * kPixelsPerTask);
-    const auto pair = static_cast<int>(task / lookup.levels / runs);
-    POINTOPS_CURRENT_ISA(look_up_pixels(lookup, source, sink, pair, level, begin,
+    const auto begin = static_cast<int>(task / lookup.levels % tasks_per_image * kPixelsPerTask);
+    const auto pair = static_cast<int>(task / lookup.levels / tasks_per_image);
+    POINTOPS_CURRENT_ISA(look_up_pixels(lookup, source, output, pair, level, begin,
                                         std::min(begin + kPixelsPerTask, pixels)));
   });
 }
@@ -42,26 +42,26 @@ void volume_backward(Cpu /*cpu*/, const Lookup& lookup, const F* grad, F* volume
 template <typename F>
 void maps_backward(Cpu /*cpu*/, const Lookup& lookup, const Maps<F>& maps,
                    const MapGrads<F>& grads) {
-  constexpr int kSlabsPerTask = 4;
-  const int64_t groups = ceil_div(maps.slabs, kSlabsPerTask);
-  // Pairs that may share a frame go to one task.
+  constexpr int kBlocksPerTask = 4;
+  const int64_t groups = ceil_div(maps.channel_blocks, kBlocksPerTask);
+  // Pairs that may share a frame would add to the same gradients, so one task takes them all.
   const int pairs_per_task = maps.frames.values == nullptr ? 1 : std::max(lookup.pairs, 1);
   const int64_t cost =
-      lookup.pixels() * pairs_per_task * lookup.side() * lookup.side() * kSlabBytes;
+      lookup.pixels() * pairs_per_task * lookup.side() * lookup.side() * kChannelBlockBytes;
   parallel_for(lookup.pairs / pairs_per_task * groups, cost, [&](int64_t task) {
-    const auto begin = static_cast<int>(task % groups * kSlabsPerTask);
+    const auto begin = static_cast<int>(task % groups * kBlocksPerTask);
     const auto first = static_cast<int>(task / groups * pairs_per_task);
     for (int pair = first; pair < first + pairs_per_task; ++pair) {
       POINTOPS_CURRENT_ISA(add_map_grads(lookup, maps, grads, pair, begin,
-                                         std::min(begin + kSlabsPerTask, maps.slabs)));
+                                         std::min(begin + kBlocksPerTask, maps.channel_blocks)));
     }
   });
 }
 
-#define INSTANTIATE(F)                                                         \
-  template void look_up(Cpu, const Lookup&, const Volume<F>&, const Sink<F>&); \
-  template void look_up(Cpu, const Lookup&, const Maps<F>&, const Sink<F>&);   \
-  template void volume_backward(Cpu, const Lookup&, const F*, F*);             \
+#define INSTANTIATE(F)                                                           \
+  template void look_up(Cpu, const Lookup&, const Volume<F>&, const Output<F>&); \
+  template void look_up(Cpu, const Lookup&, const Maps<F>&, const Output<F>&);   \
+  template void volume_backward(Cpu, const Lookup&, const F*, F*);               \
   template void maps_backward(Cpu, const Lookup&, const Maps<F>&, const MapGrads<F>&);
 POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE)
 

@@ -1,8 +1,14 @@
-// The gradients of both maps, with no volume.
+// The gradients of both feature maps, without materialising the gradient of the volume.
 //
-// A block first turns its samples' gradients into those of the windows' cells. Then a lane keeps a
-// few channels of its patch's 16 pixels in registers, with their gradients, while the warp goes
-// through the cells of each area. A cell's gradient is summed over the patch before its atomic add.
+// A thread block (see tile.cuh) first applies the adjoint of the interpolation, which gives the
+// gradient G[pixel, cell] of each window cell, in shared memory. Two matrix products remain:
+//
+//   grad_first[pixel] += sum over cells of G[pixel, cell] * second[cell]
+//   grad_second[cell] += sum over pixels of G[pixel, cell] * first[pixel]
+//
+// A warp computes both in one loop over the cells of its patch's rectangles. A lane keeps a few
+// channels of the 16 pixels, and their gradients, in registers. Both sums end in atomic adds, so
+// the last bits vary from run to run.
 
 #include "ops/correlation/tile.cuh"
 
@@ -10,12 +16,12 @@ namespace pointops::correlation {
 namespace {
 
 template <typename F, int kCount>
-struct alignas(kCount * sizeof(F)) Values {
+struct alignas(kCount * sizeof(F)) Vector {
   F at[kCount];
 };
 
 template <typename A, int kCount>
-__device__ void add_to(A* sums, const Values<A, kCount>& values) {
+__device__ void atomic_add(A* sums, const Vector<A, kCount>& values) {
 #if __CUDA_ARCH__ >= 900
   if constexpr (std::is_same_v<A, float>) {
     atomicAdd(reinterpret_cast<float4*>(sums), reinterpret_cast<const float4&>(values));
@@ -30,35 +36,38 @@ __device__ void add_to(A* sums, const Values<A, kCount>& values) {
 template <typename F, typename A>
 __device__ void write_cell_grads(const Tile<A>& tile, const F* grad, A scale) {
   const Lookup& lookup = tile.lookup;
-  const F* own = grad + lookup.sample(tile.pair, tile.level_number, tile.first_i, tile.first_j,
-                                      tile.pixel(tile.own()));
+  const F* sample_grads =
+      grad + lookup.sample_offset(tile.pair, tile.level_number, tile.first_i, tile.first_j,
+                                  tile.pixel(tile.thread_pixel()));
   const auto grad_of = [&](int i, int j) {
     const bool exists = i >= 0 && j >= 0 && i < tile.columns - 1 && j < tile.rows - 1;
-    return exists ? static_cast<A>(own[(i * lookup.side() + j) * lookup.pixels()]) : 0;
+    return exists ? static_cast<A>(sample_grads[(i * lookup.side() + j) * lookup.pixels()]) : 0;
   };
   for (int i = threadIdx.x / kTilePixels; i < tile.columns; i += kThreadsPerPixel) {
-    A column[kPartSide + 1];
+    A column[kSubwindowSide + 1];
 #pragma unroll
-    for (int j = 0; j <= kPartSide; ++j) column[j] = tile.spot.cell_grad(i, j, grad_of) * scale;
+    for (int j = 0; j <= kSubwindowSide; ++j)
+      column[j] = tile.origin.cell_grad(i, j, grad_of) * scale;
 #pragma unroll
-    for (int j = 0; j <= kPartSide; ++j) {
-      if (j < tile.rows) tile.window(tile.own())[j * tile.columns + i] = column[j];
+    for (int j = 0; j <= kSubwindowSide; ++j) {
+      if (j < tile.rows) tile.window(tile.thread_pixel())[j * tile.columns + i] = column[j];
     }
   }
 }
 
+// One warp's two products, for as many channels as its lanes hold at once.
 template <typename F>
 class PatchGrads {
   using A = Accumulator<F>;
-  static constexpr int kSlab = Maps<F>::kSlab;
-  static constexpr int kCellsAtOnce = 4;  // Reads in flight.
+  static constexpr int kBlockChannels = Maps<F>::kBlockChannels;
+  static constexpr int kLoadsInFlight = 4;  // Cells that a lane loads before it uses any.
 
  public:
   static constexpr int kChannels = sizeof(float4) / sizeof(A);  // For each lane.
 
-  // The weight of each pixel on each of 32 cells, and where those are.
+  // In shared memory: G for the patch's pixels and 32 cells, and those cells' indices in the level.
   struct Staged {
-    Values<A, kChannels> weights[kPatchPixels / kChannels][kWarpSize];
+    Vector<A, kChannels> weights[kPatchPixels / kChannels][kWarpSize];
     int cells[kWarpSize];
   };
 
@@ -69,27 +78,29 @@ class PatchGrads {
         maps_(maps),
         grads_(grads),
         staged_(staged),
-        writes_(channel < maps.slabs * kSlab) {
+        writes_(channel < maps.channel_blocks * kBlockChannels) {
     if (!writes_) channel = 0;
-    first_ = maps.first_offset(tile.pair) + channel / kSlab * maps.pixels * kSlab + channel % kSlab;
+    first_ = maps.first_offset(tile.pair) +
+             channel / kBlockChannels * maps.pixels * kBlockChannels + channel % kBlockChannels;
     second_ = maps.second_offset(tile.pair) +
-              (channel / kSlab * maps.cells + tile.level.start) * kSlab + channel % kSlab;
+              (channel / kBlockChannels * maps.cells + tile.level.start) * kBlockChannels +
+              channel % kBlockChannels;
 #pragma unroll
     for (int p = 0; p < kPatchPixels; ++p)
       pixels_[p] = widened(read(maps.first + offset_of_pixel(p)));
   }
 
-  __device__ void add(const Area& area) {
-    for (int first = 0; first < area.count; first += kWarpSize) {
-      stage(area, area.cell(first + lane_index()));
-      const int count = min(kWarpSize, area.count - first);
-      for (int i = 0; i < count; i += kCellsAtOnce) {
-        Values<F, kChannels> cells[kCellsAtOnce];
+  __device__ void add(const CellRect& rect) {
+    for (int first = 0; first < rect.count; first += kWarpSize) {
+      stage(rect, rect.cell(first + lane_index()));
+      const int count = min(kWarpSize, rect.count - first);
+      for (int i = 0; i < count; i += kLoadsInFlight) {
+        Vector<F, kChannels> cells[kLoadsInFlight];
 #pragma unroll
-        for (int c = 0; c < kCellsAtOnce; ++c)
+        for (int c = 0; c < kLoadsInFlight; ++c)
           cells[c] = read(maps_.second + offset_of_cell(i + c));
 #pragma unroll
-        for (int c = 0; c < kCellsAtOnce; ++c) {
+        for (int c = 0; c < kLoadsInFlight; ++c) {
           if (i + c < count) add_cell(i + c, widened(cells[c]));
         }
       }
@@ -99,48 +110,49 @@ class PatchGrads {
   __device__ void finish() const {
 #pragma unroll
     for (int p = 0; p < kPatchPixels; ++p) {
-      if (writes_ && tile_.exists(tile_.in_patch(p)))
-        add_to(grads_.first + offset_of_pixel(p), sums_[p]);
+      if (writes_ && tile_.exists(tile_.from_patch(p)))
+        atomic_add(grads_.first + offset_of_pixel(p), sums_[p]);
     }
   }
 
  private:
   __device__ int64_t offset_of_pixel(int p) const {
-    return first_ + int64_t{tile_.pixel(tile_.in_patch(p))} * kSlab;
+    return first_ + int64_t{tile_.pixel(tile_.from_patch(p))} * kBlockChannels;
   }
   __device__ int64_t offset_of_cell(int i) const {
-    return second_ + int64_t{staged_.cells[i]} * kSlab;
+    return second_ + int64_t{staged_.cells[i]} * kBlockChannels;
   }
 
-  __device__ static Values<F, kChannels> read(const F* from) {
-    return *reinterpret_cast<const Values<F, kChannels>*>(from);
+  __device__ static Vector<F, kChannels> read(const F* from) {
+    return *reinterpret_cast<const Vector<F, kChannels>*>(from);
   }
 
-  __device__ static Values<A, kChannels> widened(Values<F, kChannels> values) {
-    Values<A, kChannels> wide;
+  __device__ static Vector<A, kChannels> widened(Vector<F, kChannels> values) {
+    Vector<A, kChannels> wide;
 #pragma unroll
     for (int k = 0; k < kChannels; ++k) wide.at[k] = values.at[k];
     return wide;
   }
 
-  __device__ void stage(const Area& area, int2 cell) {
+  // Rectangles may overlap, so a pixel counts only in the one that it belongs to.
+  __device__ void stage(const CellRect& rect, int2 cell) {
     __syncwarp();
     staged_.cells[lane_index()] = cell.y * tile_.level.width + cell.x;
 #pragma unroll
     for (int p = 0; p < kPatchPixels; ++p) {
-      const int member = tile_.in_patch(p);
-      const auto place = tile_.place(cell, tile_.corner(member));
+      const int tile_pixel = tile_.from_patch(p);
+      const auto located = tile_.locate(cell, tile_.corner(tile_pixel));
       staged_.weights[p / kChannels][lane_index()].at[p % kChannels] =
-          place.inside && (area.pixels >> p & 1) ? tile_.window(member)[place.index] : 0;
+          located.inside && (rect.pixels >> p & 1) ? tile_.window(tile_pixel)[located.index] : 0;
     }
     __syncwarp();
   }
 
-  __device__ void add_cell(int i, Values<A, kChannels> cell) {
-    Values<A, kChannels> sum = {};
+  __device__ void add_cell(int i, Vector<A, kChannels> cell) {
+    Vector<A, kChannels> sum = {};
 #pragma unroll
     for (int group = 0; group < kPatchPixels / kChannels; ++group) {
-      const Values<A, kChannels> weights = staged_.weights[group][i];
+      const Vector<A, kChannels> weights = staged_.weights[group][i];
 #pragma unroll
       for (int w = 0; w < kChannels; ++w) {
         const int p = group * kChannels + w;
@@ -151,7 +163,7 @@ class PatchGrads {
         }
       }
     }
-    if (writes_) add_to(grads_.second + offset_of_cell(i), sum);
+    if (writes_) atomic_add(grads_.second + offset_of_cell(i), sum);
   }
 
   const Tile<A>& tile_;
@@ -159,9 +171,9 @@ class PatchGrads {
   const MapGrads<F>& grads_;
   Staged& staged_;
   const bool writes_;
-  int64_t first_, second_;  // This lane's channels in either map.
-  Values<A, kChannels> pixels_[kPatchPixels];
-  Values<A, kChannels> sums_[kPatchPixels] = {};
+  int64_t first_, second_;  // The offsets of this lane's channels in either map.
+  Vector<A, kChannels> pixels_[kPatchPixels];
+  Vector<A, kChannels> sums_[kPatchPixels] = {};
 };
 
 template <typename F>
@@ -173,9 +185,10 @@ __global__ void __launch_bounds__(kThreads)
   const Tile<Accumulator<F>> tile(lookup);
   write_cell_grads(tile, grads.grad, maps.scale);
   __syncthreads();
-  for (int first = 0; first < maps.slabs * Maps<F>::kSlab; first += kWarpSize * Patch::kChannels) {
+  for (int first = 0; first < maps.channel_blocks * Maps<F>::kBlockChannels;
+       first += kWarpSize * Patch::kChannels) {
     Patch patch(tile, maps, grads, first + lane_index() * Patch::kChannels, staged[warp_index()]);
-    tile.for_each_area([&](const Area& area) { patch.add(area); });
+    tile.for_each_rect([&](const CellRect& rect) { patch.add(rect); });
     patch.finish();
   }
 }

@@ -1,5 +1,7 @@
-// A block owns 16 x 4 pixels on one level, and keeps their windows in shared memory. Each of its
-// warps looks after a patch of 4 x 4, whose windows overlap the most when the motion is smooth.
+// How the CUDA kernels divide a lookup. A thread block owns a tile of 16 x 4 pixels, on one level
+// and for one subwindow, and keeps their windows in shared memory. Each of its four warps owns a
+// patch of 4 x 4 pixels. Where the flow is smooth, a patch's windows mostly overlap, so the warp
+// can load each cell's features once for all 16 pixels.
 #pragma once
 
 #include "core/launch.cuh"
@@ -16,16 +18,16 @@ constexpr int kTileWidth = kWarps * kPatchSide;
 constexpr int kTilePixels = kWarps * kPatchPixels;
 static_assert(kThreads == kTilePixels * kThreadsPerPixel);
 
-// A coordinate that no window holds, however far away it lies.
-constexpr int kNowhere = std::numeric_limits<int>::min();
+// A cell coordinate that is in no window, not even one at kOutOfBounds.
+constexpr int kNoCell = std::numeric_limits<int>::min();
 
-// A rectangle of cells, and the pixels of the patch that it serves.
-struct Area {
+// The bounding rectangle of the windows of some pixels of a patch, clipped to the level.
+struct CellRect {
   int x, y, width, count;
   float inverse_width;
-  unsigned pixels;
+  unsigned pixels;  // A bitmask of those pixels.
 
-  // Past the end it repeats the last cell.
+  // The coordinates of cell i, row-major. Past the end it repeats the last cell.
   __device__ int2 cell(int i) const {
     i = min(i, count - 1);
     const int row = small_quotient(i, inverse_width);
@@ -43,11 +45,11 @@ class Tile {
   static Grid grid(const Lookup& lookup) {
     const int64_t tiles =
         int64_t{ceil_div(lookup.height, kPatchSide)} * ceil_div(lookup.width, kTileWidth);
-    return {lookup.pairs * tiles * shares_of(lookup) / kThreadsPerPixel, kThreads, 1,
+    return {lookup.pairs * tiles * partial_sum_count(lookup) / kThreadsPerPixel, kThreads, 1,
             shared_bytes(lookup)};
   }
 
-  // Ends with a barrier.
+  // Decodes the block index, and shares the windows' top left corners. Ends with a barrier.
   __device__ explicit Tile(const Lookup& lookup) : lookup(lookup), stride_(stride_for(lookup)) {
     extern __shared__ __align__(16) char shared[];
     corners_ = reinterpret_cast<int2*>(shared);
@@ -59,76 +61,80 @@ class Tile {
       rest /= count;
       return static_cast<int>(digit);
     };
-    const int parts = parts_of(lookup);
+    const int per_side = subwindows_per_side(lookup);
     level_number = next(lookup.levels);
-    first_i = parts > 1 ? next(parts) * kPartSide : 0;
-    first_j = parts > 1 ? next(parts) * kPartSide : 0;
+    first_i = per_side > 1 ? next(per_side) * kSubwindowSide : 0;
+    first_j = per_side > 1 ? next(per_side) * kSubwindowSide : 0;
     x_ = next(ceil_div(lookup.width, kTileWidth)) * kTileWidth;
     y_ = next(ceil_div(lookup.height, kPatchSide)) * kPatchSide;
     pair = rest;
     level = lookup.level(level_number);
-    columns = min(kPartSide, lookup.side() - first_i) + 1;
-    rows = min(kPartSide, lookup.side() - first_j) + 1;
+    columns = min(kSubwindowSide, lookup.side() - first_i) + 1;
+    rows = min(kSubwindowSide, lookup.side() - first_j) + 1;
 
-    spot = lookup.spot<A>(pair, pixel(own()), level_number);
+    origin = lookup.origin<A>(pair, pixel(thread_pixel()), level_number);
     if (threadIdx.x < kTilePixels) {
-      corners_[own()] =
-          exists(own()) ? int2{spot.x + first_i, spot.y + first_j} : int2{kFarAway, kFarAway};
+      corners_[thread_pixel()] = exists(thread_pixel())
+                                     ? int2{origin.x + first_i, origin.y + first_j}
+                                     : int2{kOutOfBounds, kOutOfBounds};
     }
     __syncthreads();
   }
 
-  // Members are the tile's pixels, numbered row by row. A thread has its own, and a warp a patch.
-  __device__ static int own() { return threadIdx.x % kTilePixels; }
-  __device__ static int in_patch(int p) {
+  // A `tile_pixel` is an index into the tile, row-major. These give the one that this thread
+  // interpolates, and that of pixel p of this warp's patch.
+  __device__ static int thread_pixel() { return threadIdx.x % kTilePixels; }
+  __device__ static int from_patch(int p) {
     return p / kPatchSide * kTileWidth + warp_index() * kPatchSide + p % kPatchSide;
   }
 
-  __device__ bool exists(int member) const {
-    return x_ + member % kTileWidth < lookup.width && y_ + member / kTileWidth < lookup.height;
+  __device__ bool exists(int tile_pixel) const {
+    return x_ + tile_pixel % kTileWidth < lookup.width &&
+           y_ + tile_pixel / kTileWidth < lookup.height;
   }
 
-  // A member past the image's edge stands for the pixel at that edge.
-  __device__ int pixel(int member) const {
-    return min(y_ + member / kTileWidth, lookup.height - 1) * lookup.width +
-           min(x_ + member % kTileWidth, lookup.width - 1);
+  // The index in the first image, clamped to its edge.
+  __device__ int pixel(int tile_pixel) const {
+    return min(y_ + tile_pixel / kTileWidth, lookup.height - 1) * lookup.width +
+           min(x_ + tile_pixel % kTileWidth, lookup.width - 1);
   }
 
-  __device__ int2 corner(int member) const { return corners_[member]; }
-  __device__ A* window(int member) const { return windows_ + member * stride_; }
+  __device__ int2 corner(int tile_pixel) const { return corners_[tile_pixel]; }
+  __device__ A* window(int tile_pixel) const { return windows_ + tile_pixel * stride_; }
 
-  struct Place {
+  struct WindowCell {
     bool inside;
     unsigned index;
   };
 
   // Where a cell lies in the window with this corner.
-  __device__ Place place(int2 cell, int2 corner) const {
+  __device__ WindowCell locate(int2 cell, int2 corner) const {
     const unsigned i = unsigned(cell.x) - corner.x;
     const unsigned j = unsigned(cell.y) - corner.y;
     return {bool((i < columns) & (j < rows)), j * columns + i};
   }
 
-  // Calls `body(area)` until the patch's windows are covered, as far as they lie in the level. One
-  // area does for smooth motion; a pixel that went elsewhere gets its own.
+  // Covers the patch's windows with rectangles, and calls `body(rect)` for each. It clusters
+  // greedily: the first pixel left is the seed, and all whose windows lie near its window join it.
+  // Smooth flow gives one rectangle, and scattered coordinates up to 16, which may overlap.
   template <typename Body>
-  __device__ void for_each_area(Body body) const {
-    constexpr int kNear = 7;
-    const int2 own = corner(in_patch(lane_index() % kPatchPixels));
+  __device__ void for_each_rect(Body body) const {
+    constexpr int kClusterRadius = 7;
+    const int2 own = corner(from_patch(lane_index() % kPatchPixels));
     const bool overlaps =
         own.x < level.width && own.y < level.height && own.x + columns > 0 && own.y + rows > 0;
     for (unsigned pending = ballot(overlaps && lane_index() < kPatchPixels); pending != 0;) {
       const int seed = lowest_bit(pending);
       const int2 first{shuffle(own.x, seed), shuffle(own.y, seed)};
-      const bool joins = (pending >> lane_index() & 1) && abs(own.x - first.x) <= kNear &&
-                         abs(own.y - first.y) <= kNear;
+      const bool joins = (pending >> lane_index() & 1) && abs(own.x - first.x) <= kClusterRadius &&
+                         abs(own.y - first.y) <= kClusterRadius;
       const int2 at = joins ? own : first;
       const int x = max(warp_min(at.x), 0);
       const int y = max(warp_min(at.y), 0);
       const int width = min(warp_max(at.x) + columns, level.width) - x;
       const int height = min(warp_max(at.y) + rows, level.height) - y;
       const unsigned pixels = ballot(joins);
-      body(Area{x, y, width, width * height, __frcp_rn(width), pixels});
+      body(CellRect{x, y, width, width * height, __frcp_rn(width), pixels});
       pending &= ~pixels;
     }
   }
@@ -137,14 +143,14 @@ class Tile {
   int pair;
   int level_number;
   Level level;
-  int first_i, first_j;  // The first sample of this block's part of the window.
-  int columns, rows;     // The part's size in cells: one more than in samples.
-  Spot<A> spot;          // Of the thread's own pixel.
+  int first_i, first_j;    // The first sample of this block's subwindow.
+  int columns, rows;       // The subwindow's size in cells: one more than in samples.
+  WindowOrigin<A> origin;  // Of the thread's own pixel.
 
  private:
-  // Odd, so that the lanes' windows start in different banks.
+  // Odd, so that the lanes' windows start in different shared memory banks.
   __host__ __device__ static int stride_for(const Lookup& lookup) {
-    const int cells = (lookup.side() < kPartSide ? lookup.side() : kPartSide) + 1;
+    const int cells = (lookup.side() < kSubwindowSide ? lookup.side() : kSubwindowSide) + 1;
     return cells * cells | 1;
   }
 

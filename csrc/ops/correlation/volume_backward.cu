@@ -1,5 +1,6 @@
-// The gradient of a volume, which is nearly all zeros. A block clears the slices of a few pixels,
-// and writes their windows while the slices are still in the cache, so memory sees each byte once.
+// The gradient of a volume. A pixel's slice of it, (H2, W2), is zero outside that pixel's window. A
+// thread block zeroes the slices of a few pixels, and writes their windows while the slices are
+// still in the L2 cache, so each byte goes to DRAM only once.
 
 #include "core/launch.cuh"
 #include "ops/correlation/correlation.h"
@@ -7,9 +8,10 @@
 namespace pointops::correlation {
 namespace {
 
-constexpr int kSlices = 2;  // With more, the cleared slices leave the cache too soon.
+constexpr int kSlicesPerBlock = 2;  // With more, the cleared slices leave the cache too soon.
 constexpr int kThreads = 256;
 
+// Zeroes with aligned 16-byte stores. The unaligned head and tail get a thread for each value.
 template <typename F>
 __device__ void clear(F* values, int64_t count) {
   constexpr int kPerStore = sizeof(uint4) / sizeof(F);
@@ -25,27 +27,29 @@ template <typename F>
 __global__ void __launch_bounds__(kThreads)
     write_slices(const __grid_constant__ Lookup lookup, const F* __restrict__ grad,
                  F* __restrict__ volume_grad) {
-  const int blocks_per_pair = ceil_div(lookup.pixels(), kSlices);
+  const int blocks_per_pair = ceil_div(lookup.pixels(), kSlicesPerBlock);
   const int pair = blockIdx.x / blocks_per_pair;
-  const int first = blockIdx.x % blocks_per_pair * kSlices;
-  const int count = min(kSlices, static_cast<int>(lookup.pixels()) - first);
+  const int first = blockIdx.x % blocks_per_pair * kSlicesPerBlock;
+  const int count = min(kSlicesPerBlock, static_cast<int>(lookup.pixels()) - first);
   const int64_t cells = lookup.height2 * lookup.width2;
   F* slices = volume_grad + (pair * lookup.pixels() + first) * cells;
   clear(slices, count * cells);
   __syncthreads();
-  const int own = threadIdx.x % kSlices;
-  if (own >= count) return;
-  for_each_cell_grad(
-      lookup, grad, pair, first + own, 0, threadIdx.x / kSlices, kThreads / kSlices,
-      [&](int64_t cell, Accumulator<F> value) { slices[own * cells + cell] = value; });
+  const int slice = threadIdx.x % kSlicesPerBlock;
+  if (slice >= count) return;
+  for_each_cell_grad(lookup, grad, pair, first + slice, 0, threadIdx.x / kSlicesPerBlock,
+                     kThreads / kSlicesPerBlock, [&](int64_t cell, Accumulator<F> value) {
+                       slices[slice * cells + cell] = value;
+                     });
 }
 
 }  // namespace
 
 template <typename F>
 void volume_backward(const Cuda& cuda, const Lookup& lookup, const F* grad, F* volume_grad) {
-  launch(cuda, write_slices<F>, {lookup.pairs * ceil_div(lookup.pixels(), kSlices), kThreads},
-         lookup, grad, volume_grad);
+  launch(cuda, write_slices<F>,
+         {lookup.pairs * ceil_div(lookup.pixels(), kSlicesPerBlock), kThreads}, lookup, grad,
+         volume_grad);
 }
 
 #define INSTANTIATE(F) template void volume_backward(const Cuda&, const Lookup&, const F*, F*);

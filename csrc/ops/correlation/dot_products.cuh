@@ -1,8 +1,11 @@
-// The dot products of a patch's 16 pixels with 32 cells, by one warp, straight from the caches.
+// A warp-level matrix product: the dot products of a patch's 16 pixels with 32 cells. Operands are
+// loaded straight from global memory into registers.
 //
-// The lanes form eight quads. A quad reads one slab of a cell, 16 bytes a lane, and takes four of
-// the cells. Each lane ends up with those cells' products with four of the pixels. This is the
-// layout of the tensor cores, in which the order of the channels is free.
+// The lanes form eight quads, as in the fragment layout of PTX's `mma.m16n8k16`. A quad takes four
+// of the cells, and loads one channel block of each, 16 bytes a lane. That permutes the channels
+// with respect to the instruction's layout, but in the same way for both operands, so the dot
+// products are unchanged. Each lane ends up with the products of its quad's cells with four of the
+// pixels. Types and GPUs without tensor cores use multiply-adds, and give the same layout.
 #pragma once
 
 #include "ops/correlation/tile.cuh"
@@ -13,7 +16,7 @@ constexpr int kQuads = 8;
 constexpr int kCellsPerQuad = 4;
 constexpr int kPixelsPerLane = 4;
 
-// For device code only.
+// It depends on the architecture being compiled, so host code must not use it.
 #if __CUDA_ARCH__ >= 800
 template <typename F>
 constexpr bool kTensorCores = sizeof(F) == 2;
@@ -31,14 +34,14 @@ __device__ inline int product_pixel(int p, int lane = quad_lane()) {
 }
 
 template <typename F>
-class Products {
+class DotProducts {
   using A = Accumulator<F>;
-  static constexpr int kPiecesPerSlab = kSlabBytes / sizeof(uint4);
+  static constexpr int kVectorsPerBlock = kChannelBlockBytes / sizeof(uint4);
 
  public:
   using Result = A[kCellsPerQuad][kPixelsPerLane];
 
-  __device__ Products(const Maps<F>& maps, const Tile<A>& tile)
+  __device__ DotProducts(const Maps<F>& maps, const Tile<A>& tile)
       : maps_(maps),
         tile_(tile),
         first_(reinterpret_cast<const uint4*>(maps.first + maps.first_offset(tile.pair)) +
@@ -47,52 +50,54 @@ class Products {
                 quad_lane()) {}
 
   __device__ void multiply(const int2 (&cells)[kCellsPerQuad], Result& result) const {
-    Reader reader{maps_, {}, {row_of_pixel(quad_index()), row_of_pixel(quad_index() + kQuads)}};
+    FragmentLoader loader{
+        maps_, {}, {features_of_pixel(quad_index()), features_of_pixel(quad_index() + kQuads)}};
 #pragma unroll
     for (int c = 0; c < kCellsPerQuad; ++c)
-      reader.cells[c] = second_ + tile_.level.cell(cells[c].x, cells[c].y) * kPiecesPerSlab;
+      loader.cells[c] = second_ + tile_.level.cell(cells[c].x, cells[c].y) * kVectorsPerBlock;
     if constexpr (kTensorCores<F>) {
-      on_tensor_cores(reader, result);
+      on_tensor_cores(loader, result);
     } else {
-      by_multiply_add(reader, result);
+      by_multiply_add(loader, result);
     }
   }
 
  private:
-  // A lane's pieces of one slab: of its quad's four cells, and of two pixels.
-  struct Slab {
+  // A lane's 16 bytes of one channel block, for its quad's four cells and for two pixels.
+  struct Fragment {
     uint4 cells[kCellsPerQuad];
     uint4 pixels[2];
   };
 
-  struct Reader {
+  struct FragmentLoader {
     const Maps<F>& maps;
     const uint4* cells[kCellsPerQuad];
     const uint4* pixels[2];
 
-    __device__ Slab read(int number) const {
-      Slab slab;
+    __device__ Fragment load(int block) const {
+      Fragment fragment;
 #pragma unroll
       for (int c = 0; c < kCellsPerQuad; ++c)
-        slab.cells[c] = __ldg(cells[c] + number * maps.cells * kPiecesPerSlab);
+        fragment.cells[c] = __ldg(cells[c] + block * maps.cells * kVectorsPerBlock);
 #pragma unroll
       for (int p = 0; p < 2; ++p)
-        slab.pixels[p] = __ldg(pixels[p] + number * maps.pixels * kPiecesPerSlab);
-      return slab;
+        fragment.pixels[p] = __ldg(pixels[p] + block * maps.pixels * kVectorsPerBlock);
+      return fragment;
     }
   };
 
-  __device__ const uint4* row_of_pixel(int p) const {
-    return first_ + int64_t{tile_.pixel(tile_.in_patch(p))} * kPiecesPerSlab;
+  __device__ const uint4* features_of_pixel(int p) const {
+    return first_ + int64_t{tile_.pixel(tile_.from_patch(p))} * kVectorsPerBlock;
   }
 
-  __device__ static A channel(const uint4& piece, int k) {
+  __device__ static A channel(const uint4& vector, int k) {
     F channels[sizeof(uint4) / sizeof(F)];
-    memcpy(channels, &piece, sizeof(piece));
+    memcpy(channels, &vector, sizeof(vector));
     return channels[k];
   }
 
-  // Adds 16 channels' products: of two cells a quad, with two pixels a lane.
+  // Accumulates a product of 16 cells by 8 pixels over 16 channels. A lane gets the entries of its
+  // quad's two cells, `upper` and `lower`, with two pixels.
   __device__ static void mma(float* upper, float* lower, uint2 upper_cell, uint2 lower_cell,
                              uint2 pixel) {
 #define POINTOPS_MMA(type)                                                                        \
@@ -109,17 +114,17 @@ class Products {
 #undef POINTOPS_MMA
   }
 
-  __device__ void on_tensor_cores(const Reader& reader, Result& result) const {
+  __device__ void on_tensor_cores(const FragmentLoader& loader, Result& result) const {
 #pragma unroll 1
-    for (int number = 0; number < maps_.slabs; ++number) {
-      const Slab slab = reader.read(number);
+    for (int block = 0; block < maps_.channel_blocks; ++block) {
+      const Fragment fragment = loader.load(block);
 #pragma unroll
       for (int c = 0; c < kCellsPerQuad; c += 2) {
-        const uint4 a = slab.cells[c];
-        const uint4 b = slab.cells[c + 1];
+        const uint4 a = fragment.cells[c];
+        const uint4 b = fragment.cells[c + 1];
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const uint4 pixel = slab.pixels[half];
+          const uint4 pixel = fragment.pixels[half];
           mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.x, a.y}, {b.x, b.y},
               {pixel.x, pixel.y});
           mma(result[c] + 2 * half, result[c + 1] + 2 * half, {a.z, a.w}, {b.z, b.w},
@@ -129,32 +134,33 @@ class Products {
     }
   }
 
-  // Each lane sums its own quarter of the channels for all 16 pixels, which pass through shared
-  // memory; then the quad trades. The next slab is on its way while this one is multiplied.
-  __device__ void by_multiply_add(const Reader& reader, Result& result) const {
-    __shared__ uint4 staged[kWarps][kPatchPixels * kPiecesPerSlab];
+  // Each lane sums its quarter of the channels for all 16 pixels, which are staged in shared
+  // memory. The next channel block is prefetched meanwhile. At the end, a butterfly reduce-scatter
+  // within the quad leaves each lane the totals of its four pixels.
+  __device__ void by_multiply_add(const FragmentLoader& loader, Result& result) const {
+    __shared__ uint4 staged[kWarps][kPatchPixels * kVectorsPerBlock];
     uint4* pixels = staged[warp_index()];
     A sums[kCellsPerQuad][kPatchPixels] = {};
-    Slab next = maps_.slabs > 0 ? reader.read(0) : Slab{};
-    for (int slab = 0; slab < maps_.slabs; ++slab) {
-      const Slab own = next;
-      next = reader.read(min(slab + 1, maps_.slabs - 1));
+    Fragment next = maps_.channel_blocks > 0 ? loader.load(0) : Fragment{};
+    for (int block = 0; block < maps_.channel_blocks; ++block) {
+      const Fragment current = next;
+      next = loader.load(min(block + 1, maps_.channel_blocks - 1));
       __syncwarp();
-      pixels[lane_index()] = own.pixels[0];
-      pixels[lane_index() + kWarpSize] = own.pixels[1];
+      pixels[lane_index()] = current.pixels[0];
+      pixels[lane_index() + kWarpSize] = current.pixels[1];
       __syncwarp();
 #pragma unroll
       for (int p = 0; p < kPatchPixels; ++p) {
-        const uint4 pixel = pixels[p * kPiecesPerSlab + quad_lane()];
+        const uint4 pixel = pixels[p * kVectorsPerBlock + quad_lane()];
 #pragma unroll
         for (int k = 0; k < sizeof(uint4) / sizeof(F); ++k) {
 #pragma unroll
           for (int c = 0; c < kCellsPerQuad; ++c)
-            sums[c][p] += channel(own.cells[c], k) * channel(pixel, k);
+            sums[c][p] += channel(current.cells[c], k) * channel(pixel, k);
         }
       }
     }
-    const auto trade = [](A low, A high, int bit) {
+    const auto reduce_scatter = [](A low, A high, int bit) {
       const bool keeps_high = quad_lane() & bit;
       return (keeps_high ? high : low) + __shfl_xor_sync(kAllLanes, keeps_high ? low : high, bit);
     };
@@ -163,7 +169,8 @@ class Products {
 #pragma unroll
       for (int p = 0; p < kPixelsPerLane; ++p) {
         const auto of = [&](int lane) { return sums[c][product_pixel(p, lane)]; };
-        result[c][p] = trade(trade(of(0), of(2), 2), trade(of(1), of(3), 2), 1);
+        result[c][p] =
+            reduce_scatter(reduce_scatter(of(0), of(2), 2), reduce_scatter(of(1), of(3), 2), 1);
       }
     }
   }
