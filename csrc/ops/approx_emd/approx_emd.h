@@ -1,13 +1,14 @@
 // The approximate EMD of H. Fan, H. Su and L. Guibas, "A point set generation network for 3D object
 // reconstruction from a single image" (2017), and the cost of a given match.
 //
-// Every point starts with a mass. Ten rounds move mass from x to y through the Gaussian kernel K[n,
-// m] = exp(-s |x[n] - y[m]|²), where s falls from 4^7 by factors of four and is 0 in the last
-// round. A round resembles one Sinkhorn iteration, with scaling vectors u and v:
+// Every point starts with a mass. Ten rounds move mass from x to y through a Gaussian kernel, whose
+// sharpness s falls from 4^7 by factors of four, and is 0 in the last round. A round resembles one
+// Sinkhorn iteration, with scaling vectors u and v:
 //
-//   u = mass_x / (K mass_y)                    each x offers all its mass, in proportion to K
-//   mass_y v = mass_y * min(1, 1 / (K^T u))           each y accepts no more than its own mass
-//   match[n, m] += u[n] * K[n, m] * v[m]       and what moved is taken from both masses
+//   K[n, m] = exp(-s |x[n] - y[m]|²)
+//   u = mass_x / (K mass_y)                each x offers all its mass, in proportion to K mass_y
+//   v = mass_y * min(1, 1 / (K^T u))       each y accepts no more than its own mass
+//   match[n, m] += u[n] * K[n, m] * v[m]   and what moved is subtracted from both masses
 //
 // The invariant: a point's remaining mass, plus its row or column of the match, is its starting
 // mass. Nothing moved is ever taken back, which is why the cost is above the optimum.
@@ -56,7 +57,8 @@ struct Pass {
     cutoff = round < kRounds - 1 ? static_cast<T>(negligible_bits) / -exponent : kInfinity<T>;
   }
 
-  // The last x pass keeps its exponent, which it needs for the round before; `min_k` makes K 1.
+  // In the last round K is 1. The x pass gets that from `min_k`, since it still needs its exponent
+  // to finish the round before. The y pass zeroes the exponent.
   POINTOPS_INLINE static Pass over_x(int round, int points) { return {round, points}; }
 
   POINTOPS_INLINE static Pass over_y(int round, int points) {
@@ -74,13 +76,14 @@ struct alignas(2 * sizeof(T)) MassAndScaling {
   T mass;
   T scaling;
 
-  // Takes off what the previous round moved, and finds u. The first sum is from that round.
+  // Subtracts what the previous round moved, and finds u. `k_times_v` is from that round, and
+  // `k_times_mass` from this one.
   POINTOPS_INLINE MassAndScaling update_x(T k_times_v, T k_times_mass) const {
     const T remaining = mass > scaling * k_times_v ? mass - scaling * k_times_v : 0;
     return {remaining, remaining / (kEpsilon + k_times_mass)};
   }
 
-  // Finds v, and takes off what this round moves.
+  // Finds v, and subtracts what this round moves.
   POINTOPS_INLINE MassAndScaling update_y(T k_times_u) const {
     const T demand = mass * k_times_u;
     const T share = mass / (demand + kEpsilon);

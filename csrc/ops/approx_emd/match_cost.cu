@@ -1,5 +1,6 @@
-// The cost of a match. A warp owns a tile and a lane four of its columns, whose gradients it sums
-// on its way down the rows. A row's gradient is summed across the warp.
+// The cost of a given match, and its gradients. A warp owns a tile of the match, and a lane four of
+// its columns. The warp loops over the rows: a column's gradient accumulates in its lane, and a
+// row's is reduced across the warp.
 
 #include "core/launch.cuh"
 #include "core/warp.cuh"
@@ -10,7 +11,7 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kColumnsPerLane = MatchCost<float>::kTile / kWarpSize;
-constexpr int kRowsAtOnce = 4;  // Reads in flight, to keep the memory busy.
+constexpr int kRowsAtOnce = 4;  // Rows loaded before any is used, to hide memory latency.
 
 // A point of y and its gradient: in registers for static dimensions, otherwise in global memory.
 // `grad` is null for a column past the edge.

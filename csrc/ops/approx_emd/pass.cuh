@@ -23,7 +23,7 @@ struct ActivePoints {
         positions(state.active[round % 2].positions + points.slot(pair, 0)),
         count(kSide == kX ? points.lengths[pair] : state.active[round % 2].counts[pair]) {}
 
-  // Past the end it repeats the last point.
+  // The rank in Hilbert order of active point i. Past the end it repeats the last point.
   __device__ int position(int i) const {
     return kSide == kX ? min(i, count - 1) : positions[min(i, count - 1)];
   }
@@ -68,8 +68,8 @@ __device__ void list_active(const State<T>& state, int pair, int round) {
 // What a target sums over the sources.
 template <typename T, int kGradAxes>
 struct Sums {
-  T kernel_sum;    // K * the source's scaling.
-  T mass_or_cost;  // For x: the next round's K * the source's mass. For y: the cost.
+  T kernel_sum;    // K * the source's scaling. For x, both are of the previous round.
+  T mass_or_cost;  // For x: this round's K * the source's mass. For y: the cost.
   T grad[kGradAxes];
 
   // Adds a source to the two scalar sums, and returns its weight in the gradient.
@@ -84,6 +84,7 @@ struct Sums {
     return grad_weight;
   }
 
+  // Adds `read(sum)` for each of the sums in `from`.
   template <typename Read>
   __device__ void add_each(const Sums& from, Read read) {
     kernel_sum += read(from.kernel_sum);

@@ -1,4 +1,4 @@
-// What the CPU kernels of the EMD work on.
+// The data layouts of the approximate EMD's CPU kernels.
 #pragma once
 
 #include <algorithm>

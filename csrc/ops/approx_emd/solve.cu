@@ -22,7 +22,7 @@ union WarpStorage {
   Sums<T, WarpSum::kGradAxes> sums[kWarpSize];
 };
 
-// The total over the block's warps, in the first of them.
+// Sums over the block's warps. Only the first warp gets the total.
 template <typename T, int kGradAxes, typename Storage>
 __device__ Sums<T, kGradAxes> add_warps(Sums<T, kGradAxes> sums, Storage* storage) {
   __syncwarp();
@@ -58,9 +58,9 @@ __device__ void write_target(const State<T>& state, int pair, int round, int tar
   }
 }
 
-// A block takes a tile of targets. Tiles are halved as long as a pair then has at most
-// `tiles_to_fill`, to keep the GPU full as points drop out. In an x pass, one extra block for each
-// pair lists the active points for the next y pass.
+// A block takes a tile of targets. As points drop out, tiles shrink by halves to keep the GPU full,
+// but never so far that a pair has more than `tiles_to_fill` of them. In an x pass, one extra block
+// for each pair lists the active points for the next y pass.
 template <typename T, int kDims, Cost kCost, int kSide>
 __global__ void __launch_bounds__(kMaxWarps* kWarpSize,
                                   sizeof(T) == 4 && kDims != kDynamicDims ? 2 : 1)

@@ -39,8 +39,8 @@ void sum_vector(const emd::CpuPass<T>& work, int first) {
     high[axis] = splat(lane_max(coords[axis]));
   }
 
-  Vec<T> kernel_sum{};    // K * the source's scaling.
-  Vec<T> mass_or_cost{};  // For x: the next round's K * the source's mass. For y: the cost.
+  Vec<T> kernel_sum{};    // K * the source's scaling. For x, both are of the previous round.
+  Vec<T> mass_or_cost{};  // For x: this round's K * the source's mass. For y: the cost.
   for (int start = 0; start < sources.count; start += kLanes<T>) {
     Vec<T> gaps{};
     for (int axis = 0; axis < dims; ++axis) {

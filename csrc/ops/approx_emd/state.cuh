@@ -12,7 +12,8 @@ namespace pointops::emd {
 constexpr int kX = 0;
 constexpr int kY = 1;
 
-// One side's points, in Hilbert order. Arrays are (B, N), or (B, D, N) where they take an axis.
+// One side's points. A position is a rank in Hilbert order, and a slot an offset into these arrays,
+// which are (B, N), or (B, D, N) where they take an axis.
 template <typename T>
 struct Points {
   static constexpr int kNotFinite = -1;
@@ -22,7 +23,7 @@ struct Points {
   int* lengths;  // (B,), or kNotFinite.
   MassAndScaling<T>* mass_and_scaling;
   T* grads;  // The gradient so far, or null.
-  // With dynamic dimensions, the first slots cache their squared distances to the other side.
+  // With dynamic dimensions, this many points cache their squared distances to the other cloud.
   int64_t cached_slots;
   T* cached_distances;
 

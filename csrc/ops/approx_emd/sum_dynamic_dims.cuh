@@ -19,7 +19,7 @@ struct alignas(16) TargetChunk {
   T coords[kWarpSize][kTileTargets];
 };
 
-// The targets of a block, by the sources of one thread.
+// One thread's register tile: the block's 8 targets by its own 4 sources.
 template <typename T>
 struct RegisterTile {
   const Points<T>& targets;

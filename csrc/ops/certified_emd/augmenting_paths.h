@@ -2,14 +2,14 @@
 //
 // On an augmenting path an unassigned bidder takes an object, whose owner takes another, and so on
 // until someone takes an unowned one. Bidding would find it one eviction a round. Here each move is
-// an edge, as long as the rise in the mover's reduced cost, rounded up to whole units of about
+// an edge, whose length is the rise in the mover's reduced cost, rounded up to whole units of about
 // epsilon. A parallel label-correcting search finds each object's distance from the nearest
 // unassigned bidder, up to a radius. The result is a forest with a tree for each such bidder, so
 // paths in different trees share no object and can all be applied together.
 //
-// Then every object that was reached gets dearer by the radius minus its distance. This is the dual
-// update: afterwards no move along a tree edge raises a reduced cost, and no slack has grown beyond
-// one unit, which keeps the auction's invariant.
+// Then the price of every object that was reached rises by the radius minus its distance. This is
+// the dual update: afterwards no move along a tree edge raises a reduced cost, and no slack has
+// grown beyond one unit, which keeps the auction's invariant.
 #pragma once
 
 #include "ops/certified_emd/auction.h"
@@ -52,7 +52,7 @@ POINTOPS_INLINE void find_shortest_paths(Auction<Team, State>& auction, R unit, 
     });
     auction.work += frontier + kLeafSize;
     if (frontier <= kSmallFrontier) threshold += bucket_width;
-    // The owners of the objects that came nearer are the next frontier.
+    // The owners of the objects whose distance fell are the next frontier.
     frontier = team.for_each(state.size, [&](int object) {
       const uint32_t key = state.winners[object];
       const int distance = radius - keys.score(key);

@@ -4,7 +4,7 @@
 // A bid is a price increment: the second-best reduced cost, minus that of the chosen object, plus
 // epsilon. It leaves the bidder with a slack of at most epsilon whichever bid wins, so bids can be
 // compared after quantising them. Each sale raises a price by about epsilon or more, so contested
-// objects grow dear until their bidders turn to unowned ones.
+// objects get more expensive until their bidders turn to unowned ones.
 #pragma once
 
 #include "ops/certified_emd/auction.h"

@@ -71,8 +71,8 @@ class BlockTeam {
     Scan<R, kDims>(state, bidder).for_each_within(limit, visit);
   }
 
-  // Lane i writes to replica i. The barrier is there because it may overwrite what the other lanes
-  // have just read.
+  // Lane i writes to replica i. The barrier keeps it from overwriting what other lanes have yet
+  // to read.
   __device__ bool is_writer() const {
     __syncwarp();
     return lane_index() < (distributed_ ? blocks_ : 1);

@@ -5,9 +5,10 @@
 //   state.h                  the auction's arrays
 //   scan.cuh, scan_simd.h    the search for a bidder's best objects, which is most of the work
 //
-// The solver is written once for both devices, as bulk-synchronous steps of a team: the threads
-// that solve one pair. That is a block or a cluster on CUDA (block_team.cuh), and one thread on the
-// CPU (solve_cpu.cpp). No step depends on the order of its items, so results repeat exactly.
+// The solver is written once for both devices, as bulk-synchronous steps of a thread team, in
+// Kokkos's sense: the threads that solve one pair. That is a block or a cluster on CUDA
+// (block_team.cuh), and one thread on the CPU (solve_cpu.cpp). No step depends on the order of its
+// items, so results repeat exactly.
 //
 // The steps, each of which ends with a barrier:
 //

@@ -17,7 +17,7 @@ namespace pointops::certified {
 struct DualityGap {
   double min_reduced_cost;
   double lower_bound;
-  double gap;   // The slack. Unassigned bidders count as zero.
+  double gap;   // The mean slack, with zero for unassigned bidders.
   double cost;  // Of the matching. Meaningful only if every bidder is assigned.
 };
 
@@ -35,7 +35,7 @@ POINTOPS_INLINE DualityGap measure_gap(Auction<Team, State>& auction) {
   const double slack =
       team.sum(size, [&](int i) { return state.is_assigned(i) ? state.slack(i) : 0; }) / size;
   const double cost = team.sum(size, [&](int i) {
-    return state.cost(state.position(i), state.assignment[i]);
+    return state.cost(state.coords_of(i), state.assignment[i]);
   }) / size;
 
   // Reduced costs are rounded to R, and tiny squares underflow. Both weaken the bound.

@@ -98,7 +98,7 @@ class EpsilonScaling {
                               std::numeric_limits<R>::min());
   }
 
-  // Unassigns everyone. The usual large first epsilon would drive prices up and cost them their
+  // Unassigns everyone. The usual large first epsilon would drive prices so high that they lose
   // precision. So it starts small, and doubles while the first phase stalls. At zero prices, the
   // least reduced cost is the cost to the nearest neighbour.
   POINTOPS_INLINE void start_first_phase(DualityGap measured) {

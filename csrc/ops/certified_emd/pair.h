@@ -117,7 +117,7 @@ class PairSolver {
   // now overlap, which makes the auction far shorter. Clouds that already overlap are left alone,
   // since the rounding of this transform would swamp their small cost.
   //
-  // The moments are computed again here: keeping them would take an array as long as `dims`.
+  // The moments are recomputed here, since storing them would take an array of run-time length.
   template <typename State>
   POINTOPS_INLINE double load_points(const State& state, const Statistics& statistics) const {
     using R = typename State::Real;
@@ -139,7 +139,7 @@ class PairSolver {
         return static_cast<R>((relative(side, i, axis) - own.mean) * factor);
       };
       team_.for_each(state.leaves * kLeafSize, [&](int i) {
-        state.position(i)[axis] = coordinate(bidders, of_bidders, smaller(i, size_ - 1));
+        state.coords_of(i)[axis] = coordinate(bidders, of_bidders, smaller(i, size_ - 1));
         state.objects(i, axis) = coordinate(objects, of_objects, smaller(i, size_ - 1));
         state.price(i) = i < size_ ? 0 : kInfinity<R>;
       });

@@ -14,7 +14,7 @@ class Scan {
  public:
   __device__ Scan(const State<R, kDims>& state, int bidder) : state_(state), bidder_(bidder) {
 #pragma unroll
-    for (int axis = 0; axis < kDims; ++axis) from_[axis] = state.position(bidder)[axis];
+    for (int axis = 0; axis < kDims; ++axis) from_[axis] = state.coords_of(bidder)[axis];
   }
 
   __device__ BestObject<R> find_best(BidTolerance<R> tolerance) const {
@@ -51,7 +51,7 @@ class Scan {
 
  private:
   __device__ R from(int axis) const {
-    return kDims == kDynamicDims ? state_.position(bidder_)[axis] : from_[axis];
+    return kDims == kDynamicDims ? state_.coords_of(bidder_)[axis] : from_[axis];
   }
 
   // Of this lane's object in the leaf.

@@ -10,7 +10,7 @@ class Scan {
 
  public:
   Scan(const certified::State<R, kDims>& state, int bidder)
-      : state_(state), bidder_(bidder), from_(state.position(bidder)) {}
+      : state_(state), bidder_(bidder), from_(state.coords_of(bidder)) {}
 
   certified::BestObject<R> find_best(certified::BidTolerance<R> tolerance) const {
     // The leaf of the bidder's last object is likely to be good still, and gives a tight limit.

@@ -69,7 +69,7 @@ struct State {
   int dims;
   bool squared;
   int leaves;
-  R* positions;      // (size, dims): the bidders' coordinates.
+  R* bidder_coords;  // (size, dims)
   Aosoa<R> objects;  // Coordinates, then the price. The last leaf is padded with infinite prices.
   Aosoa<R> bounds;   // For each leaf: its AABB's low corner and high corner, then its least price.
   R* bidder_values;  // For each bidder: see `increment` and `min_reduced_cost`.
@@ -99,7 +99,7 @@ struct State {
     objects = {take<R>(memory, slots * (dims + 1)), dims + 1};
     bounds = {take<R>(memory, round_up(slots / kLeafSize, kLeafSize) * (2 * dims + 1)),
               2 * dims + 1};
-    positions = take<R>(memory, slots * dims);
+    bidder_coords = take<R>(memory, slots * dims);
     bidder_values = take<R>(memory, slots);
     assignment = take<int>(memory, slots);
     owners = take<int>(memory, slots);
@@ -110,7 +110,7 @@ struct State {
   }
 
   POINTOPS_INLINE int axes() const { return kDims == kDynamicDims ? dims : kDims; }
-  POINTOPS_INLINE R* position(int bidder) const { return positions + bidder * axes(); }
+  POINTOPS_INLINE R* coords_of(int bidder) const { return bidder_coords + bidder * axes(); }
   POINTOPS_INLINE R& price(int object) const { return objects(object, axes()); }
   POINTOPS_INLINE bool is_assigned(int bidder) const {
     return owners[assignment[bidder]] == bidder;
@@ -132,7 +132,7 @@ struct State {
   }
 
   POINTOPS_INLINE R own_reduced_cost(int bidder) const {
-    return reduced_cost(position(bidder), assignment[bidder]);
+    return reduced_cost(coords_of(bidder), assignment[bidder]);
   }
 
   // Needs an up-to-date `min_reduced_cost`.
