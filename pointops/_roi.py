@@ -65,20 +65,27 @@ def points_in_boxes(xyz: Tensor, boxes: Tensor) -> Tensor:
 
 
 def _roi_pool_grads(
-    grad: Tensor, trace: Tensor, xyz: Tensor, boxes: Tensor, batch_indices: Tensor, reduce: str
+    grad: Tensor,
+    argmax_or_counts: Tensor,
+    xyz: Tensor,
+    boxes: Tensor,
+    batch_indices: Tensor,
+    reduce: str,
 ) -> list[Tensor]:
-    return [_roi_pool_backward(grad, trace, xyz, boxes, batch_indices, reduce)]
+    return [_roi_pool_backward(grad, argmax_or_counts, xyz, boxes, batch_indices, reduce)]
 
 
 def _mask_pool_grads(
     grad: Tensor,
-    trace: Tensor,
+    argmax_or_counts: Tensor,
     mask: Tensor,
     batch_indices: Tensor,
     features_shape: torch.Size,
     reduce: str,
 ) -> list[Tensor]:
-    return [_mask_pool_backward(grad, trace, mask, batch_indices, features_shape[0], reduce)]
+    return [
+        _mask_pool_backward(grad, argmax_or_counts, mask, batch_indices, features_shape[0], reduce)
+    ]
 
 
 def _fake_roi_mask(xyz: Tensor, boxes: Tensor, *_: Any) -> Tensor:
@@ -92,16 +99,23 @@ def _fake_points_in_boxes(xyz: Tensor, boxes: Tensor) -> Tensor:
 def _fake_pool(features: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     *_, batch_indices, reduce = others
     shape = batch_indices.shape[0], features.shape[2]
-    trace = features.new_empty(shape if reduce == "max" else shape[:1], dtype=torch.int32)
-    return features.new_empty(shape), trace
+    argmax_or_counts = features.new_empty(
+        shape if reduce == "max" else shape[:1], dtype=torch.int32
+    )
+    return features.new_empty(shape), argmax_or_counts
 
 
-def _fake_roi_pool_backward(grad: Tensor, trace: Tensor, xyz: Tensor, *_: Any) -> Tensor:
+def _fake_roi_pool_backward(grad: Tensor, argmax_or_counts: Tensor, xyz: Tensor, *_: Any) -> Tensor:
     return grad.new_empty((*xyz.shape[:2], grad.shape[1]))
 
 
 def _fake_mask_pool_backward(
-    grad: Tensor, trace: Tensor, mask: Tensor, batch_indices: Tensor, batch_size: int, reduce: str
+    grad: Tensor,
+    argmax_or_counts: Tensor,
+    mask: Tensor,
+    batch_indices: Tensor,
+    batch_size: int,
+    reduce: str,
 ) -> Tensor:
     return grad.new_empty((batch_size, mask.shape[1], grad.shape[1]))
 
@@ -111,6 +125,7 @@ _points_in_boxes = Op("points_in_boxes", _fake_points_in_boxes, NO_GRADIENT)
 _roi_pool_backward = Op("roi_pool_backward", _fake_roi_pool_backward)
 _mask_pool_backward = Op("mask_pool_backward", _fake_mask_pool_backward)
 
-# After the pooled features, these two return a trace: counts, or the points that were largest.
-_roi_pool = Op("roi_pool", _fake_pool, Gradient(_roi_pool_grads, results=("pooled", "trace")))
-mask_pool_op = Op("mask_pool", _fake_pool, Gradient(_mask_pool_grads, results=("pooled", "trace")))
+# The second result is the point of each maximum for "max", and otherwise each region's size.
+_RESULTS = ("pooled", "argmax_or_counts")
+_roi_pool = Op("roi_pool", _fake_pool, Gradient(_roi_pool_grads, _RESULTS))
+mask_pool_op = Op("mask_pool", _fake_pool, Gradient(_mask_pool_grads, _RESULTS))
