@@ -19,7 +19,8 @@ void fit_nodes(const CpuBvhBatch<T>& batch) {
     if (first >= clouds.length(cloud)) return;
     const CpuBvh<T> bvh = batch[cloud];
     const int parent = first >> kTileBits;
-    for (int node = parent * kFanout; node < std::min((parent + 1) * kFanout, bvh.width(0)); ++node) {
+    for (int node = parent * kFanout; node < std::min((parent + 1) * kFanout, bvh.width(0));
+         ++node) {
       POINTOPS_CURRENT_ISA(fit_node(bvh, 0, node));
     }
     if (bvh.top() > 0) POINTOPS_CURRENT_ISA(fit_node(bvh, 1, parent));
@@ -64,7 +65,13 @@ BvhSize cpu_bvh_size(int dims) {
 template <typename T>
 void build_bvh(Cpu /*cpu*/, const Clouds<T>& clouds, void* buffer) {
   // Users can save or compare the buffer, so its gaps must not hold stale memory.
-  std::fill_n(static_cast<char*>(buffer), buffer_bytes(clouds), 0);
+  constexpr int kBytesPerTask = 1 << 20;
+  const int64_t bytes = buffer_bytes(clouds);
+  parallel_for(ceil_div(bytes, kBytesPerTask), kBytesPerTask, [&](int64_t task) {
+    const int64_t first = task * kBytesPerTask;
+    std::fill_n(static_cast<char*>(buffer) + first, std::min<int64_t>(kBytesPerTask, bytes - first),
+                0);
+  });
   build<T>({{clouds, buffer}}, clouds.dims);
 }
 
@@ -79,7 +86,8 @@ Both<CpuBvhBatch<T>> build_bvhs(Scratch& scratch, const Direction<T>& direction,
   const Clouds<T> y = direction.targets.stored();
   const bool same = x.points == y.points && x.lengths == y.lengths && x.offsets == y.offsets &&
                     x.count == y.count && x.capacity == y.capacity;
-  const CpuBvhBatch<T> of_y = target_buffer == nullptr ? allocate(y) : CpuBvhBatch<T>(y, target_buffer);
+  const CpuBvhBatch<T> of_y =
+      target_buffer == nullptr ? allocate(y) : CpuBvhBatch<T>(y, target_buffer);
   const CpuBvhBatch<T> of_x = same ? of_y : allocate(x);
   build(unbuilt, x.dims);
   return {{of_x, of_y}};

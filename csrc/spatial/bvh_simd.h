@@ -8,7 +8,8 @@ POINTOPS_INLINE LaneOf<V> reduce_row(const T* row, V result) {
 }
 
 template <typename T>
-POINTOPS_INLINE void fit_axis(WideNode<T> node, int child, int axis, const T* lows, const T* highs) {
+POINTOPS_INLINE void fit_axis(WideNode<T> node, int child, int axis, const T* lows,
+                              const T* highs) {
   node.low(axis)[child] = reduce_row<Vec<T>, min>(lows, splat(kInfinity<T>));
   node.high(axis)[child] = reduce_row<Vec<T>, max>(highs, splat(-kInfinity<T>));
 }

@@ -14,6 +14,7 @@ struct Packet {
   POINTOPS_INLINE int dims() const { return kDims == kDynamicDims ? leaf.dims : kDims; }
   POINTOPS_INLINE Vec<T> operator[](int axis) const { return load(leaf.coordinates(axis) + first); }
   POINTOPS_INLINE Ints<T> finite() const { return (*this)[0] < kInfinity<T>; }
+  POINTOPS_INLINE Ints<T> indices() const { return (Ints<T>)load(leaf.index_bits() + first); }
 
   // The distances to sixteen targets. Eight sums at once hide the latency and fit the registers.
   POINTOPS_INLINE void measure(const T* targets, int64_t point_stride, int64_t axis_stride,

@@ -8,7 +8,7 @@
 
 namespace pointops {
 
-// One task: the slots from `begin` to `end` of one pair's queries.
+// One task: the queries from `begin` to `end` of a pair that has targets.
 template <typename T>
 struct QueryTile {
   const Direction<T>& direction;
@@ -26,6 +26,21 @@ struct Precedes {
     return kOrder == Order::kByIndex ? one.index < other.index : one.beats(other);
   }
 };
+
+// Drops all but the k best, and puts the k-th last.
+template <Order kOrder, typename T>
+void keep_best(std::vector<Candidate<T>>& candidates, size_t k) {
+  if (candidates.size() < k) return;
+  std::nth_element(candidates.data(), candidates.data() + k - 1,
+                   candidates.data() + candidates.size(), Precedes<kOrder>{});
+  candidates.resize(k);
+}
+
+template <Order kOrder, typename T>
+void sort_best(std::vector<Candidate<T>>& candidates, size_t k) {
+  keep_best<kOrder>(candidates, k);
+  std::sort(candidates.begin(), candidates.end(), Precedes<kOrder>{});
+}
 
 }  // namespace pointops
 
@@ -45,11 +60,12 @@ constexpr double kCostPerResult = 8;
 
 template <typename T>
 double brute_force_cost(const Direction<T>& direction) {
-  constexpr double kCostPerVectorAndAxis = 0.5;
+  constexpr double kCostPerVectorAndAxis = 0.6;
   const int lanes = vector_bytes(current_isa()) / int{sizeof(T)};
   double vectors = 0;
   for (int pair = 0; pair < direction.queries.count; ++pair) {
-    vectors += std::ceil(1.0 * direction.queries.extent(pair) / lanes) * direction.targets.extent(pair);
+    vectors +=
+        std::ceil(1.0 * direction.queries.extent(pair) / lanes) * direction.targets.extent(pair);
   }
   return kCostPerVectorAndAxis * vectors * (direction.queries.dims + 1);
 }
@@ -69,10 +85,22 @@ MaybeBvhs<T> build_if_worthwhile(Cpu cpu, const Direction<T>& direction, const v
   return build_bvhs(cpu.scratch, direction, y_bvh);
 }
 
-// Calls `body(tile)` for all the queries, which are side `side` of the BVHs and get k results each.
+// For padding, and for queries into an empty cloud.
+template <typename T>
+void store_nothing(const Direction<T>& direction, int pair, int begin, int end, int k,
+                   int64_t* counts) {
+  const int64_t first = direction.queries.slot(pair, begin);
+  const int64_t last = direction.queries.slot(pair, end);
+  for (int64_t entry = first * k; entry < last * k; ++entry)
+    direction.results.write(entry, 0, kNoNeighbor);
+  if (counts != nullptr) std::fill(counts + first, counts + last, 0);
+}
+
+// Fills the k results of every slot, by `body(tile)` where there is something to search. The
+// queries are side `side` of the BVHs.
 template <typename T, typename Body>
 void for_each_tile(const Direction<T>& direction, const MaybeBvhs<T>& bvhs, int side, int k,
-                   Body body) {
+                   int64_t* counts, Body body) {
   constexpr int kMostBits = 8;
   constexpr double kCostPerTile = 1 << 14;  // From here on, setting one up costs next to nothing.
   const Clouds<T>& queries = direction.queries;
@@ -85,10 +113,14 @@ void for_each_tile(const Direction<T>& direction, const MaybeBvhs<T>& bvhs, int 
   const int64_t tiles = queries.tiles(bits);
   parallel_for(tiles, static_cast<int64_t>(cost / static_cast<double>(tiles)), [&](int64_t task) {
     const auto [pair, begin] = queries.tile(static_cast<int>(task), bits);
-    const int count = std::min(1 << bits, queries.extent(pair) - begin);
-    if (count <= 0) return;
+    if (begin >= queries.extent(pair)) return;
+    const int end = begin + std::min(1 << bits, queries.extent(pair) - begin);
+    const int searched = direction.targets.length(pair) > 0 ? queries.length(pair) : 0;
+    const int middle = std::clamp(searched, begin, end);
+    store_nothing(direction, pair, middle, end, k, counts);
+    if (middle == begin) return;
     body(QueryTile<T>{direction, bvhs ? &(*bvhs)[side] : nullptr,
-                      bvhs ? &(*bvhs)[1 - side] : nullptr, pair, begin, begin + count});
+                      bvhs ? &(*bvhs)[1 - side] : nullptr, pair, begin, middle});
   });
 }
 
@@ -103,9 +135,10 @@ NearestSearcher<Cpu, T> prepare_nearest(Cpu cpu, const NearestSearch<T>& search)
   const MaybeBvhs<T> bvhs = build_if_worthwhile(cpu, search.directions[0], search.y_bvh, saving);
   return [bvhs](Cpu /*cpu*/, const NearestSearch<T>& selected) {
     for (int side = 0; side < selected.direction_count; ++side) {
-      for_each_tile(selected.directions[side], bvhs, side, 1, [&](const QueryTile<T>& tile) {
-        POINTOPS_CURRENT_ISA(find_nearest_in_tile(tile, selected.norm));
-      });
+      for_each_tile(selected.directions[side], bvhs, side, 1, nullptr,
+                    [&](const QueryTile<T>& tile) {
+                      POINTOPS_CURRENT_ISA(find_nearest_in_tile(tile, selected.norm));
+                    });
     }
   };
 }
@@ -115,9 +148,10 @@ void find_top_k(Cpu cpu, const TopKSearch<T>& search) {
   // Brute force meets the targets in no useful order, so its lists change far more often.
   constexpr double kBruteForcePenalty = 3;
   const Direction<T>& direction = search.direction;
-  const double saving = kBruteForcePenalty * brute_force_cost(direction) - traversal_cost(direction);
+  const double saving =
+      kBruteForcePenalty * brute_force_cost(direction) - traversal_cost(direction);
   const MaybeBvhs<T> bvhs = build_if_worthwhile(cpu, direction, search.y_bvh, saving);
-  for_each_tile(direction, bvhs, 0, search.k, [&](const QueryTile<T>& tile) {
+  for_each_tile(direction, bvhs, 0, search.k, search.counts, [&](const QueryTile<T>& tile) {
     with_constant<Order::kByDistance, Order::kByIndex>(search.order, [&](auto order) {
       POINTOPS_CURRENT_ISA(find_top_k_in_tile<decltype(order)::value>(tile, search));
     });

@@ -12,7 +12,7 @@ class Traversal {
 
   POINTOPS_INLINE static void run(const CpuBvh<T>& bvh, Queries queries, Collector& collector) {
     const Ints<T> finite = queries.finite();
-    if (bvh.children(0) == 0 || movemask(finite) == 0) return;
+    if (movemask(finite) == 0) return;
     Traversal(bvh, queries, collector).visit(bvh.top(), 0, finite);
   }
 
@@ -49,7 +49,8 @@ class Traversal {
     Vec<T> sum{};
     for (int axis = 0; axis < queries_.dims(); ++axis) {
       const Vec<T> query = queries_[axis];
-      sum = add_axis<kNorm>(sum, gap(node.low(axis)[child] - query, query - node.high(axis)[child]));
+      sum =
+          add_axis<kNorm>(sum, gap(node.low(axis)[child] - query, query - node.high(axis)[child]));
     }
     return {sum, splat_index(node.lowest_index_bits(), child)};
   }
@@ -58,7 +59,7 @@ class Traversal {
   // the child's number, so that a minimum names it.
   POINTOPS_INLINE Ints<T> priorities(WideNode<T> node, int first, int focus) const {
     const T* point = queries_.leaf.values + queries_.first + focus;
-    const Ints<T> priority = Collector::kOrder == Order::kByIndex
+    const Ints<T> priority = collector_.order() == Order::kByIndex
                                  ? (Ints<T>)load(node.lowest_index_bits() + first) >> 1
                                  : (Ints<T>)distances_to_box(node, first, point, point, kLeafSize);
     return (priority & -kFanout) | (lane_numbers<T>() + first);
@@ -79,7 +80,8 @@ class Traversal {
     for (IntLike<T> taken = -1;;) {
       Ints<T> soonest = splat(kDone);
       for (int v = 0; v < kVectors; ++v) {
-        soonest = min(soonest, (to_packet[v] <= radius) & (pending[v] > taken) ? pending[v] : kDone);
+        soonest =
+            min(soonest, (to_packet[v] <= radius) & (pending[v] > taken) ? pending[v] : kDone);
       }
       taken = lane_min(soonest);
       if (taken == kDone) return;
