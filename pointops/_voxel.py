@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pointops._clouds import widened
+from pointops._grouping import voxel_group  # noqa: F401  For old pickles.
 from pointops._op import NO_GRADIENT, Op
 
 

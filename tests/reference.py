@@ -72,13 +72,13 @@ def voxel_query(xyz, coords, new_xyz, new_coords, max_range, radius, nsample, or
     """Lists of the rows of `idx`, and of the counts."""
     owners = {tuple(cell): i for i, cell in reversed(list(enumerate(coords.tolist())))}
     rows, counts = [], []
-    for away, (batch, *centre) in zip(
+    for squared, (batch, *centre) in zip(
         distances(new_xyz, xyz).tolist(), new_coords.tolist(), strict=True
     ):
         axes = [range(c - r, c + r + 1) for c, r in zip(centre, max_range, strict=True)]
         met = [owners[cell] for cell in itertools.product([batch], *axes) if cell in owners]
-        hits = [i for i in met if away[i] <= radius**2]
-        hits = (sorted(hits, key=away.__getitem__) if order == "nearest" else hits)[:nsample]
+        hits = [i for i in met if squared[i] <= radius**2]
+        hits = (sorted(hits, key=squared.__getitem__) if order == "nearest" else hits)[:nsample]
         rows.append(hits + (hits[:1] or [-1]) * (nsample - len(hits)))
         counts.append(len(hits))
     return rows, counts

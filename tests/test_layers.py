@@ -36,10 +36,14 @@ def test_no_file_includes_a_later_layer():
 
 
 def test_only_the_aten_files_see_tensors():
+    """A header may see them too, if only such files include it."""
+
     def is_aten_file(path):
-        if path.parts[0] == "ops":
-            return path.suffix == ".cpp" and not path.stem.endswith("_cpu")
-        return path.parts[0] in ("torch", "module.cpp")
+        if path.parts[0] != "ops":
+            return path.parts[0] in ("torch", "module.cpp")
+        if path.suffix == ".h":
+            return all(is_aten_file(other) for other, included in includes() if included == path)
+        return path.suffix == ".cpp" and not path.stem.endswith("_cpu")
 
     tensors = re.compile(r'#\s*include [<"](ATen|torch)/|\bat::Tensor\b')
     seeing = [path for path, text in SOURCES.items() if tensors.search(text)]

@@ -67,8 +67,8 @@ def test_the_reference_skips_no_update_that_matters(kind, dtype):
     for step in range(len(nearest)):
         pick = max(nearest, key=nearest.get)
         assert (dist[step].item(), idx[step].item()) == (nearest.pop(pick), pick)
-        away = squared_lengths((points - points[pick]).T).tolist()
-        nearest = {i: min(value, away[i]) for i, value in nearest.items()}
+        squared = squared_lengths((points - points[pick]).T).tolist()
+        nearest = {i: min(value, squared[i]) for i, value in nearest.items()}
 
 
 @pytest.mark.parametrize("kind", KINDS)
