@@ -10,7 +10,7 @@
 namespace pointops::sampling {
 namespace {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 
 template <typename T>
 struct Workspace {
@@ -45,7 +45,7 @@ __device__ Rank<T> first_in_team(Rank<T> own, const Workspace<T>& workspace, int
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kMostThreads)
+__global__ void __launch_bounds__(kMaxThreads)
     sample_cloud(const __grid_constant__ Sampling<T> sampling, const Workspace<T> workspace) {
   const Clouds<T>& clouds = sampling.clouds;
   const int cloud = blockIdx.x / workspace.team_size;

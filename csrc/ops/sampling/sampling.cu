@@ -9,10 +9,10 @@ namespace {
 // The length up to which steps are quicker. The times are microseconds on an H100.
 template <typename T>
 int longest_stepped(const Sampling<T>& sampling) {
-  constexpr double kPerStep = 0.13;
-  constexpr double kPerStepAndPoint = 4.5e-5;
-  constexpr double kForRounds = 300;
-  constexpr double kForRoundsPerPoint = 1e-3;
+  constexpr double kPerStep = 0.155;
+  constexpr double kPerStepAndPoint = 4e-5;
+  constexpr double kForRounds = 270;
+  constexpr double kForRoundsPerPoint = 8e-4;
   constexpr int kAlwaysStepped = 1024;
 
   const Clouds<T>& clouds = sampling.clouds;
