@@ -8,6 +8,7 @@ import torch
 
 from benchmarks import (
     approx_emd,
+    boxes,
     certified_emd,
     chamfer,
     correlation,
@@ -18,6 +19,7 @@ from benchmarks import (
     roi,
     sampling,
     voxel,
+    voxelize,
 )
 from benchmarks.data import Data
 from benchmarks.measure import Case, milliseconds, peak_megabytes
@@ -32,7 +34,9 @@ FAMILIES = [
     approx_emd,
     certified_emd,
     pairwise,
+    boxes,
     roi,
+    voxelize,
     voxel,
     correlation,
 ]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import pointops
-from benchmarks.data import Data
+from benchmarks.data import Data, shuffled
 from benchmarks.measure import Case, plain_and_compiled, with_backward
 from benchmarks.scenes import SCENES, roi_scene
 
@@ -34,8 +34,9 @@ def plain_first(xyz: Tensor, boxes: Tensor) -> Tensor:
     return torch.where(inside, first, -1)
 
 
-def make_case(op: str, data: Data, device: str, points: int, count: int) -> Case:
+def make_case(op: str, data: Data, device: str, points: int, count: int, shuffle: bool) -> Case:
     xyz, features, boxes, indices = (t.to(device) for t in roi_scene(data, points, count))
+    xyz = shuffled(xyz) if shuffle else xyz
     by_scene = boxes.view(SCENES, count, 7)
     if op == "roi_mask":
         return Case.beside(
@@ -58,6 +59,21 @@ def make_case(op: str, data: Data, device: str, points: int, count: int) -> Case
     return Case(with_backward(ours, features, grad=grad), peers)
 
 
+def grid_case(data: Data, reduce: str, device: str) -> Case:
+    xyz, features, boxes, indices = (t.to(device) for t in roi_scene(data, 16384, 128))
+    xyz, features = shuffled(xyz), features[..., :16].contiguous()
+    pool = partial(
+        pointops.roi_grid_pool, xyz, boxes=boxes, batch_indices=indices, grid=12, reduce=reduce
+    )
+    return Case(with_backward(pool, features, grad=torch.ones_like(pool(features))))
+
+
+def points_case(data: Data, device: str) -> Case:
+    xyz, features, boxes, indices = (t.to(device) for t in roi_scene(data, 16384, 128))
+    xyz, rows = shuffled(xyz), features.flatten(0, 1)
+    return Case(lambda: pointops.group(rows, pointops.roi_points(xyz, boxes, indices, 512).idx))
+
+
 def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     small, large = (16384, 128), (60000, 512)
     usual = large if device == "cuda" else small
@@ -65,4 +81,10 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     rows += [(op, usual) for op in ("roi_mask", "roi_avg_pool", "points_in_boxes")]
     for op, (points, boxes) in rows:
         name = f"{op}, {SCENES} x {points} points, {boxes} boxes each"
-        yield name, partial(make_case, op, data, device, points, boxes)
+        yield name, partial(make_case, op, data, device, points, boxes, False)
+        if (points, boxes) == usual and op != "roi_avg_pool":
+            yield f"{name}, shuffled", partial(make_case, op, data, device, points, boxes, True)
+    for reduce in ("max", "mean"):
+        name = f"roi_grid_pool and backward, {reduce}, 12^3 cells, 16 channels"
+        yield name, partial(grid_case, data, reduce, device)
+    yield "roi_points and group, 512 points, 128 channels", partial(points_case, data, device)

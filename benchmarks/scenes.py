@@ -47,6 +47,16 @@ def lidar_batch(data: Data) -> Tensor:
     return shuffled(roi_scene(data, 16384, 0)[0])
 
 
+def detections(data: Data, batch: int, count: int) -> tuple[Tensor, Tensor]:
+    """A detector's raw boxes, scattered around 150 objects in each scene, and their scores."""
+    rng = np.random.default_rng(0)
+    views = front_views(data)[:batch]
+    objects = [proposals(rng, view, 150)[rng.integers(150, size=count)] for view in views]
+    errors = rng.standard_normal((batch, count, 7)) * [0.3, 0.3, 0.1, 0.2, 0.1, 0.1, 0.1]
+    scores = rng.uniform(0.5, 1, (batch, count)) / np.exp(np.linalg.norm(errors, axis=2))
+    return as_tensor(np.stack(objects) + errors), as_tensor(scores)
+
+
 @dataclass
 class VoxelScene:
     grid_shape: tuple[int, ...]

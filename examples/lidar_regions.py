@@ -1,7 +1,11 @@
-"""Pools features per box in a LiDAR scan, runs a voxel query, and saves a bird's-eye picture."""
+"""Finds car-shaped objects in a LiDAR scan, and saves a bird's-eye picture.
+
+It has a detector's stages (voxels, proposals, scores, NMS), with rules in place of a network.
+"""
 
 import argparse
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -12,57 +16,74 @@ from torch import Tensor
 
 import pointops
 
-VOXEL = 0.4
+BOUNDS = -40, -24, -3, 64, 24, 1
+CAR = 4.2, 1.9, 1.6
+CLEARANCE = 0.3  # Lower points count as ground.
 
 
 def made_up_scene() -> tuple[Tensor, Tensor]:
-    """A road with three cars on it."""
-    boxes = torch.tensor(
-        [
-            [12, 3, -0.9, 4, 1.8, 1.5, 0.3],
-            [22, -5, -0.9, 4.4, 1.8, 1.5, -0.8],
-            [31, 2, -0.4, 8, 2.5, 2.5, 1.2],
-        ]
-    )
+    """A road with three cars and a wall."""
+    places = [(12, 3, 0.3), (22, -5, -0.8), (31, 2, 1.2)]
+    boxes = torch.tensor([[x, y, -1, 4, 1.8, 1.5, heading] for x, y, heading in places])
     road = torch.rand(20000, 3) * torch.tensor([40, 24, 0.05]) - torch.tensor([0, 12, 1.8])
+    wall = torch.rand(8000, 3) * torch.tensor([40, 0.1, 2.7]) + torch.tensor([0, 11, -1.8])
     x, y, z = ((torch.rand(3, 400, 3) - 0.5) * boxes[:, None, 3:6]).unbind(2)
     cos, sin = boxes[:, 6:].cos(), boxes[:, 6:].sin()
     cars = torch.stack([x * cos - y * sin, x * sin + y * cos, z], 2) + boxes[:, None, :3]
-    xyz = torch.cat([road, cars.flatten(0, 1)])
-    return torch.cat([xyz, torch.rand(len(xyz), 1)], 1), boxes
+    return torch.cat([road, wall, cars.flatten(0, 1)]), boxes
 
 
-def load_scene(scan: Path, labels: Path) -> tuple[Tensor, Tensor]:
-    points = torch.from_numpy(np.fromfile(scan, np.float32)).view(-1, 4)
-    boxes = [label["box"] for label in json.loads(labels.read_text())]
-    return points, torch.tensor(boxes, dtype=torch.float32).view(-1, 7)
+def load_scene(scan: Path, labels: Path | None) -> tuple[Tensor, Tensor]:
+    xyz = torch.from_numpy(np.fromfile(scan, np.float32)).view(-1, 4)[:, :3]
+    boxes = [label["box"] for label in json.loads(labels.read_text())] if labels else []
+    return xyz, torch.tensor(boxes, dtype=torch.float32).view(-1, 7)
 
 
-def neighbours_of(centres: Tensor, xyz: Tensor) -> pointops.VoxelQuery:
-    corner = xyz.amin(0)
-
-    def voxels(points: Tensor) -> Tensor:  # [batch, z, y, x]
-        return torch.nn.functional.pad(((points - corner) / VOXEL).floor().long().flip(1), (1, 0))
-
-    coords = voxels(xyz)
-    grid = pointops.VoxelGrid(coords, (coords.amax(0) + 1).tolist())
-    options = {"max_range": (16, 16, 16), "radius": 16 * VOXEL, "nsample": 8, "order": "nearest"}
-    return pointops.voxel_query(xyz, grid, centres, voxels(centres), **options)
+def voxel_means(points: Tensor, size: tuple[float, float, float]) -> Tensor:
+    voxels = pointops.voxelize(points[:, :3], size, BOUNDS, max_points=8)
+    return pointops.group(points, voxels.idx).sum(1) / voxels.count.clamp(max=8)[:, None]
 
 
-def save_picture(xyz: Tensor, boxes: Tensor, inside: Tensor, found: Tensor, path: Path) -> None:
-    figure = Figure(figsize=(12, 8), layout="constrained")
+def above_ground(xyz: Tensor) -> Tensor:
+    """The points that are not ground, each with the ground's height as a fourth number."""
+    pillars = pointops.voxelize(xyz, (4, 4, 4), BOUNDS)
+    lowest = xyz.new_zeros(len(pillars.coords))
+    lowest.scatter_reduce_(0, pillars.inverse, xyz[:, 2], "amin", include_self=False)
+    points = torch.cat([xyz, lowest[pillars.inverse, None]], 1)
+    return points[points[:, 2] > points[:, 3] + CLEARANCE]
+
+
+def propose(points: Tensor) -> Tensor:
+    """Cars on the ground, in eight headings. A scanner sees one side, so some lie off-centre."""
+    seeds = voxel_means(points, (0.8, 0.8, 4))[:, None]
+    headings = torch.arange(8, device=points.device) * math.pi / 8
+    heading, shift = torch.cartesian_prod(headings, points.new_tensor([-0.6, 0, 0.6])).T
+    x, y = seeds[..., 0] - shift * heading.sin(), seeds[..., 1] + shift * heading.cos()
+    values = x, y, seeds[..., 3] + CAR[2] / 2, *points.new_tensor(CAR), heading
+    return torch.stack(torch.broadcast_tensors(*values), 2).flatten(0, 1)
+
+
+def score(boxes: Tensor, xyz: Tensor) -> Tensor:
+    """High for a box that points fill from end to end, with nothing above or beside it."""
+    scene = boxes.new_zeros(len(boxes), dtype=torch.int64)
+    xyz, ones = xyz[None], torch.ones_like(xyz[None, :, :1])
+    cells = pointops.roi_grid_pool(xyz, ones, boxes, scene, (4, 2, 2), reduce="sum").flatten(1)
+    wider = boxes + boxes.new_tensor([0, 0, 0, 1, 1, 3, 0])
+    nearby = pointops.roi_pool(xyz, ones, wider, scene, reduce="sum")[:, 0]
+    return (cells / 3).clamp(max=1).mean(1) * (cells.sum(1) / nearby.clamp(min=1)) ** 4
+
+
+def save_picture(xyz: Tensor, raised: Tensor, found: Tensor, labels: Tensor, path: Path) -> None:
+    figure = Figure(figsize=(14, 7), layout="constrained")
     plot = figure.subplots()
-    plot.scatter(*xyz[:, :2].T, s=1, color="silver")
-    plot.scatter(*xyz[inside, :2].T, s=3, color="tab:blue", label="inside a box")
-    plot.scatter(*xyz[found, :2].T, s=25, color="tab:red", marker="x", label="nearest its centre")
-    for x, y, _, dx, dy, _, heading in boxes.tolist():
-        turn = {"angle": np.degrees(heading), "rotation_point": "center"}
-        plot.add_patch(Rectangle((x - dx / 2, y - dy / 2), dx, dy, fill=False, **turn))
-    low, high = (corner.tolist() for corner in boxes[:, :2].aminmax(dim=0))
-    plot.set(xlim=(low[0] - 10, high[0] + 10), ylim=(low[1] - 6, high[1] + 6), aspect=1)
-    plot.set(xlabel="x (m)", ylabel="y (m)")
-    plot.legend()
+    plot.scatter(*xyz[:, :2].T, s=0.3, color="gainsboro")
+    plot.scatter(*raised[:, :2].T, s=0.6, color="tab:blue")
+    for boxes, colour in [(labels, "tab:green"), (found, "tab:red")]:
+        for x, y, _, dx, dy, _, heading in boxes.tolist():
+            style = {"angle": math.degrees(heading), "rotation_point": "center", "color": colour}
+            plot.add_patch(Rectangle((x - dx / 2, y - dy / 2), dx, dy, fill=False, **style))
+    plot.set(xlim=BOUNDS[::3], ylim=BOUNDS[1::3], aspect=1, xlabel="x (m)", ylabel="y (m)")
+    plot.set_title("Voxels above the ground (blue), kept boxes (red) and any labels (green)")
     figure.savefig(path)
 
 
@@ -73,24 +94,23 @@ def main() -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--picture", type=Path, default=Path("lidar_regions.png"))
     args = parser.parse_args()
-    if args.scan and not args.boxes:
-        parser.error("a scan needs its boxes")
 
     torch.manual_seed(0)
-    scene = load_scene(args.scan, args.boxes) if args.scan else made_up_scene()
-    points, boxes = (values.to(args.device) for values in scene)
-    xyz = points[:, :3]
-    scenes = boxes.new_zeros(len(boxes), dtype=torch.int64)
+    try:
+        scene = load_scene(args.scan, args.boxes) if args.scan else made_up_scene()
+    except (OSError, ValueError, RuntimeError) as error:
+        parser.error(f"cannot read the scene: {error}")
+    xyz, labels = (values.to(args.device) for values in scene)
 
-    mask = pointops.roi_mask(xyz[None], boxes, scenes)
-    means = pointops.roi_pool(xyz[None], points[None], boxes, scenes)
-    for i, (count, (*_, height, intensity)) in enumerate(zip(mask.sum(1), means, strict=True)):
-        print(f"box {i}: {count} points, mean height {height:.2f}, mean intensity {intensity:.2f}")
-
-    idx = neighbours_of(boxes[:, :3], xyz).idx
-    save_picture(
-        *(values.cpu() for values in (xyz, boxes, mask.any(0), idx[idx >= 0])), args.picture
-    )
+    voxels = voxel_means(xyz, (0.2, 0.2, 0.2))
+    raised = above_ground(voxels)
+    proposals = propose(raised)
+    keep, count = pointops.nms(proposals, score(proposals, raised[:, :3]), 0.01, min_score=0.35)
+    found = proposals[keep[:count]]
+    print(f"{len(xyz)} points, {len(voxels)} voxels, {len(proposals)} proposals, {count} kept")
+    for i, ious in enumerate(pointops.box_iou(labels, found, mode="bev").tolist()):
+        print(f"label {i}: best IoU {max(ious, default=0):.2f}")
+    save_picture(*(values.cpu() for values in (xyz, raised, found, labels)), args.picture)
     print(f"Saved {args.picture}")
 
 

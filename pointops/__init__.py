@@ -2,6 +2,7 @@
 
 from pointops import metrics
 from pointops._approx_emd import approx_emd, approx_match, match_cost
+from pointops._boxes import KeptBoxes, box_iou, nms
 from pointops._certified_emd import CertifiedMatch, certified_emd, certified_match
 from pointops._chamfer import ChamferNeighbors, chamfer_distance, chamfer_neighbors
 from pointops._correlation import CorrPyramid, corr_index
@@ -15,9 +16,18 @@ from pointops._neighbors import (
     nearest_neighbor,
     radius_neighbors,
 )
-from pointops._roi import points_in_boxes, roi_avg_pool, roi_mask, roi_pool
+from pointops._roi import (
+    RoiPoints,
+    points_in_boxes,
+    roi_avg_pool,
+    roi_grid_pool,
+    roi_mask,
+    roi_points,
+    roi_pool,
+)
 from pointops._sampling import FarthestPoints, farthest_points
 from pointops._voxel import VoxelGrid, VoxelQuery, voxel_query
+from pointops._voxelize import Voxels, voxelize
 
 __version__ = "0.1.0"
 
@@ -27,13 +37,17 @@ __all__ = [
     "CorrPyramid",
     "FarthestPoints",
     "KNearestNeighbors",
+    "KeptBoxes",
     "NearestNeighbor",
     "NeighborIndex",
     "RadiusNeighbors",
+    "RoiPoints",
     "VoxelGrid",
     "VoxelQuery",
+    "Voxels",
     "approx_emd",
     "approx_match",
+    "box_iou",
     "certified_emd",
     "certified_match",
     "chamfer_distance",
@@ -46,11 +60,15 @@ __all__ = [
     "match_cost",
     "metrics",
     "nearest_neighbor",
+    "nms",
     "points_in_boxes",
     "radius_neighbors",
     "roi_avg_pool",
+    "roi_grid_pool",
     "roi_mask",
+    "roi_points",
     "roi_pool",
     "voxel_group",
     "voxel_query",
+    "voxelize",
 ]

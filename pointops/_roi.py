@@ -4,7 +4,8 @@ A box is `[x, y, z, dx, dy, dz, heading]`: its centre, its full size, and an ant
 about z.
 """
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -53,15 +54,90 @@ def roi_pool(
         boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`. An empty one pools to zeros.
         batch_indices: (R,), the scene of each box, in any order.
     """
-    xyz, boxes = (t.detach() if isinstance(t, Tensor) else t for t in widened(xyz, boxes))
-    pooled: Tensor = _roi_pool(features, xyz, boxes, batch_indices, reduce)[0]
+    pooled: Tensor = _roi_pool(features, *_geometry(xyz, boxes), batch_indices, reduce)[0]
     return pooled
+
+
+def roi_grid_pool(
+    xyz: Tensor,
+    features: Tensor,
+    boxes: Tensor,
+    batch_indices: Tensor,
+    grid: int | Sequence[int],
+    *,
+    reduce: Literal["mean", "sum", "max"] = "max",
+    max_points: int | None = None,
+) -> Tensor:
+    """Cuts each box into cells along its own axes, and pools each to (R, gx, gy, gz, C).
+
+    Args:
+        xyz: (B, N, 3).
+        features: (B, N, C). They get gradients; a tied maximum goes to the lowest index.
+        boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`.
+        batch_indices: (R,), the scene of each box, in any order.
+        grid: The cells along each axis, as one int or three. An empty cell pools to zeros.
+        max_points: A cell sees only that many points, those of lowest index.
+
+    Example:
+        >>> xyz = torch.tensor([[[-1.0, 0, 0], [1, 0, 0], [1.5, 0, 0]]])
+        >>> features = torch.tensor([[[7.0], [2], [3]]])
+        >>> boxes = torch.tensor([[0.0, 0, 0, 4, 2, 2, 0]])
+        >>> roi_grid_pool(xyz, features, boxes, torch.tensor([0]), (2, 1, 1)).flatten()
+        tensor([7., 3.])
+    """
+    sizes = list(grid) if isinstance(grid, Sequence) else [grid] * 3
+    pooled: Tensor = _roi_grid_pool(
+        features, *_geometry(xyz, boxes), batch_indices, sizes, reduce, max_points
+    )[0]
+    return pooled
+
+
+class RoiPoints(NamedTuple):
+    """The points in each of R boxes."""
+
+    idx: Tensor
+    """(R, max_points), rising rows of the flattened (B * N) points, and then -1."""
+    count: Tensor  # type: ignore[assignment]  # It hides tuple.count.
+    """(R,), the slots used."""
+
+
+def roi_points(xyz: Tensor, boxes: Tensor, batch_indices: Tensor, max_points: int) -> RoiPoints:
+    """Lists the first `max_points` points in each box, for `group(features.flatten(0, 1), idx)`.
+
+    Args:
+        xyz: (B, N, 3).
+        boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`.
+        batch_indices: (R,), the scene of each box, in any order.
+
+    Example:
+        >>> xyz = torch.tensor([[[0.0, 0, 0], [0, 0, 0]], [[5, 0, 0], [0, 0, 0]]])
+        >>> roi_points(xyz, torch.tensor([[0.0, 0, 0, 1, 1, 1, 0]]), torch.tensor([1]), 2)
+        RoiPoints(idx=tensor([[ 3, -1]]), count=tensor([1]))
+    """
+    return RoiPoints(*_roi_points(*widened(xyz, boxes), batch_indices, max_points))
 
 
 def points_in_boxes(xyz: Tensor, boxes: Tensor) -> Tensor:
     """For each point of `xyz` (B, N, 3), the first of `boxes` (B, T, 7) that holds it, or -1."""
     first: Tensor = _points_in_boxes(*widened(xyz, boxes))
     return first
+
+
+def _geometry(xyz: Tensor, boxes: Tensor) -> list[Tensor]:
+    """Pooling is constant in both, almost everywhere."""
+    return [t.detach() if isinstance(t, Tensor) else t for t in widened(xyz, boxes)]
+
+
+def _grid_pool_grads(
+    grad: Tensor,
+    cell_points: Tensor,
+    argmax: Tensor,
+    xyz: Tensor,
+    boxes: Tensor,
+    batch_indices: Tensor,
+    reduce: str,
+) -> list[Tensor]:
+    return [_grid_pool_backward(grad, cell_points, argmax, xyz, boxes, batch_indices, reduce)]
 
 
 def _roi_pool_grads(
@@ -96,6 +172,30 @@ def _fake_points_in_boxes(xyz: Tensor, boxes: Tensor) -> Tensor:
     return xyz.new_empty(xyz.shape[:2], dtype=torch.int64)
 
 
+def _fake_roi_points(
+    xyz: Tensor, boxes: Tensor, batch_indices: Tensor, max_points: int
+) -> tuple[Tensor, Tensor]:
+    idx = xyz.new_empty((boxes.shape[0], max_points), dtype=torch.int64)
+    return idx, idx.new_empty(boxes.shape[:1])
+
+
+def _fake_grid_pool(features: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
+    *_, batch_indices, grid, reduce, _max_points = others
+    regions, channels = batch_indices.shape[0], features.shape[2]
+    cells = regions, grid[0] * grid[1] * grid[2]
+    return (
+        features.new_empty((regions, *grid, channels)),
+        features.new_empty((*cells, 2), dtype=torch.int32),
+        features.new_empty((*cells, channels if reduce == "max" else 0), dtype=torch.int32),
+    )
+
+
+def _fake_grid_pool_backward(
+    grad: Tensor, cell_points: Tensor, argmax: Tensor, xyz: Tensor, *_: Any
+) -> Tensor:
+    return grad.new_empty((*xyz.shape[:2], grad.shape[4]))
+
+
 def _fake_pool(features: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     *_, batch_indices, reduce = others
     shape = batch_indices.shape[0], features.shape[2]
@@ -122,6 +222,13 @@ def _fake_mask_pool_backward(
 
 roi_mask_op = Op("roi_mask", _fake_roi_mask, NO_GRADIENT)
 _points_in_boxes = Op("points_in_boxes", _fake_points_in_boxes, NO_GRADIENT)
+_roi_points = Op("roi_points", _fake_roi_points, NO_GRADIENT)
+_grid_pool_backward = Op("roi_grid_pool_backward", _fake_grid_pool_backward)
+_roi_grid_pool = Op(
+    "roi_grid_pool",
+    _fake_grid_pool,
+    Gradient(_grid_pool_grads, ("pooled", "cell_points", "argmax")),
+)
 _roi_pool_backward = Op("roi_pool_backward", _fake_roi_pool_backward)
 _mask_pool_backward = Op("mask_pool_backward", _fake_mask_pool_backward)
 

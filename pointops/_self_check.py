@@ -61,6 +61,22 @@ def _pool_in_boxes(features: Tensor) -> Tensor:
     return pointops.roi_pool(xyz, features, boxes, batch_indices)
 
 
+def _pool_in_cells(features: Tensor) -> Tensor:
+    xyz, boxes, batch_indices = _scene()
+    return pointops.roi_grid_pool(xyz, features, boxes, batch_indices, (3, 1, 1))
+
+
+def _boxes() -> Tensor:
+    """The second lies inside the first, turned, and fills a quarter of it."""
+    return tensor(
+        [[0, 0, 0, 4, 2, 2, 0], [0, 0, 0, 1.6, 2, 1.25, math.pi / 2], [9, 0, 0, 1, 1, 1, 0]]
+    )
+
+
+def _voxelize_a_scene() -> Sequence[Any]:
+    return pointops.voxelize(_scene()[0][0], (2, 2, 4), (-2, -2, -2, 2, 2, 2), max_points=1)[:4]
+
+
 def _sample_image(coords: Tensor) -> Tensor:
     return pointops.corr_index(_image().view(1, 1, 1, 3, 3), coords.view(1, 2, 1, 1), 0)
 
@@ -153,6 +169,16 @@ CHECKS = {
         _POOLED,
     ),
     "roi_pool": Check(lambda: _with_gradient(_pool_in_boxes, _features()), _POOLED),
+    "roi_grid_pool": Check(
+        lambda: _with_gradient(_pool_in_cells, _features()), [[0, 5, 1], [1, 0, 1]]
+    ),
+    "roi_points": Check(lambda: pointops.roi_points(*_scene(), 3), [[0, 2, -1], 2]),
+    "box_iou": Check(
+        lambda: _with_gradient(pointops.box_iou, _boxes()[:1], _boxes()[1:]),
+        [[0.25, 0], [0, 0, 0, -1 / 16, -1 / 8, -1 / 8, 0]],
+    ),
+    "nms": Check(lambda: pointops.nms(_boxes(), tensor([1.0, 3, 2]), 0.1), [[1, 2, -1], 2]),
+    "voxelize": Check(_voxelize_a_scene, [[[0, 0, 1, 1], [0, 0, 0, 1]], [0, 1, 0], [2, 1], [0, 1]]),
     "corr_index": Check(lambda: _with_gradient(_sample_image, tensor([0.5, 1.25])), [13, [1, 10]]),
     # The second level is one pixel of 5.5, and the centre lies half a pixel beside it.
     "CorrPyramid": Check(

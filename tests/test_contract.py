@@ -186,7 +186,8 @@ def test_extreme_values_leave_the_next_call_unharmed(op, device, value):
             spoilt = inputs[name].clone()
             spoilt.view(-1)[::step] = value
             results, _ = op.run(inputs | {name: spoilt})
-            assert [r.shape for r in results] == [r.shape for r in expected]
+            if op.compiles:  # Otherwise the sizes may depend on the data.
+                assert [r.shape for r in results] == [r.shape for r in expected]
     assert_same(op(inputs), expected)
 
 

@@ -59,7 +59,7 @@ def test_bad_offsets_raise_on_the_cpu(op, position, change):
             op(inputs)
 
 
-@ON_PACKED_CLOUDS
+@each_op(offsets_of, lambda op: op.compiles)
 def test_lengths_beside_offsets_are_refused(op, device):
     inputs = op.inputs(device)
     for name in offsets_of(op):

@@ -62,8 +62,32 @@ def test_the_autoencoder_learns(tmp_path, loss):
 @pytest.mark.slow
 def test_the_lidar_example_finds_its_cars(tmp_path):
     output = run("examples/lidar_regions.py", "--picture", tmp_path / "a.png")
-    assert re.findall(r"(\d+) points", output) == ["400"] * 3
+    assert "3 kept" in output
+    assert [float(iou) > 0.5 for iou in re.findall(r"best IoU (\S+)", output)] == [True] * 3
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_the_lidar_example_reads_a_scan_without_labels(tmp_path):
+    np.random.default_rng(0).random((500, 4), np.float32).tofile(tmp_path / "a.bin")
+    output = run("examples/lidar_regions.py", tmp_path / "a.bin", "--picture", tmp_path / "a.png")
+    assert "500 points" in output
+
+
+@pytest.mark.slow
+def test_the_iou_loss_fits_boxes(tmp_path):
+    output = run("examples/fit_boxes.py", "--picture", tmp_path / "a.png")
+    before, after = map(float, re.findall(r"\d\.\d{3}", output))
+    assert before < 0.5
+    assert after > 0.98
+
+
+@pytest.mark.slow
+def test_the_pointnet_example_learns(tmp_path):
+    output = run("examples/pointnet2.py", "--picture", tmp_path / "a.png")
+    before, after = map(float, re.findall(r"([\d.]+)%", output))
+    assert before < 60
+    assert after > 90
 
 
 @pytest.mark.slow
@@ -95,7 +119,7 @@ def test_the_charts_are_drawn(tmp_path):
 
 @pytest.mark.slow
 def test_the_benchmarks_run_on_stand_ins():
-    only = "two scans, 3D|match_cost|roi_mask|stride 8|corr_index,"
+    only = "two scans, 3D|match_cost|roi_mask|stride 8|corr_index,|iou, 3D|4096, wall$|voxelize"
     output = run("-m", "benchmarks", "--device", "cpu", "--peers", "none", "--only", only)
     assert "stand-ins" in output
-    assert len(re.findall(r"pointops +[\d.]+ ms", output)) == 5
+    assert len(re.findall(r"pointops +[\d.]+ ms", output)) == 10

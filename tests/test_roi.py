@@ -60,8 +60,10 @@ def test_a_point_in_two_boxes_is_in_both(device):
 
 
 @pytest.mark.parametrize("points", [1, 15, 17, 31, 32, 33, 255, 257, 1023, 1024, 1025, 1041, 20001])
-def test_membership_around_every_boundary(backend, points):
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_membership_around_every_boundary(backend, points, shuffled):
     xyz, boxes, indices = scene(2, points, 70, backend)
+    xyz = xyz[:, torch.randperm(points)] if shuffled else xyz
     assert_same(roi_mask(xyz, boxes, indices), reference.roi_mask(xyz, boxes, indices))
     masks = reference.roi_mask(xyz, boxes, torch.arange(70) // 35).view(2, 35, points)
     expected = torch.where(masks.any(1), masks.int().argmax(1), -1)

@@ -19,10 +19,11 @@ using Accumulator = std::conditional_t<std::is_same_v<F, double>, double, float>
 // Contiguous int32 or int64 values.
 struct Indices {
   const void* values;
-  bool wide;
+  bool is_int64;
 
   POINTOPS_INLINE int64_t operator[](int64_t i) const {
-    return wide ? static_cast<const int64_t*>(values)[i] : static_cast<const int32_t*>(values)[i];
+    return is_int64 ? static_cast<const int64_t*>(values)[i]
+                    : static_cast<const int32_t*>(values)[i];
   }
 };
 

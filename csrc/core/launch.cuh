@@ -29,13 +29,14 @@ inline int multiprocessor_count() { return device_attribute(cudaDevAttrMultiProc
 
 // The most shared memory that a launch of `kernel` on the current device may ask for.
 template <typename Kernel>
-int most_dynamic_shared_bytes(Kernel kernel) {
+int max_dynamic_shared_bytes(Kernel kernel) {
   cudaFuncAttributes declared{};
   check_cuda(cudaFuncGetAttributes(&declared, kernel));
   return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
          static_cast<int>(declared.sharedSizeBytes);
 }
 
+// Never launched. Its attributes tell which of the compiled architectures the driver chose.
 static __global__ void probe() {}
 
 // Whether kernels run code for Hopper or later. A build for older GPUs does not, on any device.
@@ -88,12 +89,12 @@ class LaunchConfig {
                 attributes_,
                 0} {
     if (grid.blocks > INT32_MAX) check_cuda(cudaErrorInvalidConfiguration);
-    // Beyond 48 KB, with what it declares itself, a kernel must ask for its shared memory. It
-    // always asks for the most, so that launches from other threads do not lower the limit.
-    constexpr size_t kSurelyGranted = 16 * 1024;
-    if (grid.shared_bytes > kSurelyGranted) {
+    // A kernel must opt in to more than 48 KB of shared memory, static and dynamic together. It
+    // always opts in to the maximum, so that launches from other threads do not lower the limit.
+    constexpr size_t kSafeWithoutOptIn = 16 * 1024;
+    if (grid.shared_bytes > kSafeWithoutOptIn) {
       check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      most_dynamic_shared_bytes(kernel)));
+                                      max_dynamic_shared_bytes(kernel)));
     }
     if (grid.cluster > 1) {
       add(cudaLaunchAttributeClusterDimension).clusterDim = {unsigned(grid.cluster), 1, 1};

@@ -46,12 +46,13 @@ POINTOPS_INLINE constexpr Int round_up(Int value, int step) {
   return ceil_div(value, step) * step;
 }
 
-// Divides by way of a float `inverse`: exact for small numbers, and far quicker than integers.
+// `value` over the integer whose reciprocal is `inverse`, rounded down. It is exact for values
+// below 2^21, and far quicker than an integer division.
 POINTOPS_INLINE int small_quotient(int value, float inverse) {
   return static_cast<int>((static_cast<float>(value) + 0.5F) * inverse);
 }
 
-// The number of bits that tell `count` things apart.
+// The base-2 logarithm, rounded up, for constants.
 POINTOPS_INLINE constexpr int bits_for(int64_t count) {
   int bits = 0;
   while ((int64_t{1} << bits) < count) ++bits;

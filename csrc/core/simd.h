@@ -237,7 +237,8 @@ template <typename V>
 POINTOPS_INLINE V exp2(V power) {
   using T = LaneOf<V>;
   constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
-  constexpr T kRounder = 1.5 * (int64_t{1} << kMantissaBits);  // Adding it leaves a whole number.
+  constexpr T kRoundingBias =
+      1.5 * (int64_t{1} << kMantissaBits);  // Adding it leaves a whole number.
   constexpr int kTerms = sizeof(T) == 4 ? 7 : 13;
   constexpr auto kTaylor = [] {
     std::array<double, kTerms + 1> terms{1.0};
@@ -246,8 +247,8 @@ POINTOPS_INLINE V exp2(V power) {
   }();
 
   power = max(power, splat<T>(std::numeric_limits<T>::min_exponent));
-  const V whole = power + kRounder;
-  const V fraction = power - (whole - kRounder);
+  const V whole = power + kRoundingBias;
+  const V fraction = power - (whole - kRoundingBias);
   V result = splat<T>(kTaylor[kTerms]);
   POINTOPS_UNROLL
   for (int n = kTerms - 1; n >= 0; --n) result = result * fraction + T(kTaylor[n]);

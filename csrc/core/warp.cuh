@@ -65,7 +65,7 @@ __device__ T shuffle_up(T value) {
 // spares a convergence check before every later shuffle.
 __device__ inline int uniform_warp_index() { return shuffle(warp_index(), 0); }
 
-// A plain subscript would move the array out of registers.
+// values[index], by a chain of selects. A plain subscript would move the array out of registers.
 template <typename T, int kCount>
 __device__ T select_at(const T (&values)[kCount], int index) {
   T value = values[0];
@@ -114,7 +114,8 @@ __device__ T warp_sum(T value) {
   return warp_reduce(value, Plus{});
 }
 
-// Sums each of a power of two of values over the warp. Lane i gets sum i % kCount.
+// kCount warp sums at once, as a reduce-scatter: lane i gets that of values[i % kCount]. kCount is
+// a power of two, and `values` is overwritten.
 template <typename T, int kCount>
 __device__ T warp_sum_each(T (&values)[kCount]) {
 #pragma unroll

@@ -26,13 +26,23 @@ struct alignas(16) RotatedBox {
             static_cast<T>(std::sin(static_cast<double>(box[6])))};
   }
 
-  // The top and bottom faces count as inside, and the four sides do not. False for NaN.
-  POINTOPS_INLINE bool contains(T x, T y, T z) const {
+  struct Local {
+    T at[3];
+  };
+
+  // A point in this box's frame.
+  POINTOPS_INLINE Local to_local(T x, T y, T z) const {
     const T dx = x - centre[0];
     const T dy = y - centre[1];
-    const bool in_x = std::abs(std::fma(dx, cos, dy * sin)) < half[0];
-    const bool in_y = std::abs(std::fma(dy, cos, -dx * sin)) < half[1];
-    const bool in_z = std::abs(z - centre[2]) <= half[2];
+    return {{std::fma(dx, cos, dy * sin), std::fma(dy, cos, -dx * sin), z - centre[2]}};
+  }
+
+  // The top and bottom faces count as inside, and the four sides do not. False for NaN.
+  POINTOPS_INLINE bool contains(T x, T y, T z) const {
+    const Local local = to_local(x, y, z);
+    const bool in_x = std::abs(local.at[0]) < half[0];
+    const bool in_y = std::abs(local.at[1]) < half[1];
+    const bool in_z = std::abs(local.at[2]) <= half[2];
     return in_x & in_y & in_z;
   }
 

@@ -112,8 +112,7 @@ __device__ void for_each_tile(Cursor<T> over_lanes, Cursor<T> over_warps, int di
       const bool ends = first_axis + kAxes >= dims;
       prefetch(ends ? over_lanes.next() : over_lanes, ends ? over_warps.next() : over_warps,
                ends ? 0 : first_axis + kAxes);
-#pragma unroll 4
-      for (int axis = 0; axis < min(kAxes, dims - first_axis); ++axis) {
+      const auto add = [&](int axis) {
 #pragma unroll
         for (int i = 0; i < Tiles::kPerLane; ++i) {
           const T coordinate = lane_tile[axis][i * kWarpSize + lane_index()];
@@ -122,6 +121,13 @@ __device__ void for_each_tile(Cursor<T> over_lanes, Cursor<T> over_warps, int di
             sums[i][j] = add_axis<kNorm>(sums[i][j], coordinate - warp_tile[axis][own + j]);
           }
         }
+      };
+      if (first_axis + kAxes <= dims) {
+#pragma unroll
+        for (int axis = 0; axis < kAxes; ++axis) add(axis);
+      } else {
+#pragma unroll 1
+        for (int axis = 0; axis < dims - first_axis; ++axis) add(axis);
       }
     }
     collect(sums, over_lanes.first + lane_index(), over_warps.first + own);

@@ -6,7 +6,7 @@
 #include <cub/block/block_radix_sort.cuh>
 #include <cub/device/device_radix_sort.cuh>
 
-#include "core/launch.cuh"
+#include "core/cub.cuh"
 #include "core/warp.cuh"
 #include "spatial/hilbert.h"
 
@@ -127,13 +127,10 @@ const int* sort_on_device(const Cuda& cuda, const Both<Clouds<T>>& both, int cap
   launch(cuda, write_keys<T, kDims>, {count * tiles, kThreads, 2}, both, tiles, bits,
          keys.Current(), order.Current());
 
-  size_t bytes = 0;
-  const auto sort = [&](void* storage) {
-    check_cuda(cub::DeviceRadixSort::SortPairs(storage, bytes, keys, order, slots, 0,
-                                               cloud_bits + bits, cuda.stream));
-  };
-  sort(nullptr);
-  sort(cuda.scratch.take<char>(bytes));
+  run_cub(cuda, [&](void* storage, size_t& bytes) {
+    return cub::DeviceRadixSort::SortPairs(storage, bytes, keys, order, slots, 0, cloud_bits + bits,
+                                           cuda.stream);
+  });
   return order.Current();
 }
 

@@ -80,9 +80,9 @@ class NearestPacket {
     auto found = Candidate<T>::none();
     while (lanes != 0) {
       const int lane = pop_lane(lanes);
-      const T away = distance<kNorm>(query_of(lane).at, target.at, kDims);
-      const T least = warp_min_distance(away);
-      const int index = warp_min(away == least ? target.index : kNotFound);
+      const T own = distance<kNorm>(query_of(lane).at, target.at, kDims);
+      const T least = warp_min_distance(own);
+      const int index = warp_min(own == least ? target.index : kNotFound);
       if (lane == lane_index()) found = {least, index};
     }
     best_.keep_better(found);

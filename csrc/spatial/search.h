@@ -97,11 +97,6 @@ struct NearestSearch {
                     directions[direction_count - 1].queries.tiles(bits));
   }
 
-  int largest_query() const {
-    return std::max(directions[0].queries.capacity,
-                    directions[direction_count - 1].queries.capacity);
-  }
-
   int largest_target() const {
     return std::max(directions[0].targets.capacity,
                     directions[direction_count - 1].targets.capacity);

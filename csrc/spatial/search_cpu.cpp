@@ -101,7 +101,7 @@ void store_nothing(const Direction<T>& direction, int pair, int begin, int end, 
 template <typename T, typename Body>
 void for_each_tile(const Direction<T>& direction, const MaybeBvhs<T>& bvhs, int side, int k,
                    int64_t* counts, Body body) {
-  constexpr int kMostBits = 8;
+  constexpr int kMaxBits = 8;
   constexpr double kCostPerTile = 1 << 14;  // From here on, setting one up costs next to nothing.
   const Clouds<T>& queries = direction.queries;
   const auto slots = static_cast<double>(queries.slots());
@@ -109,7 +109,7 @@ void for_each_tile(const Direction<T>& direction, const MaybeBvhs<T>& bvhs, int 
   const double cost =
       (bvhs ? traversal_cost(direction) : brute_force_cost(direction)) + kCostPerResult * k * slots;
   int bits = kLeafBits;
-  while (bits < kMostBits && cost / slots * (1 << bits) < kCostPerTile) ++bits;
+  while (bits < kMaxBits && cost / slots * (1 << bits) < kCostPerTile) ++bits;
   const int64_t tiles = queries.tiles(bits);
   parallel_for(tiles, static_cast<int64_t>(cost / static_cast<double>(tiles)), [&](int64_t task) {
     const auto [pair, begin] = queries.tile(static_cast<int>(task), bits);

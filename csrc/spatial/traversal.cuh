@@ -38,11 +38,14 @@ __device__ void traverse(const Bvh<T, kDims>& bvh, Collector& collector,
   constexpr int kVisited = std::numeric_limits<int>::max();
   constexpr int kLaneMask = kWarpSize - 1;
 
-  int level = bvh.top();  // That of the children which the lanes hold.
-  int first = 0;          // The index of lane 0's child in its level.
+  int level = bvh.top();                        // That of the children which the lanes hold.
+  int first = 0;                                // The index of lane 0's child in its level.
+  const BvhNode<T, kDims>* siblings = nullptr;  // That child, and the other lanes' after it.
   const auto load_children = [&](unsigned entering) {
     const int index = first + lane_index();
-    const BvhNode<T, kDims> node = bvh.node_or_empty(level, index);
+    siblings = &bvh.node(level, first);
+    const auto node =
+        index < bvh.width(level) ? siblings[lane_index()] : BvhNode<T, kDims>::empty();
     Child child = collector.rate(node, level, index, entering);
     // With the lane in the low bits, the least priority also tells whose child it is.
     child.priority =
@@ -58,11 +61,12 @@ __device__ void traverse(const Bvh<T, kDims>& bvh, Collector& collector,
       if (level == bvh.top()) return;
       child = stack[++level];
       first = (first >> kWarpBits) & ~kLaneMask;
+      siblings = &bvh.node(level, first);
       continue;
     }
     if (child.priority == next) child.priority = kVisited;
     const int node = first + (next & kLaneMask);
-    const unsigned entering = collector.lanes_entering(bvh.node(level, node), child);
+    const unsigned entering = collector.lanes_entering(siblings[next & kLaneMask], child);
     if (entering == 0) continue;
     if (level == 0) {
       const int position = node * kWarpSize + lane_index();

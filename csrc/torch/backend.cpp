@@ -19,8 +19,8 @@ void* Scratch::take_bytes(size_t bytes) {
 int thread_count() { return at::get_num_threads(); }
 
 void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t)>& task) {
-  constexpr int64_t kWorthAThread = 1 << 15;  // Operations: about the cost of waking one.
-  const int64_t grain = std::max<int64_t>(1, kWorthAThread / std::max<int64_t>(cost, 1));
+  constexpr int64_t kMinCostPerThread = 1 << 15;  // Operations: about the cost of waking one.
+  const int64_t grain = std::max<int64_t>(1, kMinCostPerThread / std::max<int64_t>(cost, 1));
   std::atomic<int64_t> next{0};
   at::parallel_for(0, count, grain, [&](int64_t /*begin*/, int64_t /*end*/) {
     for (int64_t first = next.fetch_add(grain); first < count; first = next.fetch_add(grain)) {

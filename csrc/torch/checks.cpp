@@ -92,4 +92,11 @@ void check_count(const char* what, int64_t count) {
                     count);
 }
 
+void check_result_size(const char* cause, at::IntArrayRef shape) {
+  double entries = 1;
+  for (const int64_t size : shape) entries *= static_cast<double>(size);
+  TORCH_CHECK_VALUE(entries <= 0x1p40, cause, " must leave the result at most 2^40 entries, got a",
+                    " result of shape ", describe(shape));
+}
+
 }  // namespace pointops

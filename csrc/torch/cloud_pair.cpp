@@ -133,7 +133,7 @@ CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
       is_given(x_offsets) == is_given(y_offsets), "x and y must both be packed or neither, got ",
       is_given(x_offsets) ? "x_offsets without y_offsets" : "y_offsets without x_offsets");
   CloudPair pair;
-  // Of two sides with one size, what holds for x's lengths or offsets holds for y's.
+  // If y has x's size and x's very lengths or offsets, they need no second check or conversion.
   const bool same_size = x.size(-2) == y.size(-2);
   if (is_given(x_offsets)) {
     TORCH_CHECK_VALUE(
@@ -166,7 +166,7 @@ at::Tensor Reduction::apply(const at::Tensor& losses) const {
   return averages_ && losses.numel() > 0 ? losses.mean() : losses.sum();
 }
 
-at::Tensor Reduction::spread(const at::Tensor& grad, const CloudBatch& clouds) const {
+at::Tensor Reduction::broadcast(const at::Tensor& grad, const CloudBatch& clouds) const {
   check_floating({{"x", clouds.points}, {"grad", grad}});
   check_shape({"grad", grad}, keeps_pairs_ ? clouds.per_cloud() : at::DimVector{});
   return grad.expand({clouds.count()});

@@ -71,9 +71,9 @@ class Reduction {
 
   at::Tensor apply(const at::Tensor& losses) const;
 
-  // The result's gradient, checked and spread over the pairs of `clouds` with no copy. A pair's
+  // The result's gradient, checked and expanded to the pairs of `clouds` with no copy. A pair's
   // share is its entry times `factor`.
-  at::Tensor spread(const at::Tensor& grad, const CloudBatch& clouds) const;
+  at::Tensor broadcast(const at::Tensor& grad, const CloudBatch& clouds) const;
   double factor(const CloudBatch& clouds) const;
 
  private:

@@ -4,9 +4,9 @@
 //     define_op<knn>(library, "knn(Tensor x, Tensor y, int k) -> (Tensor, Tensor)");
 //   }
 //
-// The Python function of the same name documents shapes and meaning. Results beyond its own serve
-// the backward pass. Saved programs name these schemas, so a released one only gains arguments with
-// defaults.
+// The Python function of the same name documents shapes and meaning. Any results that it does not
+// return are saved for the backward pass. Exported programs name these schemas, so a released one
+// may only gain arguments with defaults.
 #pragma once
 
 #include <ATen/core/Tensor.h>

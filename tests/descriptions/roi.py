@@ -90,11 +90,44 @@ def fuzz_roi_pool(draw):
     return Call(inputs, options, partial(check_empty_regions, mask))
 
 
+def fuzz_roi_grid_pool(draw):
+    inputs = random_scenes(draw, "xyz", "features", "boxes")
+    inputs["features"] = inputs["features"][..., :40]
+    mask = pointops.roi_mask(inputs["xyz"], inputs["boxes"], inputs["batch_indices"])
+    options = {
+        "grid": [draw.size(4 if len(mask) > 70 else 12, 1) for _ in range(3)],
+        "reduce": draw.choice(["mean", "sum", "max"]),
+        "max_points": draw.choice([None, draw.size(2000, 1)]),
+    }
+    return Call(inputs, options, partial(check_empty_regions, mask))
+
+
+def fuzz_roi_points(draw):
+    def check(idx, count):
+        mask = pointops.roi_mask(**inputs)
+        regions, points = (mask & (mask.cumsum(1) <= max_points)).nonzero().T
+        assert torch.equal(idx >= 0, torch.arange(max_points) < count[:, None])
+        assert torch.equal(idx[idx >= 0], inputs["batch_indices"][regions] * mask.shape[1] + points)
+
+    inputs, max_points = random_scenes(draw, "xyz", "boxes"), draw.size(700, 1)
+    return Call(inputs, {"max_points": max_points}, check)
+
+
 pooling = partial(Description, trained=("features",), features=("features",))
 
 OPS = {
     "roi_mask": Description(pointops.roi_mask, scenes("xyz", "boxes"), fuzz_roi_mask),
     "points_in_boxes": Description(pointops.points_in_boxes, boxes_by_scene, fuzz_points_in_boxes),
+    "roi_points": Description(
+        pointops.roi_points, scenes("xyz", "boxes"), fuzz_roi_points, options={"max_points": 9}
+    ),
+    "roi_grid_pool": pooling(
+        pointops.roi_grid_pool,
+        scenes("xyz", "features", "boxes"),
+        fuzz_roi_grid_pool,
+        options={"grid": (2, 1, 2)},
+        variants={"mean": {"options": {"grid": (1, 2, 1), "reduce": "mean", "max_points": 3}}},
+    ),
     "roi_avg_pool": pooling(pointops.roi_avg_pool, scenes("features", "mask"), fuzz_roi_avg_pool),
     "roi_pool": pooling(
         pointops.roi_pool,

@@ -45,7 +45,7 @@ void solve_with_prices(const Cuda& cuda, const Problem<T>& problem) {
   auto kernel = solve_pair<T, R, kDims, false>;
   Grid grid{x.count, threads_for(int64_t{4} * x.capacity)};
   if constexpr (std::is_same_v<R, float>) {
-    if (bytes <= most_dynamic_shared_bytes(solve_pair<T, R, kDims, true>)) {
+    if (bytes <= max_dynamic_shared_bytes(solve_pair<T, R, kDims, true>)) {
       kernel = solve_pair<T, R, kDims, true>;
       grid.shared_bytes = bytes;
     }

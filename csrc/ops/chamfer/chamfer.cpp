@@ -44,7 +44,7 @@ Tensors2 chamfer_distance_backward(const Tensor& grad, const Tensor& x, const Te
                                    std::string_view reduction) {
   const Reduction over_batch(reduction);
   const CloudPair pair = checked_pair(x, y, x_lengths, y_lengths, x_offsets, y_offsets);
-  const Tensor weights = over_batch.spread(grad, pair.x);
+  const Tensor weights = over_batch.broadcast(grad, pair.x);
   return distance_gradients(
       pair, {weights, checked_saved_indices(saved_idx1, pair.x.per_point(), pair.y)},
       {weights, checked_saved_indices(saved_idx2, pair.y.per_point(), pair.x)},

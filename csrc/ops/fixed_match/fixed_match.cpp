@@ -29,7 +29,7 @@ Tensors2 fixed_match_backward(const Tensor& grad, const Tensor& x, const Tensor&
   check_shape({"x_grads", x_grads}, x.sizes());
   check_shape({"y_grads", y_grads}, y.sizes());
   const CloudPair unscaled = checked_pair(x_grads, y_grads);
-  const Tensor grad_losses = over_batch.spread(grad, unscaled.x);
+  const Tensor grad_losses = over_batch.broadcast(grad, unscaled.x);
   const Tensor grad_x = at::empty(x.sizes(), grad.options());
   const Tensor grad_y = at::empty(y.sizes(), grad.options());
   dispatch(grad, [&](const auto& backend, auto zero) {

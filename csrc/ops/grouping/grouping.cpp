@@ -43,7 +43,8 @@ at::ScalarType accumulator_type(const Tensor& features) {
 
 void check_weight(const Tensor& weight, const Tensor& idx, Argument first) {
   check_features({"weight", weight}, first);
-  check_shape({"weight", weight}, idx.sizes());
+  TORCH_CHECK_VALUE(weight.sizes() == idx.sizes(), "weight and idx must have the same shape, got ",
+                    describe(weight.sizes()), " and ", describe(idx.sizes()));
   const auto expected = accumulator_type(first.tensor);
   TORCH_CHECK_TYPE(weight.scalar_type() == expected, "weight must be ", describe(expected),
                    " beside ", first.name, " of ", describe(first.tensor.scalar_type()), ", got ",

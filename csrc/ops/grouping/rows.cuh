@@ -121,7 +121,7 @@ class RowReader {
   // Slot -1 gives row -1, as an empty slot does.
   template <int kCount>
   __device__ void read(const int (&slots)[kCount], int (&rows)[kCount]) const {
-    idx_.wide ? read_as<int64_t>(slots, rows) : read_as<int32_t>(slots, rows);
+    idx_.is_int64 ? read_as<int64_t>(slots, rows) : read_as<int32_t>(slots, rows);
   }
 
  private:

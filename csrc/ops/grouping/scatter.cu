@@ -16,16 +16,16 @@ namespace {
 
 constexpr int kFanOutBits = 6;
 constexpr int kFanOut = 1 << kFanOutBits;
-constexpr int kMostLevels = 4;  // Above the terms.
+constexpr int kMaxLevels = 4;  // Above the terms.
 
 // Each level costs a launch, so the tree stops where one team can add the rest of the longest row.
 int levels_for(int slots_per_cloud) {
-  constexpr int kMostTerms = 512;
-  constexpr int kMostTopNodes = 4096;
-  static_assert(INT32_MAX >> (kFanOutBits * kMostLevels) <= kMostTopNodes);
-  if (slots_per_cloud <= kMostTerms) return 0;
+  constexpr int kMaxTerms = 512;
+  constexpr int kMaxTopNodes = 4096;
+  static_assert(INT32_MAX >> (kFanOutBits * kMaxLevels) <= kMaxTopNodes);
+  if (slots_per_cloud <= kMaxTerms) return 0;
   int levels = 1;
-  while (slots_per_cloud >> (kFanOutBits * levels) > kMostTopNodes) ++levels;
+  while (slots_per_cloud >> (kFanOutBits * levels) > kMaxTopNodes) ++levels;
   return levels;
 }
 
@@ -35,7 +35,7 @@ struct Tree {
   Transposed transposed;
   Divider query_of_slot;
   int levels;
-  Accumulator<F>* nodes[kMostLevels];  // For level l, at l - 1: (slots / 64^l, channels).
+  Accumulator<F>* nodes[kMaxLevels];  // For level l, at l - 1: (slots / 64^l, channels).
 };
 
 template <typename F, int kWidth>

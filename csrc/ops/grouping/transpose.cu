@@ -4,6 +4,7 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
+#include "core/cub.cuh"
 #include "core/warp.cuh"
 #include "ops/grouping/rows.cuh"
 #include "ops/grouping/transpose.cuh"
@@ -43,14 +44,6 @@ __global__ void place_slots(const Layout layout, const int* offsets, const int* 
   const int row = row_of_slot[slot];
   const int rank = ranks[slot];
   if (row < layout.rows()) sorted[offsets[row] + rank] = slot;
-}
-
-// CUB's algorithms are called twice: first to learn how much memory they need.
-template <typename Algorithm>
-void run_cub(const Cuda& cuda, Algorithm algorithm) {
-  size_t bytes = 0;
-  check_cuda(algorithm(nullptr, bytes));
-  check_cuda(algorithm(cuda.scratch.take<char>(bytes), bytes));
 }
 
 }  // namespace

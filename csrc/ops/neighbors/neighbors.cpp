@@ -24,13 +24,13 @@ int64_t bvh_bytes(const CloudBatch& clouds) {
 // Slots beyond the number of targets are never used. Far more of them are surely a mistake, such
 // as a huge number meant as "no limit".
 void check_neighbor_count(const char* name, int64_t k, const CloudPair& pair) {
-  constexpr int64_t kMostSpareSlots = 1 << 20;
-  constexpr int64_t kMostEntries = int64_t{1} << 40;
-  const int64_t limit = std::max(pair.y.capacity(), kMostSpareSlots);
+  constexpr int64_t kMaxSpareSlots = 1 << 20;
+  constexpr int64_t kMaxEntries = int64_t{1} << 40;
+  const int64_t limit = std::max(pair.y.capacity(), kMaxSpareSlots);
   const int64_t queries = pair.x.points.numel() / pair.x.points.size(-1);
   TORCH_CHECK_VALUE(k >= 1, name, " must be 1 or more, got ", k);
   TORCH_CHECK_VALUE(k <= limit, name, " must be at most ", limit, " here, got ", k);
-  TORCH_CHECK_VALUE(queries * k <= kMostEntries, name, " times the number of queries must be at",
+  TORCH_CHECK_VALUE(queries * k <= kMaxEntries, name, " times the number of queries must be at",
                     " most 2^40, got ", k, " for ", queries, " queries");
 }
 

@@ -1,85 +1,107 @@
 // Computes bitmasks (see roi.h) on the GPU, from boxes or from a mask, behind one interface.
 //
 // All lanes of a warp must call together, and each gets one bitmask. In `for_region` the lanes
-// share a region and pass consecutive chunks; in `for_chunk` they share a chunk and pass
-// consecutive regions. For boxes there are two phases. Each lane first culls its own pair of box
-// and chunk by their AABBs. The warp then takes the surviving pairs in turn: each lane tests one
-// point of the chunk, and the ballot is the pair's bitmask.
+// share a region and pass the 32 chunks of a tile. In `Leaf::bitmask` they share a leaf (see
+// leaves.cu), whose points the bits then stand for, and pass consecutive regions.
+//
+// For boxes there are two phases. Each lane first culls its own pair of box and leaf by their
+// AABBs. The warp then takes the surviving pairs in turn, and each lane tests one point of the
+// leaf.
 #pragma once
 
 #include <algorithm>
 
 #include "core/launch.cuh"
-#include "geometry/aabb.cuh"
 #include "ops/roi/roi.h"
+#include "spatial/bvh.cuh"
 
 namespace pointops::roi {
 
 static_assert(kChunkSize == kWarpSize, "a lane tests one point of a chunk");
 
-// This lane's point of a chunk.
-template <typename T>
-struct LanePoint {
-  T xyz[3];  // Past the scene's end, x is NaN, which no box contains.
-
-  __device__ LanePoint(const Boxes<T>& boxes, int scene, int chunk) {
-    const int index = chunk * kChunkSize + lane_index();
-    const T* point = boxes.point(scene, min(index, boxes.layout.points - 1));
-#pragma unroll
-    for (int axis = 0; axis < 3; ++axis) xyz[axis] = __ldg(point + axis);
-    if (index >= boxes.layout.points) xyz[0] = kNaN<T>;
-  }
-
-  __device__ bool is_inside(const RotatedBox<T> box) const {
-    return box.contains(xyz[0], xyz[1], xyz[2]);
-  }
-  __device__ Aabb<T, 3> aabb() const { return Aabb<T, 3>::around(xyz).warp_union(); }
-};
+constexpr int kTileSize = kChunkSize * kWarpSize;
+constexpr int kMaxWarps = 16;  // In a block that calls `for_region`.
 
 template <typename T>
 struct BitmasksFromBoxes {
+  using Point = BvhPoint<T, 3>;
+
   Boxes<T> boxes;
   RotatedBox<T>* rotated_boxes;  // (R,)
-  Aabb<T, 3>* aabbs;             // (B, chunks). Only `for_region` needs them.
+  Point* points;                 // (B, chunks, 32), leaf by leaf. Past a scene's end they are NaN.
+  Aabb<T, 3>* aabbs;             // (B, chunks), of the leaves.
 
   __device__ const Layout& layout() const { return boxes.layout; }
 
-  __device__ unsigned for_region(int region, int scene, int chunk) const {
-    const RotatedBox<T> box = rotated_boxes[region];
-    bool overlaps = chunk < layout().chunks();
-    if (overlaps) {
-      const Aabb<T, 3> aabb = aabbs[int64_t{scene} * layout().chunks() + chunk];
-      overlaps = box.may_overlap(aabb.low, aabb.high);
-    }
-    unsigned bitmask = 0;
-    // Two chunks at a time, so that their loads overlap. An odd last one is tested twice.
-    for (unsigned lanes = ballot(overlaps); lanes != 0;) {
-      const int lane = pop_lane(lanes);
-      const int next = max(pop_lane(lanes), lane);
-      const LanePoint first(boxes, scene, chunk - lane_index() + lane);
-      const LanePoint second(boxes, scene, chunk - lane_index() + next);
-      const unsigned inside[2] = {ballot(first.is_inside(box)), ballot(second.is_inside(box))};
-      if (lane == lane_index()) bitmask = inside[0];
-      if (next == lane_index()) bitmask = inside[1];
-    }
-    return bitmask;
+  __device__ static bool is_inside(const Point& point, const RotatedBox<T> box) {
+    return box.contains(point.at[0], point.at[1], point.at[2]);
   }
 
-  // Returns a function `(region, active)` that gives the region's bitmask, or 0 if not active.
-  __device__ auto for_chunk(int scene, int chunk) const {
-    const LanePoint point(boxes, scene, chunk);
-    return [point, aabb = point.aabb(), rotated_boxes = rotated_boxes](int region, bool active) {
-      unsigned bitmask = 0;
+  __device__ unsigned for_region(int region, int scene, int chunk) const {
+    __shared__ unsigned of_warps[kMaxWarps][kWarpSize];
+    const RotatedBox<T> box = rotated_boxes[region];
+    const int first_leaf = chunk - lane_index();
+    const int64_t first_slot = int64_t{scene} * layout().chunks() + first_leaf;
+    bool overlaps = chunk < layout().chunks();
+    if (overlaps) {
+      const Aabb<T, 3> aabb = aabbs[first_slot + lane_index()];
+      overlaps = box.may_overlap(aabb.low, aabb.high);
+    }
+    unsigned leaves = ballot(overlaps);
+    if (leaves == 0) return 0;
+
+    unsigned* bitmasks = of_warps[warp_index()];
+    bitmasks[lane_index()] = 0;
+    __syncwarp();
+    const auto mark = [&](int leaf, const Point& point) {
+      const bool inside = is_inside(point, box);
+      const int place = point.index % kTileSize;
+      // Where the points kept their order, all lanes would queue for one word.
+      if (ballot(place != leaf * kChunkSize + lane_index()) == 0) {
+        const unsigned lanes = ballot(inside);
+        if (lane_index() == 0) bitmasks[leaf] = lanes;
+      } else if (inside) {
+        atomicOr(bitmasks + place / kChunkSize, 1U << place % kChunkSize);
+      }
+    };
+    // Two leaves at a time, so that their loads overlap.
+    const Point* own = points + first_slot * kChunkSize + lane_index();
+    while (leaves != 0) {
+      const int leaf = pop_lane(leaves);
+      const int next = max(pop_lane(leaves), leaf);
+      const Point two[2] = {own[leaf * kChunkSize], own[next * kChunkSize]};
+      mark(leaf, two[0]);
+      if (next != leaf) mark(next, two[1]);
+    }
+    __syncwarp();
+    return bitmasks[lane_index()];
+  }
+
+  struct Leaf {
+    Point point;  // This lane's.
+    Aabb<T, 3> aabb;
+    const RotatedBox<T>* rotated_boxes;
+
+    __device__ int index() const { return point.index; }
+
+    // 0 if not `active`.
+    __device__ unsigned bitmask(int region, bool active) const {
+      unsigned own = 0;
       const bool overlaps =
           active && RotatedBox<T>(rotated_boxes[region]).may_overlap(aabb.low, aabb.high);
       for (unsigned lanes = ballot(overlaps); lanes != 0;) {
         const int lane = pop_lane(lanes);
         const unsigned inside =
-            ballot(point.is_inside(rotated_boxes[region - lane_index() + lane]));
-        if (lane == lane_index()) bitmask = inside;
+            ballot(is_inside(point, rotated_boxes[region - lane_index() + lane]));
+        if (lane == lane_index()) own = inside;
       }
-      return bitmask;
-    };
+      return own;
+    }
+  };
+
+  __device__ Leaf leaf(int scene, int number) const {
+    const int64_t slot = int64_t{scene} * layout().chunks() + number;
+    return {points[slot * kChunkSize + lane_index()], aabbs[slot], rotated_boxes};
   }
 };
 
@@ -108,11 +130,18 @@ struct BitmasksFromMask {
     return bits & ((uint64_t{1} << count) - 1);
   }
 
-  __device__ auto for_chunk(int scene, int chunk) const {
-    return [this, scene, chunk](int region, bool active) {
-      return active ? for_region(region, scene, chunk) : 0;
-    };
-  }
+  // A mask's leaves are its chunks.
+  struct Leaf {
+    const BitmasksFromMask& source;
+    int chunk;
+
+    __device__ int index() const { return chunk * kChunkSize + lane_index(); }
+    __device__ unsigned bitmask(int region, bool active) const {
+      return active ? source.for_region(region, 0, chunk) : 0;
+    }
+  };
+
+  __device__ Leaf leaf(int /*scene*/, int number) const { return {*this, number}; }
 
  private:
   // Bit i of the result says that byte i is nonzero.
@@ -126,37 +155,26 @@ struct BitmasksFromMask {
   }
 };
 
-// Thread i converts box i, and warp j computes the AABB of chunk j.
+// The kernel that uses the result must call `wait_for_prior_grid`.
 template <typename T>
-__global__ void prepare_boxes_and_aabbs(const __grid_constant__ BitmasksFromBoxes<T> bitmasks,
-                                        int64_t chunks) {
-  const Layout& layout = bitmasks.layout();
-  if (thread_index() < layout.regions)
-    bitmasks.rotated_boxes[thread_index()] = bitmasks.boxes.rotated_box(thread_index());
-  const int chunk = thread_index() / kWarpSize;
-  if (chunk >= chunks) return;
-  const auto aabb =
-      LanePoint(bitmasks.boxes, chunk / layout.chunks(), chunk % layout.chunks()).aabb();
-  if (lane_index() == 0) bitmasks.aabbs[chunk] = aabb;
-}
+BitmasksFromBoxes<T> prepare_bitmasks(const Cuda& cuda, const Boxes<T>& boxes);
 
-// Which of `for_region` and `for_chunk` the kernel will call.
-enum class Access { kByRegion, kByChunk };
+inline BitmasksFromMask prepare_bitmasks(const Cuda& /*cuda*/, const Mask& mask) { return {mask}; }
 
-template <typename T>
-BitmasksFromBoxes<T> prepare_bitmasks(const Cuda& cuda, const Boxes<T>& boxes, Access access) {
-  const Layout& layout = boxes.layout;
-  const int64_t chunks = access == Access::kByRegion ? int64_t{layout.scenes} * layout.chunks() : 0;
-  const BitmasksFromBoxes<T> bitmasks{boxes, cuda.scratch.take<RotatedBox<T>>(layout.regions),
-                                      cuda.scratch.take<Aabb<T, 3>>(chunks)};
-  launch(cuda, prepare_boxes_and_aabbs<T>,
-         thread_per_item(std::max<int64_t>(layout.regions, chunks * kWarpSize)), bitmasks, chunks);
-  return bitmasks;
-}
-
-inline BitmasksFromMask prepare_bitmasks(const Cuda& /*cuda*/, const Mask& mask,
-                                         Access /*access*/) {
-  return {mask};
+// Calls `body(count, first_point)` in rounds, until it returns false. Each round lists, in rising
+// order, the region's points among the next 32 for each thread of the block. `indices` is shared
+// memory for that many, and they are relative to `first_point`.
+template <typename Bitmasks, typename Body>
+__device__ void for_each_point_list(const Bitmasks& bitmasks, int region, int scene,
+                                    uint16_t* indices, Body body) {
+  for (int first = 0; first < bitmasks.layout().chunks(); first += blockDim.x) {
+    unsigned bitmask = bitmasks.for_region(region, scene, first + threadIdx.x);
+    auto [offset, count] = block_exclusive_scan(__popc(bitmask));
+    if (count == 0) continue;
+    while (bitmask != 0) indices[offset++] = threadIdx.x * kChunkSize + pop_lane(bitmask);
+    __syncthreads();
+    if (!body(count, first * kChunkSize)) return;
+  }
 }
 
 // Pooling works on tiles of 128 channels, which a warp accesses as four coalesced groups of 32.

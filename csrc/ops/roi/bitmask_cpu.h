@@ -62,4 +62,18 @@ inline std::vector<std::vector<int>> regions_by_scene(const Layout& layout) {
   return lists;
 }
 
+// Calls `body(scene, begin, end)` in parallel, for ranges of chunks that cover every scene.
+template <typename Body>
+void for_each_chunk_range(const Layout& layout, int channels, Body body) {
+  constexpr int kChunksPerTask = 8;
+  const int64_t tasks_per_scene = ceil_div(layout.chunks(), kChunksPerTask);
+  if (layout.scenes * tasks_per_scene == 0) return;
+  const int64_t cost = int64_t{kChunkSize} * (layout.regions / layout.scenes + channels);
+  parallel_for(layout.scenes * tasks_per_scene, cost, [&](int64_t task) {
+    const int begin = static_cast<int>(task % tasks_per_scene) * kChunksPerTask;
+    body(static_cast<int>(task / tasks_per_scene), begin,
+         std::min(begin + kChunksPerTask, layout.chunks()));
+  });
+}
+
 }  // namespace pointops::roi

@@ -11,7 +11,6 @@
 namespace pointops::roi {
 namespace {
 
-constexpr int kMaxWarps = 16;
 constexpr int kRowsInFlight = 8;  // Rows that a warp loads before it uses any.
 
 // The two reductions. Past the end of the list, `add` gets the last row again with `is_valid`
@@ -72,6 +71,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
     __device__ Shared() {}
   } shared;
 
+  wait_for_prior_grid();
   const Layout& layout = bitmasks.layout();
   const int region = blockIdx.x / channel_tiles;
   const int first_channel = blockIdx.x % channel_tiles * kChannelsPerWarp;
@@ -80,17 +80,12 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
 
   Partial partials[kChannelsPerLane];
   int points_inside = 0;
-  for (int first = 0; first < layout.chunks(); first += blockDim.x) {
-    unsigned bitmask = bitmasks.for_region(region, scene, first + threadIdx.x);
-    auto [offset, count] = block_exclusive_scan(__popc(bitmask));
-    if (count == 0) continue;
-    while (bitmask != 0) shared.indices[offset++] = threadIdx.x * kChunkSize + pop_lane(bitmask);
-    __syncthreads();
-    const int first_point = first * kChunkSize;
+  for_each_point_list(bitmasks, region, scene, shared.indices, [&](int count, int first_point) {
     accumulate_rows(rows + int64_t{first_point} * pool.channels, pool.channels,
                     pool.channels - first_channel, shared.indices, count, first_point, partials);
     points_inside += count;
-  }
+    return true;
+  });
 
   __syncthreads();
 #pragma unroll
@@ -116,15 +111,15 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
 
 template <typename Source, typename F>
 void pool(const Cuda& cuda, const Source& source, const Pool<F>& pool) {
-  const auto bitmasks = prepare_bitmasks(cuda, source, Access::kByRegion);
+  const auto bitmasks = prepare_bitmasks(cuda, source);
   using Bitmasks = std::decay_t<decltype(bitmasks)>;
   const int channel_tiles = ceil_div(pool.channels, kChannelsPerWarp);
   const int warps = std::clamp(source.layout.chunks(), 1, kMaxWarps);
   launch(cuda,
          pool.reduce == Reduce::kMax ? pool_region<Bitmasks, F, true>
                                      : pool_region<Bitmasks, F, false>,
-         {int64_t{source.layout.regions} * channel_tiles, warps * kWarpSize}, bitmasks, pool,
-         channel_tiles);
+         Grid{int64_t{source.layout.regions} * channel_tiles, warps * kWarpSize}.dependent(),
+         bitmasks, pool, channel_tiles);
 }
 
 #define INSTANTIATE(F) POINTOPS_INSTANTIATE_FOR_SOURCES(pool, const Cuda&, Pool<F>)

@@ -3,8 +3,8 @@
 // A region is a rotated box or a row of a mask. Kernels split each scene into chunks of 32
 // consecutive points, and see either kind of region as one bitmask per chunk, in which bit i says
 // that the chunk's point i is inside. A mask's bytes are packed into those bits. A box is first
-// culled against the chunk's axis-aligned bounding box (AABB), so most bitmasks are known to be
-// zero without testing a point.
+// culled against the axis-aligned bounding boxes (AABBs) of groups of 32 points, so most points
+// are never tested.
 #pragma once
 
 #include "core/backend.h"
@@ -54,8 +54,10 @@ struct Boxes {
   T margin;        // Widens each side in x and y.
   bool pointnet2;  // Whether `boxes` has the format of `from_pointnet2_roi`.
 
+  POINTOPS_INLINE const T* values(int index) const { return boxes + int64_t{index} * kBoxValues; }
+
   POINTOPS_INLINE RotatedBox<T> rotated_box(int index) const {
-    const T* box = boxes + int64_t{index} * kBoxValues;
+    const T* box = values(index);
     return pointnet2 ? from_pointnet2_roi(box) : RotatedBox<T>::from_values(box, margin);
   }
 
@@ -80,6 +82,18 @@ template <typename T>
 void find_first_box(Cpu cpu, const Boxes<T>& boxes, int64_t* first);
 template <typename T>
 void find_first_box(const Cuda& cuda, const Boxes<T>& boxes, int64_t* first);
+
+// The points in each box by rising index, as rows of all scenes' points, and then -1.
+struct PointLists {
+  int slots;
+  int64_t* indices;  // (R, slots)
+  int64_t* counts;   // (R,), the slots used.
+};
+
+template <typename T>
+void list_points(Cpu cpu, const Boxes<T>& boxes, const PointLists& lists);
+template <typename T>
+void list_points(const Cuda& cuda, const Boxes<T>& boxes, const PointLists& lists);
 
 enum class Reduce : uint8_t { kMean, kSum, kMax };
 

@@ -138,7 +138,7 @@ struct alignas(16) WindowTraversal<DenseGrid> {
   __device__ void for_each_point(const DenseGrid& grid, int points, Visit visit) const {
     __shared__ int queues[kQueryWarps][kFlushThreshold + kCellsPerStep];
     int* queue = queues[warp_index()];
-    if (grid.cells.wide)
+    if (grid.cells.is_int64)
       return for_each_point(static_cast<const int64_t*>(grid.cells.values), grid, points, queue,
                             visit);
     for_each_point(static_cast<const int32_t*>(grid.cells.values), grid, points, queue, visit);
