@@ -119,7 +119,7 @@ def test_the_charts_are_drawn(tmp_path):
 
 @pytest.mark.slow
 def test_the_benchmarks_run_on_stand_ins():
-    only = "two scans, 3D|match_cost|roi_mask|stride 8|corr_index,|iou, 3D|4096, wall$|voxelize"
+    only = "two scans, 3D|match_cost|roi_mask|stride 8|corr_index,|iou, 3D|1 x 4096|voxelize"
     output = run("-m", "benchmarks", "--device", "cpu", "--peers", "none", "--only", only)
     assert "stand-ins" in output
     assert len(re.findall(r"pointops +[\d.]+ ms", output)) == 10
