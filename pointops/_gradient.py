@@ -35,7 +35,7 @@ class Gradient(NamedTuple):
 
     backward: Callable[..., Sequence[Tensor | None]]
     results: tuple[str, ...] = ()
-    """The names of the op's results, in order. Only needed to save one."""
+    """The names of the op's results, in order. Needed only if `backward` takes one."""
     differentiable: int = 1
     """How many results, from the first, are differentiable."""
 
@@ -56,21 +56,22 @@ class AutogradRule:
         if gradient is None:
             return
 
-        wanted = list(inspect.signature(gradient.backward).parameters)[gradient.differentiable :]
-        available = [*signature.names, *gradient.results]
-        tensors = [n for n in wanted if n in signature.tensor_names or n in gradient.results]
-        values = [n for n in wanted if n in available and n not in tensors]
-        shaped = [n for n in signature.tensor_names if f"{n}_shape" in set(wanted) - set(values)]
-        saved = [*tensors, *values, *(f"{n}_shape" for n in shaped), "needs_grad"]
-        for parameter in wanted:
-            if parameter not in saved or available.count(parameter) > 1:
+        parameters = [*inspect.signature(gradient.backward).parameters][gradient.differentiable :]
+        op_names = [*signature.names, *gradient.results]
+        tensors = [n for n in parameters if n in (*signature.tensor_names, *gradient.results)]
+        non_tensors = [n for n in parameters if n in op_names and n not in tensors]
+        others = set(parameters) - set(op_names)
+        shape_only = [n for n in signature.tensor_names if f"{n}_shape" in others]
+        saved = [*tensors, *non_tensors, *(f"{n}_shape" for n in shape_only), "needs_grad"]
+        for parameter in parameters:
+            if parameter not in saved or op_names.count(parameter) > 1:
                 raise ValueError(f"{parameter} must name one argument or result of {name}")
 
-        self._pick_tensors = _picker(available, tensors)
-        self._pick_values = _picker(available, values)
-        self._pick_shaped = _picker(available, shaped) if shaped else None
-        self._pick_parameters = _picker(saved, wanted)
-        self._wants_needs_grad = "needs_grad" in wanted
+        self._pick_tensors = _picker(op_names, tensors)
+        self._pick_values = _picker(op_names, non_tensors)
+        self._pick_shaped = _picker(op_names, shape_only) if shape_only else None
+        self._pick_parameters = _picker(saved, parameters)
+        self._wants_needs_grad = "needs_grad" in parameters
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         if self._gradient is None:

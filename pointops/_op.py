@@ -64,7 +64,7 @@ class Op:
         if torch._C._are_functorch_transforms_active():
             return _call_under_func(self._name, *inputs)
         try:
-            # Forward mode ignores `no_grad`. It must meet the Function, which refuses it, or it
+            # Forward mode ignores `no_grad`. Send it through the Function, which raises, or it
             # would silently lose its tangents.
             if torch.is_grad_enabled() or forward_ad._current_level >= 0:
                 return self._with_autograd(*inputs)
@@ -86,7 +86,7 @@ class Op:
     def _vmap(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> tuple[Any, Any]:
         """Calls the op once for each index of the mapped axis, and stacks the results on axis 0.
 
-        If that axis is empty, one call on zeros (the sum over it) gives the results' shapes.
+        Summing an empty axis gives zeros, and one call on those gives the results' shapes.
         """
 
         def select(value: Any, dim: Any, index: int) -> Any:
@@ -153,5 +153,6 @@ def _compiling_under_func() -> bool:
 
 
 # As decorators, `allow_in_graph` and `assume_constant_result` would import Dynamo, which adds a
-# second to `import pointops`. So the first is called late, and this line does the other's job.
+# second to `import pointops`. So `allow_in_graph` is called during tracing, and this line replaces
+# `assume_constant_result`.
 _compiling_under_func._dynamo_marked_constant = True  # type: ignore[attr-defined]

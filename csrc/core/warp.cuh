@@ -140,10 +140,18 @@ __device__ inline int warp_inclusive_scan(int value) {
   return value;
 }
 
+// Between a float's bits and an int that sorts as the float does, either way.
+__device__ inline int flip_negative(int bits) { return bits ^ (bits >> 31 & INT32_MAX); }
+
+// These two ignore NaN, unless all lanes have it.
 template <typename T>
 __device__ T warp_min(T value) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, int>) return __reduce_min_sync(kAllLanes, value);
+  if constexpr (std::is_same_v<T, float>) {
+    const int key = isnan(value) ? INT32_MAX : flip_negative(__float_as_int(value));
+    return __int_as_float(flip_negative(__reduce_min_sync(kAllLanes, key)));
+  }
 #endif
   return warp_reduce(value, Min{});
 }
@@ -152,6 +160,10 @@ template <typename T>
 __device__ T warp_max(T value) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, int>) return __reduce_max_sync(kAllLanes, value);
+  if constexpr (std::is_same_v<T, float>) {
+    const int key = isnan(value) ? INT32_MIN : flip_negative(__float_as_int(value));
+    return __int_as_float(flip_negative(__reduce_max_sync(kAllLanes, key)));
+  }
 #endif
   return warp_reduce(value, Max{});
 }

@@ -32,8 +32,9 @@ struct Aabb {
     Aabb box;
 #pragma unroll
     for (int axis = 0; axis < kDims; ++axis) {
-      box.low[axis] = warp_reduce<kStride>(low[axis], Min{});
-      box.high[axis] = warp_reduce<kStride>(high[axis], Max{});
+      box.low[axis] = kStride == 1 ? warp_min(low[axis]) : warp_reduce<kStride>(low[axis], Min{});
+      box.high[axis] =
+          kStride == 1 ? warp_max(high[axis]) : warp_reduce<kStride>(high[axis], Max{});
     }
     return box;
   }

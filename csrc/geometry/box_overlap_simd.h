@@ -11,7 +11,7 @@
 // Each term is continuous in the corners, so a rounding error stays a rounding error.
 //
 // Every product that feeds a sum is exact or an explicit `fma`. So compilers have nothing to
-// contract, and all kernels on all devices give the same bits, on which NMS relies.
+// contract, and all kernels give the same bits, on which NMS relies.
 
 // NaN gives `low`.
 template <typename V>

@@ -1,9 +1,9 @@
 // The bounding volume hierarchy (BVH) of each cloud of a batch, on the GPU.
 //
 // The tree is implicit and as wide as a warp. The points are stored in k-d order; leaf i bounds
-// points 32 i to 32 i + 31, and node i of each higher level bounds those nodes of the level below.
-// So there are no child pointers, and a warp loads all the children of a node at once, one to a
-// lane. There is no single root: the top level is the first with at most 32 nodes.
+// points 32 i to 32 i + 31, and node i of each higher level bounds nodes 32 i to 32 i + 31 of the
+// level below. So there are no child pointers, and a warp loads all the children of a node at once,
+// one to a lane. There is no single root: the top level is the first with at most 32 nodes.
 //
 // Any order of the points gives correct boxes. The order decides a search's work, never its result.
 #pragma once
@@ -83,8 +83,8 @@ POINTOPS_INLINE int top_level(int length) {
   return larger(ceil_log2(length) - kWarpBits - 1, 0) / kWarpBits;
 }
 
-// The trees of a batch, as a view of one buffer. Each point has the slot range of its cloud to be
-// sorted into. Each level has one array of nodes for all clouds.
+// The trees of a batch, as a view of one buffer. Each cloud's points are sorted within its own
+// slots. Each level has one array of nodes for all clouds.
 template <typename T, int kDims>
 struct BvhBatch {
   using Point = BvhPoint<T, kDims>;
@@ -162,7 +162,7 @@ bool are_same(const Clouds<T>& x, const Clouds<T>& y) {
          x.count == y.count && x.capacity == y.capacity;
 }
 
-// The buffer of the trees of `clouds`, which are no selection, built in scratch memory.
+// The buffer of the trees of `clouds`, whose `batch_indices` must be null, built in scratch memory.
 template <typename T>
 const void* scratch_bvh(const Cuda& cuda, const Clouds<T>& clouds);
 

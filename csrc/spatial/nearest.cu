@@ -12,8 +12,9 @@ namespace {
 constexpr int kTileBits = 7;
 constexpr int kThreads = 1 << kTileBits;
 
+// Left to itself, the compiler takes fewer registers, and the slowest warps take longer.
 template <typename T, int kDims, Norm kNorm>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 8 : 4)
     nearest_of_leaf(const __grid_constant__ NearestSearch<T> search,
                     const __grid_constant__ Both<BvhBatch<T, kDims>> batches) {
   __shared__ BvhPoint<T, kDims> staged[kThreads];

@@ -31,7 +31,7 @@ class NearestPacket {
     const bool is_entered = lanes >> lane_index() & 1;
     const T radius = search_radius(is_entered);
     const unsigned worst = ballot(is_entered && best_.distance == radius);
-    const unsigned upper_half = worst >> 16 << 16;
+    const unsigned upper_half = worst & 0xffff0000;
     const Point focus = query_of(lowest_bit(upper_half != 0 ? upper_half : worst));
     return {priority_of(node.box.template distance_to<kNorm>(focus.at)),
             node.box.template distance_to<kNorm>(box_), is_entered};

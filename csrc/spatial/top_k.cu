@@ -54,20 +54,23 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   wait_for_prior_grid();
   const Clouds<T>& clouds = search.direction.queries;
   const CloudTile tile = clouds.tile(blockIdx.x, tile_bits);
-  const Bvh<T, kDims> targets(batches[1], search.direction.targets, tile.cloud);
+  const auto& [query_trees, target_trees] = batches.sides;
+  const bool are_queries_sorted = query_trees.points != nullptr;
+  const Bvh<T, kDims> targets(target_trees, search.direction.targets, tile.cloud);
 
   // Each warp loads the whole tile, a query to a lane.
   const int position = tile.first + lane_index();
-  const auto own = batches[0].points == nullptr
-                       ? PointReader<T, kDims>(clouds, tile.cloud)[position]
-                       : Bvh<T, kDims>(batches[0], clouds, tile.cloud).point_or_invalid(position);
+  const auto own = are_queries_sorted
+                       ? Bvh<T, kDims>(query_trees, clouds, tile.cloud).point_or_invalid(position)
+                       : PointReader<T, kDims>(clouds, tile.cloud)[position];
   const unsigned nan_lanes =
       ballot(!own.is_valid() && search.direction.is_searched(tile.cloud, position));
   const unsigned valid_lanes = ballot(own.is_valid());
 
   const int count = min(1 << tile_bits, clouds.extent(tile.cloud) - tile.first);
   for (int lane = uniform_warp_index(); lane < count; lane += kWarps) {
-    TopKCollector<T, kDims, kNorm, kOrder, kPerLane> collector{search, shuffle(own, lane), 0};
+    TopKCollector<T, kDims, kNorm, kOrder, kPerLane> collector{search, shuffle(own, lane),
+                                                               /*first_entry=*/0};
     auto& top_k = collector.top_k;
     int& first_entry = collector.first_entry;
     do {

@@ -2,7 +2,7 @@
 // both feed it 32 targets at a time.
 //
 // Its list has 32 or 64 entries. A larger k takes several passes over the targets, each of which
-// finds the 64 that follow the last one's.
+// finds the next 64 neighbours.
 #pragma once
 
 #include "spatial/sorted_list.cuh"
@@ -57,7 +57,8 @@ class TopK {
     ceiling_ = list_.at(min(search.k - first_entry, kCapacity) - 1);
   }
 
-  // Ends a pass. `is_nan` says that the query is searched, and not finite.
+  // Ends a pass. `is_nan` says that the query is not finite, though it is no padding and has
+  // targets.
   __device__ void store(const TopKSearch<T>& search, int first_entry, int pair, int query,
                         bool is_nan) const {
     const Direction<T>& direction = search.direction;

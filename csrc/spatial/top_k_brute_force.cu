@@ -69,8 +69,8 @@ template <typename T>
 void find_top_k(const Cuda& cuda, const TopKSearch<T>& search) {
   const Clouds<T>& queries = search.direction.queries;
   const auto launch_with = [&](auto tiling) {
-    using Tiles = decltype(tiling);
     with_top_k_constants(search, [&](auto norm, auto order, auto per_lane) {
+      using Tiles = decltype(tiling(per_lane));
       launch(cuda,
              top_k_of_tile<T, decltype(norm)::value, decltype(order)::value,
                            decltype(per_lane)::value, Tiles>,
@@ -82,10 +82,13 @@ void find_top_k(const Cuda& cuda, const TopKSearch<T>& search) {
   constexpr int kManyQueries = 4096;
   if constexpr (std::is_same_v<T, float>) {
     if (queries.dims > kMaxBvhDims && queries.slots() >= kManyQueries) {
-      return launch_with(Tiling<4, 8, 16>{});
+      // Longer lists leave registers for fewer queries.
+      return launch_with([](auto per_lane) {
+        return Tiling<4 * decltype(per_lane)::value, 8 / decltype(per_lane)::value, 16>{};
+      });
     }
   }
-  launch_with(Tiling<4, 1, 16>{});
+  launch_with([](auto /*per_lane*/) { return Tiling<4, 1, 16>{}; });
 }
 
 template void find_top_k(const Cuda&, const TopKSearch<float>&);

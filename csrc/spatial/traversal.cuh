@@ -11,8 +11,8 @@
 //
 //   Child rate(node, level, index, lanes)
 //       What to remember of this lane's child, node `index` of `level`. `Child::priority` orders
-//       the visits, lowest first, and is not negative. `lanes` have queries that entered the
-//       parent.
+//       the visits, lowest first, and is not negative. `lanes` is a bitmask of the queries that
+//       entered the parent.
 //   bool may_matter(child)
 //       Whether this lane's child could still change an answer. Asked anew before every visit,
 //       since answers improve. It may say yes wrongly, but never no.
@@ -30,17 +30,18 @@ namespace pointops {
 // Floats that are not negative sort as their bits do.
 __device__ inline int priority_of(float distance) { return __float_as_int(distance); }
 
-// `lanes` have queries to search for. One query that the warp shares counts as all lanes.
+// `lanes` is a bitmask of the lanes with a query. One query that the warp shares counts as all
+// lanes.
 template <typename T, int kDims, typename Collector>
 __device__ void traverse(const Bvh<T, kDims>& bvh, Collector& collector,
                          unsigned lanes = kAllLanes) {
   using Child = typename Collector::Child;
-  constexpr int kVisited = std::numeric_limits<int>::max();
+  constexpr int kSkip = std::numeric_limits<int>::max();  // Visited, empty or pruned.
   constexpr int kLaneMask = kWarpSize - 1;
 
-  int level = bvh.top();                        // That of the children which the lanes hold.
+  int level = bvh.top();                        // Of the nodes now in the lanes.
   int first = 0;                                // The index of lane 0's child in its level.
-  const BvhNode<T, kDims>* siblings = nullptr;  // That child, and the other lanes' after it.
+  const BvhNode<T, kDims>* siblings = nullptr;  // Lane i's node is siblings[i].
   const auto load_children = [&](unsigned entering) {
     const int index = first + lane_index();
     siblings = &bvh.node(level, first);
@@ -49,22 +50,22 @@ __device__ void traverse(const Bvh<T, kDims>& bvh, Collector& collector,
     Child child = collector.rate(node, level, index, entering);
     // With the lane in the low bits, the least priority also tells whose child it is.
     child.priority =
-        node.lowest_index == kNotFound ? kVisited : (child.priority & ~kLaneMask) | lane_index();
+        node.lowest_index == kNotFound ? kSkip : (child.priority & ~kLaneMask) | lane_index();
     return child;
   };
 
   Child stack[kMaxBvhLevels];
   Child child = load_children(lanes);
   while (true) {
-    const int next = warp_min(collector.may_matter(child) ? child.priority : kVisited);
-    if (next == kVisited) {
+    const int next = warp_min(collector.may_matter(child) ? child.priority : kSkip);
+    if (next == kSkip) {
       if (level == bvh.top()) return;
       child = stack[++level];
-      first = (first >> kWarpBits) & ~kLaneMask;
+      first = (first >> kWarpBits) & ~kLaneMask;  // The first of the parent's siblings.
       siblings = &bvh.node(level, first);
       continue;
     }
-    if (child.priority == next) child.priority = kVisited;
+    if (child.priority == next) child.priority = kSkip;
     const int node = first + (next & kLaneMask);
     const unsigned entering = collector.lanes_entering(siblings[next & kLaneMask], child);
     if (entering == 0) continue;

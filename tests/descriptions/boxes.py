@@ -80,7 +80,6 @@ OPS = {
         fuzz_box_iou,
         trained=("a", "b"),
         grad_tolerance=1e-4,
-        same_on_all_devices=True,
         variants={"aligned": {"make": aligned_sets, "options": {"mode": "bev", "aligned": True}}},
     ),
     "nms": Description(

@@ -44,7 +44,7 @@ template <typename T>
 __device__ unsigned find_suppressors(const Detection<T>* candidates, const Footprint<T>& own,
                                      const Detection<T>* others, int other_count, unsigned wanted,
                                      T threshold) {
-  __shared__ Detection<T> rows[kTileRows];
+  __shared__ PreparedBox<T> rows[kTileRows];
   __shared__ unsigned found[kTileColumns];
   if (threadIdx.x < kTileRows) rows[threadIdx.x] = others[min(lane_index(), other_count - 1)];
   found[threadIdx.x] = 0;
@@ -58,7 +58,7 @@ __device__ unsigned find_suppressors(const Detection<T>* candidates, const Footp
   if (!__syncthreads_or(near_rows != 0)) return 0;
   for_each_near_pair(near_rows, [&](int row, int column) {
     const Detection<T>& candidate = candidates[column];
-    if (rows[row].label == candidate.label && iou(rows[row].box, candidate.box) > threshold) {
+    if (others[row].label == candidate.label && iou(rows[row].box, candidate.box) > threshold) {
       atomicOr(found + column, 1U << row);
     }
   });

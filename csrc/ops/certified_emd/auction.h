@@ -41,12 +41,14 @@ struct Auction {
 
   static constexpr R kRoundoff = std::numeric_limits<R>::epsilon();
 
+  static constexpr int kBarrierCost = 32;  // In scans.
+
   Team& team;
   State state;
   const ArgmaxKeys keys;
   R epsilon = 0;
   int unassigned_count = 0;  // The length of `state.unassigned`.
-  int64_t work = 0;          // Scans so far. A round counts kLeafSize more, for its barriers.
+  int64_t work = 0;          // Scans so far, plus kBarrierCost for each round.
 
   POINTOPS_INLINE Auction(Team& team, const State& state)
       : team(team), state(state), keys(state.size) {}

@@ -50,7 +50,7 @@ POINTOPS_INLINE void find_shortest_paths(Auction<Team, State>& auction, R unit, 
         team.atomic_max(state.winners + object, keys.pack(radius - candidate, bidder));
       });
     });
-    auction.work += frontier + kLeafSize;
+    auction.work += frontier + auction.kBarrierCost;
     if (frontier <= kSmallFrontier) threshold += bucket_width;
     // The owners of the objects whose distance fell are the next frontier.
     frontier = team.for_each(state.size, [&](int object) {

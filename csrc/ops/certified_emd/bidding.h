@@ -18,7 +18,8 @@ POINTOPS_INLINE void bid_one_round(Auction<Team, State>& auction) {
   State& state = auction.state;
   const ArgmaxKeys& keys = auction.keys;
 
-  const BidTolerance<R> tolerance{auction.epsilon / 8, auction.epsilon * 4};
+  const BidTolerance<R> tolerance{/*tie_width=*/auction.epsilon / 8,
+                                  /*max_margin=*/auction.epsilon * 4};
   const R max_increment = tolerance.max_margin + auction.epsilon;
   const R score_per_increment = static_cast<R>(keys.max_score()) / max_increment;
   const auto key_of = [&](R increment, int bidder) {
@@ -37,7 +38,7 @@ POINTOPS_INLINE void bid_one_round(Auction<Team, State>& auction) {
     team.store(&state.increment(bidder), increment);
     team.store_max(state.winners + best.object, key_of(increment, bidder));
   });
-  auction.work += auction.unassigned_count + kLeafSize;
+  auction.work += auction.unassigned_count + auction.kBarrierCost;
 
   // Winners take their objects. Losers and evicted owners make up the next round's list.
   auction.unassigned_count = team.for_each(auction.unassigned_count, [&](int i) {

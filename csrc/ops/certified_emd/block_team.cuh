@@ -89,10 +89,12 @@ class BlockTeam {
     }
   }
 
+  // Each writer lane updates its own replica.
   __device__ void store_max(uint32_t* word, uint32_t value) const {
     atomicMax(distributed_ ? in_replica(word, lane_index()) : word, value);
   }
 
+  // One thread updates all replicas.
   __device__ void atomic_max(uint32_t* word, uint32_t value) const {
     // If the local word was already higher, the thread that wrote it updates the other replicas.
     if (atomicMax(word, value) >= value || !distributed_) return;

@@ -5,8 +5,8 @@
 //   state.h                  the auction's arrays
 //   scan.cuh, scan_simd.h    the search for a bidder's best objects, which is most of the work
 //
-// The solver is written once for both devices, as bulk-synchronous steps of a thread team, in
-// Kokkos's sense: the threads that solve one pair. That is a block or a cluster on CUDA
+// The solver is written once for both devices, as bulk-synchronous steps of a thread team:
+// the threads that solve one pair. That is a block or a cluster on CUDA
 // (block_team.cuh), and one thread on the CPU (solve_cpu.cpp). No step depends on the order of its
 // items, so results repeat exactly.
 //
@@ -25,9 +25,9 @@
 //
 //   find_best(state, bidder, tolerance)        the best object, and the second-best reduced cost
 //   for_each_within(state, bidder, limit, g)   g(object, reduced cost) for all up to the limit
-//   is_writer()                                whether this lane writes the warp's result, using
-//   store(address, value)                      a plain store
-//   store_max(word, value)                     or an atomic maximum
+//   is_writer()                                whether this lane may call the next two
+//   store(address, value)                      stores the warp's result
+//   store_max(word, value)                     the same, as an atomic maximum
 //
 // Inside both, from any thread: atomic_max(word, value).
 #pragma once

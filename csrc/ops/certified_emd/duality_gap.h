@@ -42,9 +42,10 @@ POINTOPS_INLINE DualityGap measure_gap(Auction<Team, State>& auction) {
   const double underflow = double{std::numeric_limits<R>::denorm_min()} * state.dims;
   const double error =
       auction.kRoundoff * least + (state.squared ? underflow : std::sqrt(underflow));
+  const double lower_bound = larger(least - price - error, 0.0);
   // A matching that costs nothing is optimal whatever the rounding.
-  return {least, larger(least - price - error, 0.0), slack > 0 || cost > 0 ? slack + error : 0,
-          cost};
+  const double gap = slack > 0 || cost > 0 ? slack + error : 0;
+  return {least, lower_bound, gap, cost};
 }
 
 }  // namespace pointops::certified

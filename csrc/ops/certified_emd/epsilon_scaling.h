@@ -61,20 +61,20 @@ class EpsilonScaling {
         first_phase = true;
         continue;
       }
-      const bool assigns_all = auction_.unassigned_count > 0 &&
-                               (measured.gap <= 0.9 * allowed_gap || at_precision_limit);
+      const bool is_final_phase = auction_.unassigned_count > 0 &&
+                                  (measured.gap <= 0.9 * allowed_gap || at_precision_limit);
       if (first_phase) {
         initial_cost = measured.cost;
         start_first_phase(measured);
-      } else if (!assigns_all) {
+      } else if (!is_final_phase) {
         // The gap is about proportional to epsilon. Aim a little below the allowed gap, but shrink
         // by no more than a factor of four.
         set_epsilon(auction_.epsilon *
                     larger(0.25, 0.7 * smaller(allowed_gap / measured.gap, 1.0)));
         unassign_violators();
       }
-      assign_until(assigns_all ? 0 : smaller(kFewBidders, state().size / 32),
-                   first_phase ? initial_cost : 0);
+      const double max_epsilon = first_phase ? initial_cost : 0;  // 0 forbids doubling it.
+      assign_until(is_final_phase ? 0 : smaller(kFewBidders, state().size / 32), max_epsilon);
       first_phase = false;
     }
     if (auction_.unassigned_count > 0) assign_rest_arbitrarily();
@@ -135,7 +135,11 @@ class EpsilonScaling {
       bid_until(auction_, left_by_bidding,
                 may_double ? kRoundsBeforeDoubling : kRoundsBeforeAugmenting);
       if (auction_.unassigned_count <= max_unassigned) return;
-      may_double ? set_epsilon(auction_.epsilon * 2.0) : augment(auction_, search_radius_);
+      if (may_double) {
+        set_epsilon(auction_.epsilon * 2.0);
+      } else {
+        augment(auction_, search_radius_);
+      }
     }
   }
 

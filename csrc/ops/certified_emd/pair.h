@@ -34,10 +34,10 @@ class PairSolver {
     const State<R, kDims> state(memory, capacity_, size_, dims_, problem_.squared);
     // Prices need headroom above the largest cost. Without it, the points are paired in Hilbert
     // order with a bound of zero, and a float32 pair is retried in float64.
-    const double extent =
+    const double cost_bound =
         (statistics.x_variance + statistics.y_variance + statistics.cost_offset) * size_;
     double lower_bound = 0;
-    if (extent < std::numeric_limits<R>::max() * 0x1p-32) {
+    if (cost_bound < std::numeric_limits<R>::max() * 0x1p-32) {
       const double cost_offset = load_points(state, statistics);
       lower_bound =
           EpsilonScaling<Team, State<R, kDims>>(team_, state, cost_offset, problem_.tolerance)
@@ -77,15 +77,15 @@ class PairSolver {
   // Coordinates are scaled by a power of two if their squares would overflow or underflow float64.
   POINTOPS_INLINE void choose_scale() {
     if constexpr (std::is_same_v<T, double>) {
-      const double extent = team_.sum(size_, [&](int i) {
+      const double coordinate_sum = team_.sum(size_, [&](int i) {
         double sum = 0;
         for (int axis = 0; axis < dims_; ++axis) {
           sum += std::abs(relative(problem_.x, i, axis)) + std::abs(relative(problem_.y, i, axis));
         }
         return sum;
       });
-      if (extent > 0x1p300) scale_ = 0x1p-600;
-      if (extent < 0x1p-300) scale_ = 0x1p600;
+      if (coordinate_sum > 0x1p300) scale_ = 0x1p-600;
+      if (coordinate_sum < 0x1p-300) scale_ = 0x1p600;
     }
   }
 

@@ -50,7 +50,7 @@ __global__ void write_mask_tile(const __grid_constant__ BitmasksFromBoxes<T> bit
   if (point < count) out[point] = bits & 1;
 }
 
-// A warp owns a leaf, and a lane one point. The lanes cull 32 boxes at a time against the leaf's
+// A warp owns a leaf, and a lane one point. The lanes cull 64 boxes at a time against the leaf's
 // AABB, then test their points against the survivors in rising order, until every point has a box.
 template <typename T>
 __global__ void first_box_of_leaf(const __grid_constant__ BitmasksFromBoxes<T> bitmasks,
@@ -64,15 +64,22 @@ __global__ void first_box_of_leaf(const __grid_constant__ BitmasksFromBoxes<T> b
   const RotatedBox<T>* boxes = bitmasks.rotated_boxes + scene * count;
   const auto leaf = bitmasks.leaf(scene, task % layout.chunks());
 
+  constexpr int kBoxesAtOnce = 2 * kWarpSize;
   int found = -1;
-  for (int start = 0; start < count && ballot(found < 0) != 0; start += kWarpSize) {
-    const int candidate = start + lane_index();
-    const bool overlaps =
-        candidate < count &&
-        RotatedBox<T>(boxes[candidate]).may_overlap(leaf.aabb.low, leaf.aabb.high);
-    for (unsigned lanes = ballot(overlaps); lanes != 0;) {
-      const int box = start + pop_lane(lanes);
-      if (bitmasks.is_inside(leaf.point, boxes[box]) && found < 0) found = box;
+  for (int start = 0; start < count && ballot(found < 0) != 0; start += kBoxesAtOnce) {
+    unsigned survivors[kBoxesAtOnce / kWarpSize];
+#pragma unroll
+    for (int i = 0; i < kBoxesAtOnce / kWarpSize; ++i) {
+      const int box = start + i * kWarpSize + lane_index();
+      const RotatedBox<T> own = boxes[min(box, count - 1)];
+      survivors[i] = ballot(own.may_overlap(leaf.aabb.low, leaf.aabb.high) & (box < count));
+    }
+#pragma unroll
+    for (int i = 0; i < kBoxesAtOnce / kWarpSize; ++i) {
+      while (survivors[i] != 0) {
+        const int box = start + i * kWarpSize + pop_lane(survivors[i]);
+        if (bitmasks.is_inside(leaf.point, boxes[box]) && found < 0) found = box;
+      }
     }
   }
   if (leaf.index() < layout.points) first[int64_t{scene} * layout.points + leaf.index()] = found;

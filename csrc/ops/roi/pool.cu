@@ -60,8 +60,9 @@ __device__ void accumulate_rows(const F* rows, int stride, int channels, const u
   }
 }
 
+// The bounds tell the compiler to spend registers on keeping all those rows in flight.
 template <typename Bitmasks, typename F, bool kMax>
-__global__ void __launch_bounds__(kMaxWarps* kWarpSize)
+__global__ void __launch_bounds__(kMaxWarps* kWarpSize, sizeof(F) == sizeof(double) ? 1 : 2)
     pool_region(const __grid_constant__ Bitmasks bitmasks, const __grid_constant__ Pool<F> pool,
                 int channel_tiles) {
   using Partial = std::conditional_t<kMax, Max<Accumulator<F>>, Sum<Accumulator<F>>>;

@@ -92,7 +92,7 @@ class PointGrads {
 };
 
 template <typename Bitmasks, typename F, bool kMax>
-__global__ void __launch_bounds__(kLeafThreads)
+__global__ void __launch_bounds__(kLeafThreads, sizeof(F) == sizeof(double) ? 4 : 8)
     pool_backward_leaf(const __grid_constant__ Bitmasks bitmasks,
                        const __grid_constant__ PoolBackward<F> args, const RegionRange* ranges,
                        int channel_tiles) {
