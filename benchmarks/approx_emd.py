@@ -9,6 +9,7 @@ from torch import Tensor
 import pointops
 from benchmarks.data import Data
 from benchmarks.measure import Case, with_backward
+from pointops.compat import msn
 
 
 def squared_distances(x: Tensor, y: Tensor) -> Tensor:
@@ -75,6 +76,11 @@ def cost_case(data: Data, device: str, batch: int) -> Case:
     return Case(with_backward(lambda x, y: pointops.match_cost(x, y, match).sum(), x, y), calls)
 
 
+def msn_case(data: Data, device: str, batch: int, points: int) -> Case:
+    x, y = (cloud.to(device) for cloud in data.shape_pair(batch, points))
+    return Case(partial(msn.emdFunction.apply, x, y, 0.005, 50))
+
+
 def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     batch = 32 if device == "cuda" else 4
     sizes = [(batch, 2048, "near"), (batch, 2048, "other")]
@@ -85,3 +91,5 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
         yield name, partial(loss_case, data, device, *size)
     yield f"approx_match, {batch} x 2048", partial(match_case, data, device, batch)
     yield f"match_cost and backward, {batch} x 2048", partial(cost_case, data, device, batch)
+    for size in [(batch, 2048), (batch // 4, 8192)]:
+        yield "MSN's auction, {} x {}".format(*size), partial(msn_case, data, device, *size)

@@ -5,12 +5,13 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import pointops
 from benchmarks.approx_emd import squared_distances
-from benchmarks.data import Data, Pair
+from benchmarks.data import Data, Pair, as_tensor
 from benchmarks.measure import Case, plain_and_compiled, with_backward
 
 PLAIN_DISTANCES_AT_ONCE = 2**28
@@ -100,6 +101,20 @@ def with_colours(data: Data) -> Pair:
     return x, y
 
 
+# Each spoils a uniform cloud, given a number in [0, 1) for each point.
+CLUSTERED = {
+    "two distant groups": lambda cloud, lot: cloud + 1000 * (lot < 0.5),
+    "a quarter at -999": lambda cloud, lot: np.where(lot < 0.25, -999, cloud),
+    "half zeros, half at 5e6": lambda cloud, lot: np.where(lot < 0.5, 0, cloud + 5e6),
+}
+
+
+def clustered(kind: str) -> Pair:
+    values = np.random.default_rng(0).random((2, 2, 100_000, 4))
+    x, y = as_tensor(CLUSTERED[kind](values[..., :3], values[..., 3:]))
+    return x, y
+
+
 def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     for name, clouds in [
         ("32 x 2048", partial(data.shape_pair, 32, 2048)),
@@ -108,6 +123,7 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
         ("16 x 16384, 6D", partial(with_colours, data)),
         ("two scans, 3D", partial(data.scan_pair, 3)),
         ("two scans, 4D", partial(data.scan_pair, 4)),
+        *((f"2 x 100000, {kind}", partial(clustered, kind)) for kind in CLUSTERED),
     ]:
         yield f"chamfer_neighbors, {name}", partial(search_case, clouds, device)
     yield "chamfer_distance and backward, 32 x 2048, wall", partial(loss_case, data, device)

@@ -59,7 +59,9 @@ def approx_emd(
     return loss
 
 
-def _fake_approx_match(x: Tensor, y: Tensor, whole_masses: bool, transposed: bool) -> Tensor:
+def _fake_approx_match(
+    x: Tensor, y: Tensor, whole_masses: bool, transposed: bool, *_: Any
+) -> Tensor:
     rows, columns = (y, x) if transposed else (x, y)
     return x.new_empty((*rows.shape[:-1], columns.shape[-2]))
 
@@ -69,7 +71,7 @@ def _fake_match_cost(x: Tensor, y: Tensor, *_: Any) -> tuple[Tensor, ...]:
 
 
 def _fake_approx_emd(x: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
-    return empty_loss(x, options[-2]), *empty_grads(x, y)
+    return empty_loss(x, options[-3]), *empty_grads(x, y)
 
 
 def _match_cost_backward(

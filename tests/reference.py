@@ -27,12 +27,12 @@ def chamfer_distance(x, y, squared=True):
 
 
 @torch.no_grad()
-def approx_match(x, y):
+def approx_match(x, y, rounds=10):
     table = distances(x, y)
     n, m = table.shape
     left, right = table.new_full((n,), max(n, m) / n), table.new_full((m,), max(n, m) / m)
     match = torch.zeros_like(table)
-    for scale in [4.0**power for power in range(7, -2, -1)] + [0.0]:
+    for scale in [*(4.0**power for power in range(7, -2, -1)), 0.0][:rounds]:
         kernel = torch.exp(-scale * table)
         u = left / (1e-9 + kernel @ right)
         asked = right * (u @ kernel)

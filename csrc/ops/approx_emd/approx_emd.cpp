@@ -19,7 +19,8 @@ std::vector<int64_t> match_shape(const CloudBatch& rows, const CloudBatch& colum
 
 }  // namespace
 
-Tensor approx_match(const Tensor& x, const Tensor& y, bool whole_masses, bool transposed) {
+Tensor approx_match(const Tensor& x, const Tensor& y, bool whole_masses, bool transposed,
+                    bool last_round) {
   const CloudPair pair = checked_pair(x, y);
   const Tensor match = at::empty(
       transposed ? match_shape(pair.y, pair.x) : match_shape(pair.x, pair.y), x.options());
@@ -30,7 +31,7 @@ Tensor approx_match(const Tensor& x, const Tensor& y, bool whole_masses, bool tr
     using T = decltype(zero);
     const emd::Side<T> of_x{pair.x.view<T>(), nullptr, u.mutable_data_ptr<T>()};
     const emd::Side<T> of_y{pair.y.view<T>(), nullptr, v.mutable_data_ptr<T>()};
-    emd::solve<T>(backend, {{of_x, of_y}, whole_masses, emd::Cost::kNone, nullptr});
+    emd::solve<T>(backend, {{of_x, of_y}, whole_masses, emd::Cost::kNone, nullptr, last_round});
     emd::write_match<T>(
         backend, {transposed ? of_y : of_x, transposed ? of_x : of_y, match.mutable_data_ptr<T>()});
   });
@@ -63,7 +64,7 @@ Tensors3 match_cost(const Tensor& x, const Tensor& y, const Tensor& match, bool 
 
 Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengths,
                     const MaybeTensor& y_lengths, bool squared, std::string_view reduction,
-                    bool whole_masses) {
+                    bool whole_masses, bool last_round) {
   const Reduction over_batch(reduction);
   const CloudPair pair = checked_pair(x, y, x_lengths, y_lengths);
   const Tensor losses = at::empty(pair.x.per_cloud(), x.options());
@@ -75,20 +76,23 @@ Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengt
                              {pair.y.view<T>(), y_grads.mutable_data_ptr<T>(), nullptr}},
                             whole_masses,
                             emd::cost_of(squared),
-                            losses.mutable_data_ptr<T>()});
+                            losses.mutable_data_ptr<T>(),
+                            last_round});
   });
   return {over_batch.apply(losses), x_grads, y_grads};
 }
 
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
-  define_op<approx_match>(
-      library, "approx_match(Tensor x, Tensor y, bool whole_masses, bool transposed) -> Tensor");
+  define_op<approx_match>(library,
+                          "approx_match(Tensor x, Tensor y, bool whole_masses, bool transposed, "
+                          "bool last_round=True) -> Tensor");
   define_op<match_cost>(
       library,
       "match_cost(Tensor x, Tensor y, Tensor match, bool squared) -> (Tensor, Tensor, Tensor)");
   define_op<approx_emd>(library,
                         "approx_emd(Tensor x, Tensor y, Tensor? x_lengths, Tensor? y_lengths, bool "
-                        "squared, str reduction, bool whole_masses) -> (Tensor, Tensor, Tensor)");
+                        "squared, str reduction, bool whole_masses, bool last_round=True) "
+                        "-> (Tensor, Tensor, Tensor)");
 }
 
 }  // namespace pointops

@@ -59,7 +59,12 @@ struct Pass {
 
   // In the last round K is 1. The x pass gets that from `min_k`, since it still needs its exponent
   // to finish the round before. The y pass zeroes the exponent.
-  POINTOPS_INLINE static Pass over_x(int round, int points) { return {round, points}; }
+  // To leave that round out, the x pass takes a K so large that u is negligible, and nothing moves.
+  POINTOPS_INLINE static Pass over_x(int round, int points, bool has_last_round = true) {
+    Pass pass(round, points);
+    if (round == kRounds - 1 && !has_last_round) pass.min_k = 1e30;
+    return pass;
+  }
 
   POINTOPS_INLINE static Pass over_y(int round, int points) {
     Pass pass(round, points);
@@ -121,6 +126,7 @@ struct Problem {
   bool whole_masses;  // Rounds the starting masses down, as the original kernel does.
   Cost cost;
   T* losses;  // (B,): the cost divided by the size of the larger cloud. Only with a cost.
+  bool has_last_round = true;  // PointFlow's copy of the original kernel stops after nine.
 
   // Either side's pointer may be null just because that side has no points.
   POINTOPS_INLINE bool with_grads() const { return sides[0].grads || sides[1].grads; }

@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(1024, 1)
   cluster_sync();
 #pragma unroll 1
   for (int round = 0; round < kRounds; ++round) {
-    x.run_pass(Pass<T>::over_x(round, kMaxPoints), cluster);
+    x.run_pass(Pass<T>::over_x(round, kMaxPoints, params.problem.has_last_round), cluster);
     y.run_pass(Pass<T>::over_y(round, kMaxPoints), cluster);
   }
   if (params.problem.cost == Cost::kNone) {

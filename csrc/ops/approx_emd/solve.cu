@@ -136,7 +136,7 @@ void run_rounds(const Cuda& cuda, const State<T>& state, int points) {
   const auto over_x =
       with_grads ? launch_pass<T, kDims, kXPassCost, kX> : launch_pass<T, kDims, Cost::kNone, kX>;
   for (int round = 0; round < kRounds; ++round) {
-    over_x(cuda, state, Pass<T>::over_x(round, points));
+    over_x(cuda, state, Pass<T>::over_x(round, points, state.problem.has_last_round));
     launch_pass<T, kDims, kCost, kY>(cuda, state, Pass<T>::over_y(round, points));
   }
   if (!with_grads) return;

@@ -81,7 +81,8 @@ double run_rounds(const Problem<T>& problem, Both<const int*> orders, int pair) 
   };
   const int points = std::max(n, m);
   for (int round = 0; round < kRounds; ++round) {
-    run_pass<true>(work(Pass<T>::over_x(round, points), of_x, x, y), x_cost);
+    run_pass<true>(work(Pass<T>::over_x(round, points, problem.has_last_round), of_x, x, y),
+                   x_cost);
     remove_massless(y);
     run_pass<false>(work(Pass<T>::over_y(round, points), of_y, y, x), problem.cost);
   }
