@@ -58,7 +58,12 @@ struct Clouds {
   }
 
   POINTOPS_INLINE int64_t slot(int cloud, int index) const {
-    return (is_packed() ? offsets[cloud] : int64_t{cloud} * capacity) + index;
+    return (is_packed() ? offsets[cloud] : padded_slot(cloud, 0)) + index;
+  }
+
+  // Spares the inner loops of ops that take no packed batches the test.
+  POINTOPS_INLINE int64_t padded_slot(int cloud, int index) const {
+    return int64_t{cloud} * capacity + index;
   }
 
   POINTOPS_INLINE int64_t slots() const {

@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kThreads)
   }
   Sort(storage).SortBlockedToStriped(keys, kIndexBits, kIndexBits + bits);
 
-  order += blockIdx.y * both[0].slots() + clouds.slot(cloud, 0);
+  order += blockIdx.y * both[0].slots() + clouds.padded_slot(cloud, 0);
 #pragma unroll
   for (int item = 0; item < kItems; ++item) {
     const int position = item * kThreads + threadIdx.x;
@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int item = 0; item < kKeysPerThread; ++item) {
     const int index = first + item * kThreads + threadIdx.x;
     if (index >= clouds.capacity) return;
-    const int64_t slot = blockIdx.y * both[0].slots() + clouds.slot(cloud, index);
+    const int64_t slot = blockIdx.y * both[0].slots() + clouds.padded_slot(cloud, index);
     keys[slot] = prefix | key_of(curve, clouds, cloud, index, length, bits);
     indices[slot] = index;
   }

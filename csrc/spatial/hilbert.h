@@ -97,7 +97,8 @@ struct SortedClouds {
   const int* order;  // (stored clouds, N): indices in Hilbert order. Null for the input order.
 
   POINTOPS_INLINE int index(int cloud, int position) const {
-    return order == nullptr ? position : order[clouds.slot(clouds.stored_index(cloud), position)];
+    return order == nullptr ? position
+                            : order[clouds.padded_slot(clouds.stored_index(cloud), position)];
   }
 
   POINTOPS_INLINE const T* point(int cloud, int position) const {

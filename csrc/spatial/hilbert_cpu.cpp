@@ -92,7 +92,7 @@ Both<const int*> hilbert_order(Cpu cpu, const Clouds<T>& x, const Clouds<T>& y) 
     int* order = cpu.scratch.take<int>(clouds.slots());
     parallel_for(clouds.count, kCostPerPoint * clouds.capacity, [&](int64_t task) {
       const auto cloud = static_cast<int>(task);
-      hilbert_order(clouds, cloud, order + clouds.slot(cloud, 0));
+      hilbert_order(clouds, cloud, order + clouds.padded_slot(cloud, 0));
     });
     return order;
   };

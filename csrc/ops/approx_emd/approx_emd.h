@@ -112,7 +112,9 @@ struct Side {
   T* grads;     // (B, N, D): the gradient of the pair's loss. Only with a cost; may be null.
   T* scalings;  // (B, kRounds, N): u or v. Only without a cost. The caller zeroes it.
 
-  POINTOPS_INLINE T* grads_of(int pair) const { return grads + clouds.slot(pair, 0) * clouds.dims; }
+  POINTOPS_INLINE T* grads_of(int pair) const {
+    return grads + clouds.padded_slot(pair, 0) * clouds.dims;
+  }
 
   POINTOPS_INLINE T* scalings_of(int pair, int round) const {
     return scalings + (int64_t{pair} * kRounds + round) * clouds.capacity;

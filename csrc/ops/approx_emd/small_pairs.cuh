@@ -27,7 +27,7 @@ struct Params {
   }
 
   __device__ T* row(int side, int pair, int index) const {
-    return matrices[side] + clouds(side).slot(pair, index) * clouds(1 - side).capacity;
+    return matrices[side] + clouds(side).padded_slot(pair, index) * clouds(1 - side).capacity;
   }
 };
 

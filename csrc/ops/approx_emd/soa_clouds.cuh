@@ -15,7 +15,7 @@ struct SoaClouds {
   T* coordinates;    // (stored clouds, D, N), with zeros for padding.
 
   __device__ const T* of_pair(const Clouds<T>& clouds, int pair) const {
-    return coordinates + clouds.slot(clouds.stored_index(pair), 0) * clouds.dims;
+    return coordinates + clouds.padded_slot(clouds.stored_index(pair), 0) * clouds.dims;
   }
 
   // A whole block makes this call.
@@ -23,7 +23,7 @@ struct SoaClouds {
     const T* values = of_pair(clouds, pair);
     bool finite = true;
 #pragma unroll 8
-    for (int64_t i = threadIdx.x; i < clouds.slot(clouds.dims, 0); i += blockDim.x) {
+    for (int64_t i = threadIdx.x; i < clouds.padded_slot(clouds.dims, 0); i += blockDim.x) {
       finite &= isfinite(values[i]);
     }
     return __syncthreads_and(finite);
@@ -40,7 +40,7 @@ __global__ void sort_and_transpose(const __grid_constant__ Both<Clouds<T>> both,
   const int cloud = static_cast<int>(thread_index()) / clouds.capacity;
   const int position = static_cast<int>(thread_index()) % clouds.capacity;
   const T* point = position < clouds.length(cloud) ? sorted.point(cloud, position) : nullptr;
-  T* to = soa[blockIdx.y].coordinates + clouds.slot(cloud, 0) * clouds.dims + position;
+  T* to = soa[blockIdx.y].coordinates + clouds.padded_slot(cloud, 0) * clouds.dims + position;
   constexpr int kLoadsInFlight = 16;
   for (int first = 0; first < clouds.dims; first += kLoadsInFlight) {
     T values[kLoadsInFlight];
@@ -49,7 +49,7 @@ __global__ void sort_and_transpose(const __grid_constant__ Both<Clouds<T>> both,
       values[i] = point != nullptr && first + i < clouds.dims ? point[first + i] : 0;
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
-      if (first + i < clouds.dims) to[clouds.slot(first + i, 0)] = values[i];
+      if (first + i < clouds.dims) to[clouds.padded_slot(first + i, 0)] = values[i];
     }
   }
 }

@@ -27,7 +27,9 @@ struct Points {
   int64_t cached_slots;
   T* cached_distances;
 
-  __device__ int64_t slot(int pair, int position) const { return clouds.slot(pair, position); }
+  __device__ int64_t slot(int pair, int position) const {
+    return clouds.padded_slot(pair, position);
+  }
 
   __device__ int64_t slot(int pair, int axis, int position) const {
     return (int64_t{pair} * clouds.dims + axis) * clouds.capacity + position;

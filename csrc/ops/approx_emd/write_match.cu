@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kColumns)
   if (column >= columns.capacity) return;
 
   const auto own = PointScalings<T, kDims>::of(dense.columns, pair, column);
-  T* out = dense.match + rows.slot(pair, first_row) * columns.capacity + column;
+  T* out = dense.match + rows.padded_slot(pair, first_row) * columns.capacity + column;
 #pragma unroll 4
   for (int i = 0; i < row_count; ++i, out += columns.capacity) {
     const PointScalings<T, kDims> row = shared_rows[i];
