@@ -159,8 +159,9 @@ POINTOPS_INLINE uint32_t movemask(V mask) {
 template <typename V>
 POINTOPS_INLINE V compress(V values, uint32_t lanes) {
   LaneOf<V> kept[kLanes<LaneOf<V>>] = {};
-  for (int lane = 0, count = 0; lane < kLanes<LaneOf<V>>; count += (lanes >> lane++) & 1) {
+  for (int lane = 0, count = 0; lane < kLanes<LaneOf<V>>; ++lane) {
     kept[count] = values[lane];
+    count += static_cast<int>(lanes >> lane & 1);
   }
   return load(kept);
 }
