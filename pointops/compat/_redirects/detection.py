@@ -1,0 +1,5 @@
+"""Redirects for 3D detectors."""
+
+from .rows import Redirect
+
+ROWS: list[Redirect] = []
