@@ -1,12 +1,16 @@
-"""The ROI kernels of Pointnet2_PyTorch, with their two habits: no rotation, and no division."""
+"""The interface of Pointnet2_PyTorch: the package `pointnet2_ops`, and the ROI kernels it once had.
+
+Those keep their two habits: no rotation, and no division.
+"""
 
 import torch
 from torch import Tensor
 
 from pointops._clouds import widened
 from pointops._roi import mask_pool_op, roi_mask_op
+from pointops.compat.pointnet2 import pointnet2_modules, pointnet2_utils
 
-__all__ = ["roi_avg_pool", "roi_mask"]
+__all__ = ["pointnet2_modules", "pointnet2_utils", "roi_avg_pool", "roi_mask"]
 
 
 def roi_mask(rois: Tensor, batch_indices: Tensor, xyz: Tensor) -> Tensor:
