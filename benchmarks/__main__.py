@@ -18,6 +18,7 @@ from benchmarks import (
     pointnet2,
     roi,
     sampling,
+    stereo,
     voxel,
     voxelize,
 )
@@ -39,6 +40,7 @@ FAMILIES = [
     voxelize,
     voxel,
     correlation,
+    stereo,
 ]
 
 

@@ -26,6 +26,7 @@ from pointops._roi import (
     roi_pool,
 )
 from pointops._sampling import FarthestPoints, farthest_points
+from pointops._stereo import StereoPyramid
 from pointops._voxel import VoxelGrid, VoxelQuery, voxel_query
 from pointops._voxelize import Voxels, voxelize
 
@@ -42,6 +43,7 @@ __all__ = [
     "NeighborIndex",
     "RadiusNeighbors",
     "RoiPoints",
+    "StereoPyramid",
     "VoxelGrid",
     "VoxelQuery",
     "Voxels",

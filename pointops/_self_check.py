@@ -86,6 +86,11 @@ def _look_up_image(fmap1: Tensor) -> Tensor:
     return pyramid(tensor([1.0, 0]).view(1, 2, 1, 1))
 
 
+def _look_up_row(fmap1: Tensor) -> Tensor:
+    row = tensor([0.0, 2, 4, 6]).view(1, 1, 1, 4)
+    return pointops.StereoPyramid(fmap1, row, radius=0, num_levels=2)(torch.ones(1, 1, 1, 1))
+
+
 def _query_a_row_of_voxels() -> Sequence[Tensor]:
     coords = tensor([[0, 0, 0, 3], [0, 0, 0, 0], [0, 0, 0, 2]])
     xyz, grid = coords[:, 1:].float(), pointops.VoxelGrid(coords, (1, 1, 1, 4))
@@ -183,6 +188,9 @@ CHECKS = {
     # The second level is one pixel of 5.5, and the centre lies half a pixel beside it.
     "CorrPyramid": Check(
         lambda: _with_gradient(_look_up_image, torch.full((1, 1, 1, 1), 2.0)), [[2, 5.5], 3.75]
+    ),
+    "StereoPyramid": Check(
+        lambda: _with_gradient(_look_up_row, torch.full((1, 1, 1, 1), 2.0)), [[4, 6], 5]
     ),
     "voxel_query": Check(_query_a_row_of_voxels, [[2, 0, 2], 2]),
     "voxel_group": Check(

@@ -107,3 +107,16 @@ def corr_pyramid(fmap1, fmap2, coords, radius, num_levels, scale=None):
             )
         levels.append(corr_index(volume, coords / 2**level, radius).flatten(1, 2))
     return torch.cat(levels, 1)
+
+
+def stereo_index(volume, coords, radius):
+    """Weights each cell of a volume (N, H, W1, W2) by the hat function around each sample."""
+    at = coords + torch.arange(-radius, radius + 1, device=coords.device).view(-1, 1, 1)
+    gaps = at[..., None] - torch.arange(volume.shape[3], device=coords.device)
+    return ((1 - gaps.abs()).relu() * volume[:, None]).sum(4)
+
+
+def stereo_pyramid(fmap1, fmap2, coords, radius, num_levels, scale=None):
+    volume = torch.einsum("nchw,nchx->nhwx", fmap1, fmap2) * (scale or fmap1.shape[1] ** -0.5)
+    levels = [volume.unfold(3, 2**n, 2**n).mean(4) for n in range(num_levels)]
+    return torch.cat([stereo_index(v, coords / 2**n, radius) for n, v in enumerate(levels)], 1)

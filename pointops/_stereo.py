@@ -1,0 +1,227 @@
+"""The correlation lookup of RAFT-Stereo (Lipson, Teed and Deng, 2021)."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pointops._arguments import check_type
+from pointops._clouds import empty_grads, widened
+from pointops._correlation import check_maps
+from pointops._op import NO_GRADIENT, Gradient, Op
+
+_MAX_RADIUS, _MAX_LEVELS = 8192, 30  # As in csrc/ops/stereo/stereo.h.
+
+
+class StereoPyramid:
+    """The correlations of each row of a rectified stereo pair. Call it to look windows up.
+
+    Gradients reach both maps and the coordinates. The maps must not be edited in place before the
+    backward pass.
+
+    Args:
+        fmap1: (N, C, H, W1).
+        fmap2: (N, C, H, W2).
+        radius: Windows are 2 * radius + 1 samples wide.
+        num_levels: Each further level averages pairs of neighbours on a row of the second image.
+        scale: Multiplies the dot products; 1 / sqrt(C) by default.
+
+    Example:
+        >>> left, right = torch.ones(1, 1, 1, 1), torch.tensor([[[[0.0, 2, 4, 6]]]])
+        >>> pyramid = pointops.StereoPyramid(left, right, radius=1, num_levels=2)
+        >>> pyramid(torch.full((1, 1, 1, 1), 2.0)).flatten()
+        tensor([2., 4., 6., 1., 5., 0.])
+    """
+
+    def __init__(
+        self,
+        fmap1: Tensor,
+        fmap2: Tensor,
+        *,
+        radius: int,
+        num_levels: int = 4,
+        scale: float | None = None,
+    ) -> None:
+        check_maps(fmap1, fmap2)
+        _check_sizes(fmap1, fmap2, radius, num_levels)
+        if scale is None:
+            scale = max(operator.index(fmap1.shape[1]), 1) ** -0.5
+        self._options = num_levels, radius
+        self._volume = stereo_volume(fmap1, fmap2, scale)
+        self._coarse = _stereo_pool(self._volume.detach(), num_levels)
+        self._pending = None
+        if _is_eager() and self._volume.requires_grad:
+            self._pending = _PendingGrads(self._volume, *self._options)
+            self._volume = _SumPendingGrads.apply(self._volume, self._pending)
+
+    def __call__(self, coords: Tensor) -> Tensor:
+        """(N, num_levels * (2r+1), H, W1) for x coordinates (N, 1, H, W1) in the second image.
+
+        Sample `i` of level `l` is linear at `x / 2^l + i - r`, with zeros outside.
+        """
+        inputs = self._volume, *widened(coords), self._coarse, *self._options
+        samples: Tensor
+        if self._pending is not None and _is_eager():
+            samples = _DeferredLookup.apply(*inputs, self._pending)
+        else:
+            samples = stereo_lookup(*inputs)
+        return samples
+
+
+def _check_sizes(fmap1: Tensor, fmap2: Tensor, radius: int, num_levels: int) -> None:
+    for name, value, least, most in (
+        ("radius", radius, 0, _MAX_RADIUS),
+        ("num_levels", num_levels, 1, _MAX_LEVELS),
+    ):
+        if not isinstance(value, int):
+            check_type(name, value, "int")
+        if not least <= value <= most:
+            raise ValueError(f"{name} must lie in [{least}, {most}], got {value}")
+    if fmap2.shape[2] != fmap1.shape[2]:
+        raise ValueError(
+            f"fmap2 must have the height of fmap1, {fmap1.shape[2]}, got {fmap2.shape[2]}"
+        )
+    if fmap2.shape[3] < 2 ** (num_levels - 1):
+        raise ValueError(
+            f"fmap2 must be at least {2 ** (num_levels - 1)} pixels wide for "
+            f"num_levels={num_levels}, got {fmap2.shape[3]}"
+        )
+
+
+def _is_eager() -> bool:
+    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+
+
+def _stream(tensor: Tensor) -> int | None:
+    return torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
+
+
+class _PendingGrads:
+    """The gradients of a pyramid's lookups, on their way to its volume.
+
+    A lookup touches little of the volume, but autograd would have each make a dense gradient, and
+    then add them up. Instead `_DeferredLookup` leaves its samples' gradient here. Autograd runs
+    `_SumPendingGrads` after all lookups, and that makes one dense gradient with one kernel.
+    """
+
+    def __init__(self, volume: Tensor, num_levels: int, radius: int) -> None:
+        self.options = volume.shape[3], num_levels, radius
+        self._stream = _stream(volume)
+        # Backward passes may nest or run side by side, so each has a list of its own.
+        self._by_pass: dict[int, list[tuple[Tensor, Tensor]]] = {}
+
+    def accepts(self, grad: Tensor) -> bool:
+        """Not where autograd must see the gradient: to differentiate it, or to order streams."""
+        return _is_eager() and not torch.is_grad_enabled() and _stream(grad) == self._stream
+
+    def add(self, grad: Tensor, coords: Tensor) -> None:
+        key = torch._C._current_graph_task_id()
+        if key not in self._by_pass:
+            # A pass that wants only the coordinates' gradient never reaches the volume.
+            engine = torch.autograd.Variable._execution_engine
+            engine.queue_callback(lambda: self._by_pass.pop(key, None))  # type: ignore[arg-type]
+        self._by_pass.setdefault(key, []).append((grad, coords.detach()))
+
+    def take_sum(self) -> Tensor | None:
+        lookups = self._by_pass.pop(torch._C._current_graph_task_id(), None)
+        if lookups is None:
+            return None
+        grads, coords = zip(*lookups, strict=True)
+        total: Tensor = torch.ops.pointops.stereo_lookups_backward(grads, coords, *self.options)
+        return total
+
+
+class _DeferredLookup(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        volume, coords, coarse, *options, ctx.pending = inputs
+        samples = stereo_lookup(volume, coords, coarse, *options)
+        # Only the coordinates' gradient needs the volume to stay alive.
+        ctx.save_for_backward(coords, *((volume, coarse) if ctx.needs_input_grad[1] else ()))
+        ctx.set_materialize_grads(False)
+        return samples
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        volume_grad = coords_grad = None
+        if grad is not None:
+            coords, *levels = ctx.saved_tensors
+            width2, *options = ctx.pending.options
+            if ctx.pending.accepts(grad):
+                ctx.pending.add(grad, coords)
+            else:
+                volume_grad = stereo_lookup_backward(grad, coords, width2, *options)
+            if levels:
+                coords_grad = _coords_backward(grad, levels[0], coords, levels[1], *options)
+        return volume_grad, coords_grad, None, None, None, None
+
+
+class _SumPendingGrads(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, volume: Tensor, pending: _PendingGrads) -> Tensor:
+        ctx.pending = pending
+        ctx.set_materialize_grads(False)
+        return volume
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, None]:
+        """`grad` comes from the lookups that were not deferred."""
+        total = ctx.pending.take_sum()
+        if total is None:
+            return grad, None
+        return total if grad is None else total + grad, None
+
+
+def _volume_grads(grad: Tensor, fmap1: Tensor, fmap2: Tensor, scale: float) -> list[Tensor | None]:
+    return list(_volume_backward(grad, fmap1, fmap2, scale))
+
+
+def _lookup_grads(
+    grad: Tensor,
+    volume: Tensor,
+    coords: Tensor,
+    coarse: Tensor,
+    num_levels: int,
+    radius: int,
+    needs_grad: set[str],
+) -> list[Tensor | None]:
+    """The coarse levels are only a cache: the volume's gradient includes theirs."""
+    of_volume = grad, coords, volume.shape[3], num_levels, radius
+    of_coords = grad, volume, coords, coarse, num_levels, radius
+    return [
+        stereo_lookup_backward(*of_volume) if "volume" in needs_grad else None,
+        _coords_backward(*of_coords) if "coords" in needs_grad else None,
+    ]
+
+
+def _fake_volume(fmap1: Tensor, fmap2: Tensor, scale: float) -> Tensor:
+    return fmap1.new_empty((fmap1.shape[0], *fmap1.shape[2:], fmap2.shape[3]))
+
+
+def _fake_pool(volume: Tensor, num_levels: int) -> Tensor:
+    cells = sum(volume.shape[3] // 2**level for level in range(1, num_levels))
+    return volume.new_empty((*volume.shape[:3], cells))
+
+
+def _fake_lookup(volume: Tensor, *others: Any) -> Tensor:
+    *_, num_levels, radius = others
+    return volume.new_empty((volume.shape[0], num_levels * (2 * radius + 1), *volume.shape[1:3]))
+
+
+def _fake_lookup_backward(grad: Tensor, coords: Tensor, width2: int, *_: int) -> Tensor:
+    return grad.new_empty((grad.shape[0], *grad.shape[2:], width2))
+
+
+torch.library.register_fake(
+    "pointops::stereo_lookups_backward",
+    lambda grads, coords, *options: _fake_lookup_backward(grads[0], coords[0], *options),
+)
+stereo_lookup_backward = Op("stereo_lookup_backward", _fake_lookup_backward)
+_coords_backward = Op(
+    "stereo_lookup_coords_backward", lambda *inputs: inputs[2].new_empty(inputs[2].shape)
+)
+_volume_backward = Op("stereo_volume_backward", lambda *inputs: empty_grads(*inputs[1:3]))
+_stereo_pool = Op("stereo_pool", _fake_pool, NO_GRADIENT)
+stereo_volume = Op("stereo_volume", _fake_volume, Gradient(_volume_grads))
+stereo_lookup = Op("stereo_lookup", _fake_lookup, Gradient(_lookup_grads))
