@@ -43,8 +43,7 @@ class StereoPyramid:
         num_levels: int = 4,
         scale: float | None = None,
     ) -> None:
-        check_maps(fmap1, fmap2)
-        _check_sizes(fmap1, fmap2, radius, num_levels)
+        check_stereo_maps(fmap1, fmap2, radius, num_levels)
         if scale is None:
             scale = max(operator.index(fmap1.shape[1]), 1) ** -0.5
         self._options = num_levels, radius
@@ -69,7 +68,8 @@ class StereoPyramid:
         return samples
 
 
-def _check_sizes(fmap1: Tensor, fmap2: Tensor, radius: int, num_levels: int) -> None:
+def check_stereo_maps(fmap1: Tensor, fmap2: Tensor, radius: int, num_levels: int) -> None:
+    check_maps(fmap1, fmap2)
     for name, value, least, most in (
         ("radius", radius, 0, _MAX_RADIUS),
         ("num_levels", num_levels, 1, _MAX_LEVELS),

@@ -50,6 +50,51 @@ def test_both_blocks_train_with_shared_frames(device):
         droid.AltCorrBlock(fmaps)(coords, ii, jj + 1)
 
 
+def test_the_compiled_altcorr_equals_the_original(upstream):
+    old = upstream("altcorr")
+    inputs = old["fmaps"], old["fmaps"], old["coords"], old["ii"], old["jj"], old["radius"].item()
+    [samples] = droid.altcorr_forward(*inputs)
+    assert_near(samples, old["out"], 1e-6)
+
+
+def test_the_compiled_altcorr_has_the_gradient_of_its_forward_pass(device):
+    fmap1 = torch.randn(2, 5, 3, 4, 6, dtype=torch.float64, device=device, requires_grad=True)
+    fmap2 = torch.randn(2, 5, 3, 2, 3, dtype=torch.float64, device=device, requires_grad=True)
+    coords = torch.rand(2, 3, 2, 4, 6, dtype=torch.float64, device=device) * 3
+    ii, jj = torch.tensor([[1, 1, 4], [4, 0, 4]], device=device)
+    flat = (value.flatten(0, 1) for value in (fmap1[:, ii], fmap2[:, jj], coords))
+    expected = reference.corr_pyramid(*flat, 1, 1, 1 / 16).view(2, 3, 3, 3, 4, 6)
+    assert_near(droid.altcorr_forward(fmap1, fmap2, coords, ii, jj, 1)[0], expected, 1e-12)
+    grad = torch.randn_like(expected)
+    grads = droid.altcorr_backward(fmap1, fmap2, coords, grad, ii, jj, 1)
+    torch.testing.assert_close(grads, torch.autograd.grad(expected, [fmap1, fmap2], grad))
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_a_stored_block_follows_autocast_and_a_half_map(device, half):
+    maps = torch.randn(1, 2, 4, 8, 8, device=device)
+    coords = torch.rand(1, 2, 8, 8, 2, device=device) * 8
+    expected = droid.CorrBlock(maps.to(half), maps.to(half))(coords)
+    assert expected.dtype == half
+    assert_same(droid.CorrBlock(maps.to(half), maps)(coords), expected)
+    with torch.autocast(device, half):
+        assert_same(droid.CorrBlock(maps, maps)(coords), expected)
+        assert_same(droid.CorrBlock(maps, maps.to(half))(coords), expected)
+        assert droid.CorrBlock(maps.double(), maps.double())(coords).dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    ("own", "other"), [(torch.float32, torch.float16), (torch.float16, torch.bfloat16)]
+)
+def test_only_like_blocks_are_joined(own, other):
+    maps = torch.randn(1, 2, 4, 8, 8).to(own)
+    block = droid.CorrBlock(maps, maps)
+    with pytest.raises(TypeError, match=f"other must have this block's dtype, {own}, got {other}"):
+        block.cat(droid.CorrBlock(maps.to(other), maps.to(other)))
+    with pytest.raises(ValueError, match="other must have the same channels, image size"):
+        block.cat(droid.CorrBlock(maps[..., :4], maps))
+
+
 def test_edges_come_and_go(device):
     fmap1, fmap2 = torch.randn(2, 1, 5, 4, 8, 8, device=device)
     coords = torch.rand(1, 5, 8, 8, 2, device=device) * 8

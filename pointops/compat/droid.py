@@ -8,8 +8,18 @@ from torch import Tensor
 from pointops import corr_index
 from pointops._clouds import widened
 from pointops._correlation import Pyramid, check_maps, corr_index_backward_op
+from pointops.compat._checks import check_shape
+from pointops.compat._edges import correlate_edges, input_grads
 
-__all__ = ["AltCorrBlock", "CorrBlock", "CorrSampler", "corr_index_backward", "corr_index_forward"]
+__all__ = [
+    "AltCorrBlock",
+    "CorrBlock",
+    "CorrSampler",
+    "altcorr_backward",
+    "altcorr_forward",
+    "corr_index_backward",
+    "corr_index_forward",
+]
 
 _SCALE = 1 / 16
 
@@ -26,6 +36,31 @@ def corr_index_backward(
     return [corr_index_backward_op(corr_grad, volume, *widened(coords), radius)]
 
 
+@torch.no_grad()
+def altcorr_forward(
+    fmap1: Tensor, fmap2: Tensor, coords: Tensor, ii: Tensor, jj: Tensor, radius: int
+) -> list[Tensor]:
+    """(B, E, 2r+1, 2r+1, H, W) for maps (B, F, C, H, W) and `coords` (B, E, 2, H, W)."""
+    return [correlate_edges(fmap1, fmap2, coords, ii, jj, radius, _SCALE)]
+
+
+def altcorr_backward(
+    fmap1: Tensor,
+    fmap2: Tensor,
+    coords: Tensor,
+    corr_grad: Tensor,
+    ii: Tensor,
+    jj: Tensor,
+    radius: int,
+) -> list[Tensor]:
+    """The gradients of both maps."""
+
+    def forward(fmap1: Tensor, fmap2: Tensor) -> Tensor:
+        return correlate_edges(fmap1, fmap2, coords, ii, jj, radius, _SCALE)
+
+    return input_grads(forward, corr_grad, fmap1, fmap2)
+
+
 class CorrSampler:
     @staticmethod
     def apply(volume: Tensor, coords: Tensor, radius: int) -> Tensor:
@@ -40,6 +75,7 @@ class CorrBlock:
         first, second = (
             _checked_maps(*named).flatten(0, 1) for named in (("fmap1", fmap1), ("fmap2", fmap2))
         )
+        first, second = _in_one_type(first, second)
         check_maps(first, second)
         self._pyramid = Pyramid(first, second, radius, num_levels, _SCALE, store_volume=True)
 
@@ -50,8 +86,15 @@ class CorrBlock:
     def cat(self, other: "CorrBlock") -> "CorrBlock":
         """Appends the edges of `other` to this block, and returns it."""
         own, theirs = self._pyramid, other._pyramid
-        if own.options != theirs.options:
-            raise ValueError("other must have the same image size, num_levels and radius")
+        mine, its = own.tensors[0], theirs.tensors[0]
+        if its.dtype != mine.dtype:
+            raise TypeError(f"other must have this block's dtype, {mine.dtype}, got {its.dtype}")
+        if its.device != mine.device:
+            raise ValueError(
+                f"other must be on this block's device, {mine.device}, got {its.device}"
+            )
+        if own.options != theirs.options or its.shape[1:] != mine.shape[1:]:
+            raise ValueError("other must have the same channels, image size, num_levels and radius")
         own.tensors = [torch.cat(both) for both in zip(own.tensors, theirs.tensors, strict=True)]
         return self
 
@@ -95,13 +138,25 @@ class AltCorrBlock:
 
 
 def _checked_maps(name: str, maps: Tensor) -> Tensor:
-    if maps.dim() != 5:
-        raise ValueError(f"{name} must have shape (B, E, C, H, W), got {tuple(maps.shape)}")
+    check_shape(name, maps, "B, E, C, H, W")
     return maps
 
 
+def _in_one_type(fmap1: Tensor, fmap2: Tensor) -> tuple[Tensor, Tensor]:
+    """DROID-SLAM's volume is a matrix product under autocast, and its video is stored in half."""
+    halves, types = {torch.float16, torch.bfloat16}, {fmap1.dtype, fmap2.dtype}
+    if not types <= {*halves, torch.float32}:
+        return fmap1, fmap2
+    if torch.is_autocast_enabled(fmap1.device.type):
+        dtype = torch.get_autocast_dtype(fmap1.device.type)
+    elif len(types & halves) == 1:
+        [dtype] = types & halves
+    else:
+        return fmap1, fmap2
+    return fmap1.to(dtype), fmap2.to(dtype)
+
+
 def _look_up(pyramid: Pyramid, coords: Tensor, frames: Tensor | None) -> Tensor:
-    if coords.dim() != 5 or coords.shape[4] != 2:
-        raise ValueError(f"coords must have shape (B, E, H, W, 2), got {tuple(coords.shape)}")
+    check_shape("coords", coords, "B, E, H, W, 2")
     samples = pyramid.look_up(coords.detach().flatten(0, 1).permute(0, 3, 1, 2), frames)
     return samples.view(*coords.shape[:2], *samples.shape[1:])
