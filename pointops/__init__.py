@@ -1,5 +1,7 @@
 """Fast, exact point-cloud, LiDAR and optical-flow ops for PyTorch, on CUDA and the CPU."""
 
+import typing as _typing
+
 from pointops import metrics
 from pointops._approx_emd import approx_emd, approx_match, match_cost
 from pointops._boxes import KeptBoxes, box_iou, nms
@@ -74,3 +76,16 @@ __all__ = [
     "voxel_query",
     "voxelize",
 ]
+
+if not _typing.TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> object:
+        """Pointcept's extension is also called `pointops`, so its functions are served here."""
+        if not name.startswith("_"):
+            from pointops.compat import pointcept
+
+            if name in pointcept.__all__:
+                return getattr(pointcept, name)
+            if name == "compat":  # Which that import has just defined.
+                return globals()[name]
+        raise AttributeError(f"module 'pointops' has no attribute {name!r}")

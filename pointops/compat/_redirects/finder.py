@@ -3,11 +3,12 @@
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from .rows import Extension, Patch, PatchInstalled, Redirect
 
@@ -58,6 +59,7 @@ class Finder:
         vars(module).update(names)
         if isinstance(module, StandIn):
             vars(module)["__all__"] = [name for name in names if not name.startswith("_")]
+            vars(module).update({name: partial(_refuse, module, name) for name in row.lacking})
         if self.verbose:
             some = "" if isinstance(module, StandIn) else f" ({', '.join(names)})"
             sys.stderr.write(f"pointops: {module.__name__}{some} -> {row.adapter}\n")
@@ -151,6 +153,10 @@ def _lacking(module: Any, name: str) -> str:
     if module._failure:
         message += f". The original failed to import ({module._failure})"
     return message
+
+
+def _refuse(module: ModuleType, name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(_lacking(module, name))
 
 
 def _is_python(spec: ModuleSpec | None) -> bool:

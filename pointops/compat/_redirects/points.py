@@ -1,12 +1,47 @@
-"""Redirects for point networks."""
+"""Redirects for point networks. Pointcept needs none: see `pointops.__getattr__`."""
 
-from .rows import Extension, Patch, Redirect, Replace
+from .rows import Extension, Patch, PatchInstalled, Redirect, Replace
+
+_POINTNET2 = "pointops.compat.pointnet2"
+_PYTORCH3D = "pointops.compat.pytorch3d"
+_CLUSTER = "pointops.compat.torch_cluster"
+_PYG = "pointops.compat._pyg"
+
+_CLUSTER_SEARCHES = ["knn", "knn_graph", "nearest", "radius", "radius_graph"]
 
 ROWS: list[Redirect] = [
-    Replace("pointnet2_ops.pointnet2_utils", "pointops.compat.pointnet2.pointnet2_utils"),
-    Replace("pointnet2_ops.pointnet2_modules", "pointops.compat.pointnet2.pointnet2_modules"),
-    Replace("pointnet2_ops._ext", "pointops.compat.pointnet2._ext"),
+    Replace("pointnet2_ops.pointnet2_utils", f"{_POINTNET2}.pointnet2_utils"),
+    Replace("pointnet2_ops.pointnet2_modules", f"{_POINTNET2}.pointnet2_modules"),
+    Replace("pointnet2_ops._ext", f"{_POINTNET2}._ext"),
     Replace("knn_cuda", "pointops.compat.knn_cuda"),
-    Patch("pytorch3d.loss", "pointops.compat.pytorch3d", ["chamfer_distance"]),
-    Extension("emd_cuda", "pointops.compat.emd"),
+    Patch("pytorch3d.ops", f"{_PYTORCH3D}.ops"),
+    Patch("pytorch3d.ops.knn", _PYTORCH3D, ["knn_gather", "knn_points"]),
+    Patch("pytorch3d.ops.ball_query", _PYTORCH3D, ["ball_query"]),
+    Patch("pytorch3d.ops.sample_farthest_points", _PYTORCH3D, ["sample_farthest_points"]),
+    Patch("pytorch3d.loss", f"{_PYTORCH3D}.loss"),
+    Patch("pytorch3d.loss.chamfer", f"{_PYTORCH3D}.loss"),
+    # PyTorch Geometric up to 2.7 imports `graclus_cluster` as soon as it finds the package.
+    Patch("torch_cluster", _CLUSTER, lacking=["graclus_cluster"]),
+    PatchInstalled("torch_geometric.nn.pool", _PYG, ["fps", *_CLUSTER_SEARCHES]),
+    PatchInstalled("torch_geometric.typing", _PYG, ["WITH_GRID_CLUSTER", "WITH_KNN"]),
+    Replace(
+        "extensions.chamfer_dist",
+        "pointops.compat.chamfer",
+        [
+            "ChamferDistanceL1",
+            "ChamferDistanceL1_PM",
+            "ChamferDistanceL2",
+            "ChamferDistanceL2_split",
+            "ChamferFunction",
+        ],
+    ),
+    *(
+        Extension(name, "pointops.compat._chamfer_extension")
+        for name in ["chamfer", *(f"chamfer_{dims}D" for dims in range(2, 7))]
+    ),
+    Extension(
+        "emd_cuda",
+        "pointops.compat.emd",
+        ["approxmatch_forward", "matchcost_backward", "matchcost_forward"],
+    ),
 ]

@@ -16,11 +16,14 @@ class Redirect:
         adapter: Imported only when `module` is.
         names: By default the adapter's `__all__`. A mapping gives, for each of the original's
             names, the adapter's.
+        lacking: Functions that other packages import whether or not they use them. Where the
+            original is replaced, these can be imported, and raise when called.
     """
 
     module: str
     adapter: str
     names: Sequence[str] | Mapping[str, str] | None = None
+    lacking: Sequence[str] = ()
 
     def load(self) -> dict[str, Any]:
         adapter = import_module(self.adapter)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from pointops import chamfer_neighbors, nearest_neighbor
+import pointops
+from pointops.compat.pytorch3d._checks import check_norm, check_per_cloud
 
 __all__ = ["chamfer_distance"]
 
@@ -47,10 +48,16 @@ def chamfer_distance(
         abs_cosine: Whether opposite normals count as equal.
     """
     _check_reductions(batch_reduction, point_reduction)
+    check_norm(norm)
     first, second = _unpack("x", x, x_lengths, x_normals), _unpack("y", y, y_lengths, y_normals)
     if point_reduction == "max" and first.normals is not None and second.normals is not None:
-        raise ValueError("normals must be None when point_reduction is 'max'")
-    _check_weights(weights, len(first.points))
+        raise ValueError("Normals must be None if point_reduction is 'max'")
+    if first.points.shape[::2] != second.points.shape[::2]:
+        raise ValueError(
+            "y does not have the correct shape: B and D must be those of x, "
+            f"got {tuple(second.points.shape)} beside {tuple(first.points.shape)}"
+        )
+    is_weightless = weights is not None and _checked_total(weights, len(first.points)) == 0
 
     options: dict[str, Any] = {
         "x_lengths": first.lengths,
@@ -58,9 +65,11 @@ def chamfer_distance(
         "norm": norm,
     }
     if single_directional:
-        ways = [(first, second, *nearest_neighbor(first.points, second.points, **options))]
+        ways = [(first, second, *pointops.nearest_neighbor(first.points, second.points, **options))]
     else:
-        dist1, dist2, idx1, idx2 = chamfer_neighbors(first.points, second.points, **options)
+        dist1, dist2, idx1, idx2 = pointops.chamfer_neighbors(
+            first.points, second.points, **options
+        )
         ways = [(first, second, dist1, idx1), (second, first, dist2, idx2)]
 
     def reduced(terms: list[Tensor]) -> _Loss:
@@ -76,36 +85,36 @@ def chamfer_distance(
         loss = losses[0] if single_directional else combine(losses[0], losses[1])
         return _over_batch(loss, weights, batch_reduction)
 
+    dists = [dist for _, _, dist, _ in ways]
     normal_terms = [
-        _normal_term(own.normals, other.normals, idx, abs_cosine)
+        _normal_term(own.normals, own.lengths, other.normals, idx, abs_cosine)
         for own, other, _, idx in ways
         if own.normals is not None and other.normals is not None
     ]
-    return reduced([dist for _, _, dist, _ in ways]), reduced(
-        normal_terms
-    ) if normal_terms else None
+    if is_weightless and (single_directional or point_reduction != "max"):
+        normal_terms = dists  # pytorch3d gives a second zero here, even with no normals.
+    return reduced(dists), reduced(normal_terms) if normal_terms else None
 
 
 def _check_reductions(batch_reduction: str | None, point_reduction: str | None) -> None:
-    if batch_reduction not in ("mean", "sum", None):
-        raise ValueError(f"batch_reduction must be 'mean', 'sum' or None, got {batch_reduction!r}")
-    if point_reduction not in ("mean", "sum", "max", None):
-        raise ValueError(
-            f"point_reduction must be 'mean', 'sum', 'max' or None, got {point_reduction!r}"
-        )
+    for name, value, choices in [
+        ("batch_reduction", batch_reduction, ["mean", "sum"]),
+        ("point_reduction", point_reduction, ["mean", "sum", "max"]),
+    ]:
+        if value is not None and value not in choices:
+            raise ValueError(f"{name} must be one of {choices} or None, got {value!r}")
     if point_reduction is None and batch_reduction is not None:
         raise ValueError(
-            f"batch_reduction must be None when point_reduction is, got {batch_reduction!r}"
+            f"Batch reduction must be None if point_reduction is None, got {batch_reduction!r}"
         )
 
 
-def _check_weights(weights: Tensor | None, batch: int) -> None:
-    if weights is None:
-        return
-    if weights.shape != (batch,):
-        raise ValueError(f"weights must have shape ({batch},), got {tuple(weights.shape)}")
-    if not (weights >= 0).all():
-        raise ValueError(f"weights must not be negative, got {weights.min().item()}")
+def _checked_total(weights: Tensor, batch: int) -> float:
+    check_per_cloud("weights", weights, batch, "weights must be of shape (N,)")
+    values: list[float] = weights.tolist()
+    if wrong := [value for value in values if not value >= 0]:
+        raise ValueError(f"weights cannot be negative, got {wrong[0]}")
+    return sum(values)
 
 
 def _unpack(name: str, clouds: Any, lengths: Tensor | None, normals: Tensor | None) -> _Clouds:
@@ -114,28 +123,39 @@ def _unpack(name: str, clouds: Any, lengths: Tensor | None, normals: Tensor | No
             clouds.points_padded(), clouds.num_points_per_cloud(), clouds.normals_padded()
         )
     if not isinstance(clouds, Tensor):
-        raise ValueError(f"{name} must be a tensor or Pointclouds, got {type(clouds).__name__}")
-    if clouds.dim() != 3:
-        raise ValueError(f"{name} must have shape (B, N, D), got {tuple(clouds.shape)}")
-    if lengths is not None and (lengths > clouds.shape[1]).any():
         raise ValueError(
-            f"{name}_lengths must be at most {clouds.shape[1]}, got {lengths.max().item()}"
+            f"{name} must be one of Pointclouds objects or torch.Tensor, "
+            f"got {type(clouds).__name__}"
+        )
+    if clouds.dim() != 3:
+        raise ValueError(
+            f"Expected points to be of shape (N, P, D), got {tuple(clouds.shape)} for {name}"
+        )
+    batch, size = clouds.shape[:2]
+    check_per_cloud(f"{name}_lengths", lengths, batch, "Expected lengths to be of shape (N,)")
+    if lengths is not None and (lengths > size).any():
+        raise ValueError(
+            f"A length value was too long: {name}_lengths must be at most {size}, "
+            f"got {lengths.max().item()}"
         )
     if normals is not None and (normals.dim() != 3 or normals.shape[:2] != clouds.shape[:2]):
         raise ValueError(
-            f"{name}_normals must have shape (B, N, D) like {name}, got {tuple(normals.shape)}"
+            f"Expected normals to be of shape ({batch}, {size}, D), "
+            f"got {tuple(normals.shape)} for {name}_normals"
         )
     return _Clouds(clouds, lengths, normals)
 
 
-def _normal_term(own: Tensor, other: Tensor, idx: Tensor, abs_cosine: bool) -> Tensor:
-    found = (idx >= 0).unsqueeze(2)
-    own = torch.where(found, own, 0)
-    if other.shape[1] == 0:
-        return own.sum(2)
-    nearest = torch.take_along_dim(other, idx.clamp(min=0).unsqueeze(2), dim=1)
-    cosine = cosine_similarity(own, torch.where(found, nearest, 0), dim=2, eps=1e-6)
-    return torch.where(idx >= 0, 1 - (cosine.abs() if abs_cosine else cosine), 0)
+def _normal_term(
+    own: Tensor, lengths: Tensor | None, other: Tensor, idx: Tensor, abs_cosine: bool
+) -> Tensor:
+    """A point with no neighbour meets a zero normal, and so costs 1. Padding costs nothing."""
+    own = torch.where(idx[..., None] >= 0, own, 0)
+    cosine = cosine_similarity(own, pointops.group(other, idx), dim=2, eps=1e-6)
+    term = 1 - (cosine.abs() if abs_cosine else cosine)
+    if lengths is None:
+        return term
+    return torch.where(torch.arange(own.shape[1], device=own.device) < lengths[:, None], term, 0)
 
 
 def _over_points(terms: Tensor, lengths: Tensor | None, reduction: str) -> Tensor:
