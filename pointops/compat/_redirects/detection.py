@@ -1,5 +1,58 @@
 """Redirects for 3D detectors."""
 
-from .rows import Redirect
+from .rows import Extension, Patch, Redirect, Replace
 
-ROWS: list[Redirect] = []
+
+def _pcdet(kind: type[Redirect], *modules: str) -> list[Redirect]:
+    return [kind(f"pcdet.ops.{name}", f"pointops.compat.pcdet.{name}") for name in modules]
+
+
+_MMCV = "pointops.compat.mmcv"
+_MMCV_FILES = {
+    "assign_score_withk": ["assign_score_withk"],
+    "ball_query": ["ball_query"],
+    "box_iou_rotated": ["box_iou_rotated"],
+    "diff_iou_rotated": ["diff_iou_rotated_2d", "diff_iou_rotated_3d"],
+    "furthest_point_sample": ["furthest_point_sample"],
+    "gather_points": ["gather_points"],
+    "group_points": ["GroupAll", "QueryAndGroup", "grouping_operation"],
+    "iou3d": ["boxes_iou3d", "boxes_overlap_bev", "nms3d", "nms3d_normal"],
+    "knn": ["knn"],
+    "nms": ["batched_nms", "nms", "nms_rotated"],
+    "points_in_boxes": ["points_in_boxes_all", "points_in_boxes_cpu", "points_in_boxes_part"],
+    "points_sampler": ["PointsSampler"],
+    "roiaware_pool3d": ["RoIAwarePool3d"],
+    "roipoint_pool3d": ["RoIPointPool3d"],
+    "scatter_points": ["DynamicScatter", "dynamic_scatter"],
+    "three_interpolate": ["three_interpolate"],
+    "three_nn": ["three_nn"],
+    "voxelize": ["Voxelization", "voxelization"],
+}
+
+ROWS: list[Redirect] = [
+    *_pcdet(
+        Patch,
+        "bev_pool",
+        "bev_pool.bev_pool",
+        "iou3d_nms.iou3d_nms_cuda",
+        "iou3d_nms.iou3d_nms_utils",
+        "pointnet2.pointnet2_batch.pointnet2_utils",
+        "pointnet2.pointnet2_stack.pointnet2_utils",
+        "pointnet2.pointnet2_stack.voxel_query_utils",
+        "roiaware_pool3d.roiaware_pool3d_utils",
+        "roipoint_pool3d.roipoint_pool3d_utils",
+    ),
+    # Unbuilt, this one fails with a NameError.
+    *_pcdet(Replace, "ingroup_inds.ingroup_inds_op"),
+    # Layers are plain PyTorch, and forks edit them. So a checkout's own file goes first.
+    *_pcdet(
+        Extension,
+        "pointnet2.pointnet2_batch.pointnet2_modules",
+        "pointnet2.pointnet2_stack.pointnet2_modules",
+        "pointnet2.pointnet2_stack.voxel_pool_modules",
+    ),
+    Extension("pcdet.version", "pointops.compat.pcdet.version"),
+    Patch("mmcv._ext", f"{_MMCV}._ext"),
+    Patch("mmcv.ops", _MMCV),
+    *(Patch(f"mmcv.ops.{file}", _MMCV, names) for file, names in _MMCV_FILES.items()),
+]

@@ -1,17 +1,13 @@
-"""The voxel query and points-in-boxes interfaces of OpenPCDet."""
+"""The neighbour search of Voxel R-CNN."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import pointops
-from pointops._roi import roi_mask_op
 
-__all__ = ["VoxelQueryAndGrouping", "points_in_boxes_cpu", "points_in_boxes_gpu", "voxel_query"]
-
-_CPU_MARGIN = 1e-2
+__all__ = ["VoxelQuery", "VoxelQueryAndGrouping", "voxel_query"]
 
 
 def voxel_query(
@@ -28,6 +24,10 @@ def voxel_query(
         xyz, point_indices, new_xyz, new_coords, max_range=max_range, radius=radius, nsample=nsample
     )
     return idx.int().clamp_(min=0), count == 0
+
+
+class VoxelQuery:
+    apply = staticmethod(voxel_query)
 
 
 class VoxelQueryAndGrouping(nn.Module):
@@ -59,24 +59,6 @@ class VoxelQueryAndGrouping(nn.Module):
         idx = torch.where(empty[:, None], fallback[:, None], idx)
         grouped = [pointops.voxel_group(values, idx).mT.contiguous() for values in (features, xyz)]
         return grouped[0], grouped[1], empty
-
-
-def points_in_boxes_gpu(points: Tensor, boxes: Tensor) -> Tensor:
-    """int32 (B, N): the first of `boxes` (B, T, 7) that holds each point, or -1. Any device."""
-    return pointops.points_in_boxes(points, boxes).int()
-
-
-def points_in_boxes_cpu(points: Any, boxes: Any) -> Any:
-    """An int32 mask (T, N) for `points` (N, 3) and `boxes` (T, 7), tensors or NumPy arrays."""
-    xyz, rois = (
-        (values if isinstance(values, Tensor) else torch.from_numpy(values.copy())).float()
-        for values in (points, boxes)
-    )
-    if xyz.dim() != 2 or xyz.shape[1] != 3:
-        raise ValueError(f"points must have shape (N, 3), got {tuple(xyz.shape)}")
-    scenes = rois.new_zeros(rois.shape[:1], dtype=torch.int64)
-    mask = roi_mask_op(xyz[None], rois, scenes, _CPU_MARGIN, False).int()
-    return mask if isinstance(boxes, Tensor) else mask.numpy()
 
 
 def _check_counts(name: str, counts: Tensor, samples: int, total: int) -> None:

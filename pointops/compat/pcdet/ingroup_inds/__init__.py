@@ -1,0 +1,1 @@
+"""DSVT's numbering within groups."""

@@ -1,0 +1,1 @@
+"""The overlap of rotated boxes, and non-maximum suppression."""

@@ -1,0 +1,1 @@
+"""PointNet++, for padded and for stacked batches."""

@@ -1,0 +1,1 @@
+"""PointNet++ for clouds of one size, as PointRCNN uses it."""

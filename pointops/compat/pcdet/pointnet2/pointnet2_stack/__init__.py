@@ -1,0 +1,1 @@
+"""PointNet++ for clouds that lie end to end."""

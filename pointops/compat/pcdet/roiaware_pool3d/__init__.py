@@ -1,0 +1,1 @@
+"""Points in boxes, and Part-A2's pooling."""

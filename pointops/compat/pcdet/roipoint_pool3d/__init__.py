@@ -1,0 +1,1 @@
+"""PointRCNN's pooling."""
