@@ -85,6 +85,7 @@ Lookup checked_lookup(const Tensor& volume, const Tensor& coords, const Tensor& 
 Tensor volume_grad_of(at::TensorList grads, at::TensorList coords, at::IntArrayRef sizes,
                       const Shape& shape, Argument first) {
   std::vector<std::pair<Tensor, Tensor>> lookups;
+  lookups.reserve(grads.size());
   for (size_t i = 0; i < grads.size(); ++i) {
     lookups.emplace_back(checked_like({"grad", grads[i]}, first, samples_shape(sizes, shape)),
                          checked_coords(coords[i], first, sizes));
