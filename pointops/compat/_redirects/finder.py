@@ -60,7 +60,7 @@ class Finder:
         if isinstance(module, StandIn):
             vars(module)["__all__"] = [name for name in names if not name.startswith("_")]
             vars(module).update({name: partial(_refuse, module, name) for name in row.lacking})
-        if self.verbose:
+        if self.verbose and names:
             some = "" if isinstance(module, StandIn) else f" ({', '.join(names)})"
             sys.stderr.write(f"pointops: {module.__name__}{some} -> {row.adapter}\n")
 

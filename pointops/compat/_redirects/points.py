@@ -39,6 +39,11 @@ ROWS: list[Redirect] = [
         Extension(name, "pointops.compat._chamfer_extension")
         for name in ["chamfer", *(f"chamfer_{dims}D" for dims in range(2, 7))]
     ),
+    # GRNet's kernels are not offered, but PoinTr imports them whichever model it trains.
+    *(
+        Patch(name, "pointops.compat", names=[])
+        for name in ["cubic_feature_sampling", "gridding", "gridding_distance"]
+    ),
     Extension(
         "emd_cuda",
         "pointops.compat.emd",
