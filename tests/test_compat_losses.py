@@ -6,7 +6,7 @@ import torch
 from support import assert_near, assert_same, example_pair, random_pair
 
 import pointops
-from pointops.compat import chamfer, emd, pytorch3d
+from pointops.compat import _chamfer_extension, chamfer, emd, pytorch3d
 
 EMD_CASES = ["emd_64_64", "emd_100_37", "emd_37_100", "emd_96_48", "emd_1_5", "emd_65_65"]
 
@@ -37,6 +37,57 @@ def test_fscore_thresholds_squared_distances():
     dist1, dist2, _, _ = chamfer.chamfer_3DDist()(*example_pair())
     assert [v.item() for v in chamfer.fscore(dist1, dist2, 9)] == pytest.approx([0.8, 1, 2 / 3])
     assert [v.item() for v in chamfer.fscore(dist1 + 1, dist2 + 1)] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("fills", [False, True])
+def test_the_chamfer_extension_equals_the_original(upstream, fills):
+    old = upstream("chamfer_3d")
+    clouds, upstream_grads = [old["xyz1"], old["xyz2"]], [old["grad_dist1"], old["grad_dist2"]]
+    expected = [old[name] for name in ("dist1", "dist2", "idx1", "idx2")]
+    if fills:
+        found, grads = ([torch.zeros_like(t) for t in tensors] for tensors in (expected, clouds))
+        assert _chamfer_extension.forward(*clouds, *found) == 1
+        assert _chamfer_extension.backward(*clouds, *grads, *upstream_grads, *found[2:]) == 1
+    else:
+        found = _chamfer_extension.forward(*clouds)
+        grads = _chamfer_extension.backward(*clouds, *found[2:], *upstream_grads)
+    torch.testing.assert_close(found, expected, rtol=1e-6, atol=0)
+    assert_near(grads[0], old["grad1"], 1e-6)
+    assert_near(grads[1], old["grad2"], 1e-6)
+
+
+def test_the_chamfer_extension_refuses_wrong_outputs():
+    x, y = example_pair()
+    with pytest.raises(TypeError, match="forward takes 2 or 6 tensors"):
+        _chamfer_extension.forward(x, y, x)
+    with pytest.raises(TypeError, match="backward takes 6 or 8 tensors"):
+        _chamfer_extension.backward(x, y, x)
+    with pytest.raises(ValueError, match=r"dist1 must have shape \(1, 2\)"):
+        _chamfer_extension.forward(x, y, x, x, x, x)
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected", "without_zeros"),
+    [
+        (chamfer.ChamferDistanceL2, [1 / 2 + 29 / 3], [4 + 29 / 2]),
+        (chamfer.ChamferDistanceL2_split, [1 / 2, 29 / 3], [4, 29 / 2]),
+        (chamfer.ChamferDistanceL1, [(1 / 2 + 7 / 3) / 2], [(2 + 7 / 2) / 2]),
+        (chamfer.ChamferDistanceL1_PM, [1 / 2], [2]),
+    ],
+)
+def test_pointrs_losses(device, loss, expected, without_zeros):
+    def values(module, *clouds):
+        result = module(*clouds)
+        return torch.stack(result if isinstance(result, tuple) else [result])
+
+    x, y = (cloud.requires_grad_() for cloud in example_pair(device))
+    assert values(loss(), x, y).tolist() == pytest.approx(expected)
+    assert values(loss(ignore_zeros=True), x, y).tolist() == pytest.approx(without_zeros)
+    twice = values(loss(ignore_zeros=True), x.repeat(2, 1, 1), y.repeat(2, 1, 1))
+    assert twice.tolist() == pytest.approx(expected)
+    (grad,) = torch.autograd.grad(twice.sum(), x)
+    assert grad[0, 0].tolist() == [0, 0, 0]  # At distance 0.
+    assert grad[0, 1].norm() > 0
 
 
 @pytest.mark.parametrize("case", EMD_CASES)
@@ -130,11 +181,17 @@ def test_pytorch3d_without_a_point_reduction():
 def test_pytorch3d_with_zero_weights():
     x, y = random_pair(2, 3, 4)
     for reduction, shape in [("mean", ()), (None, (2,))]:
-        loss, _ = pytorch3d.chamfer_distance(
-            x, y, weights=torch.zeros(2), batch_reduction=reduction
-        )
-        assert_same(loss, torch.zeros(shape))
-        assert not torch.autograd.grad(loss.sum(), x)[0].any()
+        losses = pytorch3d.chamfer_distance(x, y, weights=torch.zeros(2), batch_reduction=reduction)
+        assert_same(losses, (torch.zeros(shape),) * 2)
+        assert not torch.autograd.grad(sum(losses).sum(), x)[0].any()
+
+
+def test_pytorch3d_normals_cost_one_against_an_empty_cloud(device):
+    x, y = random_pair(2, 3, 4, device=device)
+    lengths = torch.tensor([[2, 0], [0, 0]], device=device)
+    for target in (y, y[:, :0]):
+        losses = pytorch3d.chamfer_distance(x, target, *lengths, x, target, batch_reduction=None)
+        assert [loss.tolist() for loss in losses] == [[0, 0], [1, 0]]
 
 
 def test_pytorch3d_takes_pointclouds():
