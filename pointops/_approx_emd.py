@@ -82,6 +82,10 @@ def _match_cost_backward(
 
 _RESULTS = ("loss", "x_grads", "y_grads")
 
-approx_match_op = Op("approx_match", _fake_approx_match, NO_GRADIENT)
-match_cost_op = Op("match_cost", _fake_match_cost, Gradient(_match_cost_backward, _RESULTS))
-approx_emd_op = Op("approx_emd", _fake_approx_emd, Gradient(scale_saved_grads, _RESULTS))
+approx_match_op = Op("approx_match", _fake_approx_match, NO_GRADIENT, folds=True)
+match_cost_op = Op(
+    "match_cost", _fake_match_cost, Gradient(_match_cost_backward, _RESULTS), folds=True
+)
+approx_emd_op = Op(
+    "approx_emd", _fake_approx_emd, Gradient(scale_saved_grads, _RESULTS), folds=True
+)

@@ -76,4 +76,5 @@ _op = Op(
     "certified_match",
     _fake,
     Gradient(scale_saved_grads, results=(*CertifiedMatch._fields, "x_grads", "y_grads")),
+    folds=True,
 )

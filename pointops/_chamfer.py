@@ -9,7 +9,6 @@ from pointops import _neighbors_grad as neighbors_grad
 from pointops._clouds import Reduction, empty_loss, fake_loss_backward, widened
 from pointops._neighbors import NearestNeighbor, nearest_neighbor  # noqa: F401  For old pickles.
 from pointops._op import Gradient, Op
-from pointops._packed import cloud_indices
 
 
 class ChamferNeighbors(NamedTuple):
@@ -56,6 +55,7 @@ def chamfer_distance(
     y_offsets: Tensor | None = None,
     squared: bool = True,
     reduction: Reduction = "mean",
+    bidirectional: bool = True,
 ) -> Tensor:
     """The mean distance from `x` to its nearest points in `y`, plus that from `y` to `x`.
 
@@ -69,13 +69,21 @@ def chamfer_distance(
             `y`, each (total, D).
         squared: Whether the Euclidean distances are squared.
         reduction: "mean" or "sum" over the batch, or "none" for (B,).
+        bidirectional: If False, only the distance from `x` to `y`, as for a partial scan `x`.
 
     Example:
         >>> pointops.chamfer_distance(torch.tensor([[0.0], [4]]), torch.tensor([[1.0], [2], [6]]))
         tensor(5.5000)
     """
-    loss: Tensor = _chamfer_distance(
-        *widened(x, y), x_lengths, y_lengths, squared, reduction, x_offsets, y_offsets
+    loss: Tensor = chamfer_distance_op(
+        *widened(x, y),
+        x_lengths,
+        y_lengths,
+        squared,
+        reduction,
+        x_offsets,
+        y_offsets,
+        bidirectional,
     )[0]
     return loss
 
@@ -92,28 +100,24 @@ def _loss_backward(
     saved_idx2: Tensor,
     squared: bool,
     reduction: str,
+    bidirectional: bool,
+    halved: bool,
 ) -> neighbors_grad.Grads:
-    if neighbors_grad.can_use_kernel(x):
+    if not torch.is_grad_enabled():
         clouds = (x, y, x_lengths, y_lengths, x_offsets, y_offsets)
         grads: neighbors_grad.Grads = _chamfer_distance_backward(
-            grad, *clouds, saved_idx1, saved_idx2, squared, reduction
+            grad, *clouds, saved_idx1, saved_idx2, squared, reduction, bidirectional, halved
         )
         return grads
     if reduction == "mean" and (x.dim() == 3 or x_offsets is not None):
         grad = grad / max(x.shape[0] if x_offsets is None else x_offsets.shape[0] - 1, 1)
-    weights1 = _mean_backward(grad, saved_idx1, x_offsets)
-    weights2 = _mean_backward(grad, saved_idx2, y_offsets)
+    grad = grad / 2 if halved else grad
+    weights1 = neighbors_grad.mean_backward(grad, saved_idx1, x_offsets)
+    weights2 = neighbors_grad.mean_backward(grad, saved_idx2, y_offsets) if bidirectional else None
+    slope = neighbors_grad.squared_slope if squared else neighbors_grad.euclidean_slope
     return neighbors_grad.both_ways_in_torch(
-        weights1, weights2, x, y, saved_idx1, saved_idx2, "squared" if squared else "euclidean"
+        weights1, weights2, x, y, saved_idx1, saved_idx2, slope
     )
-
-
-def _mean_backward(grad: Tensor, saved_idx: Tensor, offsets: Tensor | None) -> Tensor:
-    """The gradient of each point's distance, from that of its cloud's mean."""
-    if offsets is not None:
-        return (grad / offsets.diff().clamp(min=1))[cloud_indices(offsets, saved_idx.shape[0])]
-    lengths = (saved_idx != neighbors_grad.NO_NEIGHBOR).sum(-1, keepdim=True)
-    return grad.unsqueeze(-1) / lengths.clamp(min=1)
 
 
 def _per_point(cloud: Tensor, dtype: torch.dtype) -> Tensor:
@@ -126,10 +130,11 @@ def _fake_chamfer_neighbors(x: Tensor, y: Tensor, *_: Any) -> tuple[Tensor, ...]
 
 
 def _fake_chamfer_distance(x: Tensor, y: Tensor, *others: Any) -> tuple[Tensor, ...]:
-    reduction, x_offsets, _y_offsets = others[-3:]
+    reduction, x_offsets, _y_offsets, bidirectional = others[3:7]
     is_packed_per_pair = x_offsets is not None and reduction == "none"
     loss = x.new_empty(x_offsets.shape[0] - 1) if is_packed_per_pair else empty_loss(x, reduction)
-    return loss, _per_point(x, torch.int32), _per_point(y, torch.int32)
+    saved_idx2 = y.new_empty(y.shape[:-1] if bidirectional else (0,), dtype=torch.int32)
+    return loss, _per_point(x, torch.int32), saved_idx2
 
 
 _chamfer_neighbors = Op(
@@ -140,10 +145,12 @@ _chamfer_neighbors = Op(
         results=("dist1", "dist2", "idx1", "idx2", "saved_idx1", "saved_idx2"),
         differentiable=2,
     ),
+    folds=True,
 )
-_chamfer_distance = Op(
+chamfer_distance_op = Op(
     "chamfer_distance",
     _fake_chamfer_distance,
     Gradient(_loss_backward, results=("loss", "saved_idx1", "saved_idx2")),
+    folds=True,
 )
 _chamfer_distance_backward = Op("chamfer_distance_backward", fake_loss_backward)

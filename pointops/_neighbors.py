@@ -173,8 +173,11 @@ _nearest_neighbor = Op(
     "nearest_neighbor",
     _fake_nearest_neighbor,
     Gradient(grad.one_way, results=("dist", "idx", "saved_idx")),
+    folds=True,
 )
-_knn = Op("knn", _fake_knn, Gradient(grad.one_way, results=("dist", "idx", "saved_idx")))
+_knn = Op(
+    "knn", _fake_knn, Gradient(grad.one_way, results=("dist", "idx", "saved_idx")), folds=True
+)
 _radius_neighbors = Op(
     "radius_neighbors",
     _fake_radius_neighbors,
@@ -182,4 +185,5 @@ _radius_neighbors = Op(
         lambda grad_dist, x, y, saved_idx: grad.one_way(grad_dist, x, y, saved_idx, norm=2),
         results=("dist", "idx", "count", "saved_idx"),
     ),
+    folds=True,
 )

@@ -1,21 +1,24 @@
 """The gradients of distances to neighbours.
 
-A kernel computes them, unless they must be differentiable themselves, or repeat exactly on CUDA,
-where the kernel adds with atomics. PyTorch's own gather and scatter do both.
+A kernel computes them, unless they must be differentiable themselves. Then PyTorch's own gather
+and scatter do.
 
 Saved indices are the searches' private copy of their indices: see csrc/spatial/search.h.
 """
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pointops._clouds import empty_grads
 from pointops._op import Op
+from pointops._packed import cloud_indices
 
 Grads = tuple[Tensor, Tensor]
-Metric = Literal["manhattan", "squared", "euclidean"]
+Slope = Callable[[Tensor], Tensor]
+"""From a difference of points to the gradient of their distance."""
 
 NO_NEIGHBOR = -1
 
@@ -38,36 +41,48 @@ def both_ways(
 ) -> Grads:
     if grad1 is None:
         grad1 = x.new_zeros(()).expand(saved_idx1.shape)
-    if can_use_kernel(x):
+    if not torch.is_grad_enabled():
         grads: Grads = _neighbors_backward(grad1, grad2, x, y, saved_idx1, saved_idx2, norm)
         return grads
-    metric: Metric = "manhattan" if norm == 1 else "squared"
-    if grad2 is None or saved_idx2 is None:
-        return _one_way_in_torch(grad1, x, y, saved_idx1, metric)
-    return both_ways_in_torch(grad1, grad2, x, y, saved_idx1, saved_idx2, metric)
+    slope = torch.sign if norm == 1 else squared_slope
+    return both_ways_in_torch(grad1, grad2, x, y, saved_idx1, saved_idx2, slope)
 
 
-def can_use_kernel(x: Tensor) -> bool:
-    must_repeat = x.is_cuda and torch.are_deterministic_algorithms_enabled()
-    return not (torch.is_grad_enabled() or must_repeat)
+def squared_slope(difference: Tensor) -> Tensor:
+    return 2 * difference
+
+
+def euclidean_slope(difference: Tensor) -> Tensor:
+    squared = difference.square().sum(-1, keepdim=True)
+    return torch.where(squared > 0, difference * torch.where(squared > 0, squared, 1).rsqrt(), 0)
+
+
+def mean_backward(grad: Tensor, saved_idx: Tensor, offsets: Tensor | None) -> Tensor:
+    """The gradient of each point's distance, from that of its cloud's mean."""
+    if offsets is not None:
+        return (grad / offsets.diff().clamp(min=1))[cloud_indices(offsets, saved_idx.shape[0])]
+    lengths = (saved_idx != NO_NEIGHBOR).sum(-1, keepdim=True)
+    return grad.unsqueeze(-1) / lengths.clamp(min=1)
 
 
 def both_ways_in_torch(
     weights1: Tensor,
-    weights2: Tensor,
+    weights2: Tensor | None,
     x: Tensor,
     y: Tensor,
     saved_idx1: Tensor,
-    saved_idx2: Tensor,
-    metric: Metric,
+    saved_idx2: Tensor | None,
+    slope: Slope,
 ) -> Grads:
-    x_as_query, y_as_target = _one_way_in_torch(weights1, x, y, saved_idx1, metric)
-    y_as_query, x_as_target = _one_way_in_torch(weights2, y, x, saved_idx2, metric)
+    x_as_query, y_as_target = _one_way_in_torch(weights1, x, y, saved_idx1, slope)
+    if weights2 is None or saved_idx2 is None:
+        return x_as_query, y_as_target
+    y_as_query, x_as_target = _one_way_in_torch(weights2, y, x, saved_idx2, slope)
     return x_as_query + x_as_target, y_as_query + y_as_target
 
 
 def _one_way_in_torch(
-    weights: Tensor, queries: Tensor, targets: Tensor, saved_idx: Tensor, metric: Metric
+    weights: Tensor, queries: Tensor, targets: Tensor, saved_idx: Tensor, slope: Slope
 ) -> Grads:
     """The rule of `DistanceGradient` in csrc/ops/neighbors/gradient.h."""
     if targets.shape[-2] == 0:
@@ -82,18 +97,11 @@ def _one_way_in_torch(
     neighbors = targets.gather(-2, rows).reshape(*saved_idx.shape[:-1], queries.shape[-1])
     difference = torch.where(found, queries.unsqueeze(-2) - neighbors, 0)
 
-    terms = torch.where(found, weights, 0) * _slope(difference, metric)
+    terms = torch.where(found, weights, 0) * slope(difference)
     terms = torch.where(is_nan & (weights != 0), torch.nan, terms)
-    return terms.sum(-2), torch.zeros_like(targets).scatter_add(-2, rows, -terms.flatten(-3, -2))
-
-
-def _slope(difference: Tensor, metric: Metric) -> Tensor:
-    if metric == "manhattan":
-        return difference.sign()
-    if metric == "squared":
-        return 2 * difference
-    squared = difference.square().sum(-1, keepdim=True)
-    return torch.where(squared > 0, difference * torch.where(squared > 0, squared, 1).rsqrt(), 0)
+    sums = torch.zeros_like(targets, dtype=torch.float64)  # One target may get millions of terms.
+    sums = sums.scatter_add(-2, rows, -terms.flatten(-3, -2).double())
+    return terms.sum(-2), sums.to(targets.dtype)
 
 
 def _fake_neighbors_backward(grad1: Tensor, grad2: Any, x: Tensor, y: Tensor, *_: Any) -> Grads:

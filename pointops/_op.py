@@ -9,8 +9,8 @@ of four ways in. All end at the same kernel, and all that differentiate share on
 
 | When                     | Way in                                                                |
 |--------------------------|-----------------------------------------------------------------------|
-| Under torch.func         | An `autograd.Function` with `setup_context`, which transforms require |
-| Compiling or exporting   | `torch.ops`, which a graph records as one node                        |
+| Under torch.func.grad    | An `autograd.Function` with `setup_context`, which transforms require |
+| Recording, or only vmap  | `torch.ops`, which a graph records as one node                        |
 | Eager, with autograd on  | An `autograd.Function` without `setup_context`, which applies faster  |
 | Eager, with autograd off | `_C.below_autograd`, straight into the dispatcher                     |
 """
@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from pointops import _vmap
 from pointops._arguments import Signature
 from pointops._extension import _C
 from pointops._gradient import NO_GRADIENT, AutogradRule, Gradient
@@ -37,13 +38,20 @@ class Op:
             right shapes and types.
         gradient: Its backward pass, or `NO_GRADIENT` if no result is differentiable. Leave it out
             for an op that is itself a backward pass: differentiating that raises.
+        folds: Whether it is an op on batches of clouds, into which `vmap` can fold its axis.
     """
 
     def __init__(
-        self, name: str, fake: Callable[..., Any], gradient: Gradient | None = None
+        self,
+        name: str,
+        fake: Callable[..., Any],
+        gradient: Gradient | None = None,
+        *,
+        folds: bool = False,
     ) -> None:
         self._name = name
         self._fake = fake
+        self._folds = folds
         self._registered = getattr(torch.ops.pointops, name).default
         self._signature = Signature(self._registered._schema)
         self._below_autograd = _C.below_autograd(name)
@@ -62,7 +70,11 @@ class Op:
                 return _call_under_func(self._name, *inputs)
             return self._registered(*inputs)
         if torch._C._are_functorch_transforms_active():
-            return _call_under_func(self._name, *inputs)
+            if not _is_under_vmap_alone():
+                return _call_under_func(self._name, *inputs)
+            return self._registered(*inputs)
+        if torch._C._is_tracing():
+            return self._registered(*inputs)
         try:
             # Forward mode ignores `no_grad`. Send it through the Function, which raises, or it
             # would silently lose its tangents.
@@ -83,30 +95,15 @@ class Op:
             )
         return self._fake(*self._signature.with_defaults(inputs))
 
-    def _vmap(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> tuple[Any, Any]:
-        """Calls the op once for each index of the mapped axis, and stacks the results on axis 0.
+    def _vmap(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
+        if self._folds:
+            return _vmap.folded(self, info.batch_size, in_dims, inputs, self._signature.names)
+        return _vmap.in_a_loop(self, info.batch_size, in_dims, inputs)
 
-        Summing an empty axis gives zeros, and one call on those gives the results' shapes.
-        """
 
-        def select(value: Any, dim: Any, index: int) -> Any:
-            if not isinstance(dim, int):
-                return value
-            if info.batch_size == 0:
-                return value.sum(dim, dtype=value.dtype)
-            return value.select(dim, index)
-
-        def stack(results: Sequence[Tensor]) -> Tensor:
-            stacked = torch.stack(list(results))
-            return stacked if info.batch_size else stacked[:0]
-
-        calls = [
-            self._registered(*(select(*pair, index) for pair in zip(inputs, in_dims, strict=True)))
-            for index in range(max(info.batch_size, 1))
-        ]
-        if isinstance(calls[0], Tensor):
-            return stack(calls), 0
-        return tuple(map(stack, zip(*calls, strict=True))), (0,) * len(calls[0])
+def _is_under_vmap_alone() -> bool:
+    stack = torch._C._functorch.get_interpreter_stack()
+    return all(level.key() == torch._C._functorch.TransformType.Vmap for level in stack)
 
 
 Function = type[torch.autograd.Function]

@@ -119,4 +119,4 @@ def _refuse_gradient(grad: Tensor) -> NoReturn:
     raise RuntimeError("the dist of pointops.farthest_points has no gradient: pass x.detach()")
 
 
-_op = Op("farthest_points", _fake, Gradient(_refuse_gradient))
+_op = Op("farthest_points", _fake, Gradient(_refuse_gradient), folds=True)

@@ -1,5 +1,7 @@
 """The rules that every op keeps: compilers, function transforms, streams and graphs."""
 
+import io
+
 import pytest
 import torch
 from descriptions import OPS, compiles, each_op, has_gradients, scalar, transforms
@@ -127,3 +129,26 @@ def test_runs_in_a_cuda_graph_on_a_side_stream_without_waiting(op, size):
     next(iter(inputs.values())).mul_(0.9)
     graph.replay()
     op.assert_agree(captured, op.run(inputs))
+
+
+@each_op(transforms)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_jit_trace_saves_and_still_trains(op, device):
+    inputs = op.inputs(device)
+    traced = torch.jit.trace(AsModule(op), (op.tracked(inputs),))
+    file = io.BytesIO()
+    torch.jit.save(traced, file)
+    loaded = torch.jit.load(io.BytesIO(file.getvalue()))
+    op.assert_agree(op.run(inputs, loaded), op.run(inputs))
+
+
+@each_op(transforms, has_gradients)
+def test_a_vectorised_jacobian(op, device):
+    inputs, name = op.inputs(device, batch=1, size=3), op.trained[0]
+    slow, quick = (
+        torch.autograd.functional.jacobian(
+            lambda value: op(inputs | {name: value})[0], inputs[name], vectorize=vectorize
+        )
+        for vectorize in (False, True)
+    )
+    op.assert_agree(((), [quick]), ((), [slow]))

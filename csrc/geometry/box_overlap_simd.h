@@ -219,6 +219,6 @@ POINTOPS_INLINE void iou_gradient(const IouBox<V>& own, const IouBox<V>& other,
   // A box as thin as the smallest numbers has a gradient beyond the largest. It gets none.
   POINTOPS_UNROLL
   for (int i = 0; i < kBoxValues; ++i) {
-    gradient[i] = (intersection > 0) & (values[i] * 0 == 0) ? values[i] : V{};
+    gradient[i] = ((intersection > 0) & (values[i] * 0 == 0)) ? values[i] : V{};
   }
 }

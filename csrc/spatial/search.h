@@ -33,8 +33,8 @@ struct Candidate {
 
 // The backward pass reads saved indices: a copy, since users may edit the indices that they get.
 // Each is a neighbour's index as the user sees it, or kNoNeighbor, or `non_finite(i)` where the
-// distance is NaN. The gradient of that distance is NaN for the query and for point i of the
-// targets, the first of the query's own pair.
+// distance is not finite. The gradient of that distance is NaN for the query and for point i of the
+// targets: the neighbour, or without one the first of the query's own pair.
 constexpr int kNoNeighbor = -1;
 POINTOPS_INLINE constexpr int non_finite(int index) { return -2 - index; }  // Its own inverse.
 
@@ -47,7 +47,9 @@ struct Neighbors {
 
   POINTOPS_INLINE void write(int64_t entry, T distance, int saved_index) const {
     distances[entry] = distance;
-    if (saved_indices != nullptr) saved_indices[entry] = saved_index;
+    if (saved_indices != nullptr) {
+      saved_indices[entry] = distance == kInfinity<T> ? non_finite(saved_index) : saved_index;
+    }
     if (indices != nullptr) indices[entry] = larger(saved_index, -1);
   }
 

@@ -81,7 +81,7 @@ class Traversal {
       Ints<T> soonest = splat(kDone);
       for (int v = 0; v < kVectors; ++v) {
         soonest =
-            min(soonest, (to_packet[v] <= radius) & (pending[v] > taken) ? pending[v] : kDone);
+            min(soonest, ((to_packet[v] <= radius) & (pending[v] > taken)) ? pending[v] : kDone);
       }
       taken = lane_min(soonest);
       if (taken == kDone) return;

@@ -21,7 +21,8 @@ bool is_given(const std::optional<at::Tensor>& tensor) {
 }
 
 bool is_same_memory(const std::optional<at::Tensor>& a, const std::optional<at::Tensor>& b) {
-  return is_given(a) && is_given(b) && a->is_alias_of(*b) && a->dtype() == b->dtype() &&
+  if (!a || !b) return false;
+  return a->defined() && b->defined() && a->is_alias_of(*b) && a->dtype() == b->dtype() &&
          a->storage_offset() == b->storage_offset() && a->sizes() == b->sizes() &&
          a->strides() == b->strides();
 }
@@ -118,7 +119,7 @@ CloudBatch checked_batch(Argument points, const std::optional<at::Tensor>& lengt
   check_count("points", x.numel() / x.size(-1));
   if (!is_given(offsets)) return {x.contiguous(), checked_lengths("lengths", lengths, points)};
   TORCH_CHECK_VALUE(!is_given(lengths), "a batch takes lengths or offsets, got both");
-  return {x.contiguous(), {}, checked_offsets({"offsets", offsets.value()}, points)};
+  return {x.contiguous(), {}, checked_offsets({"offsets", offsets.value_or(at::Tensor())}, points)};
 }
 
 CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
@@ -139,10 +140,11 @@ CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
     TORCH_CHECK_VALUE(
         !is_given(x_lengths) && !is_given(y_lengths), "a packed batch takes no lengths, got ",
         is_given(x_lengths) ? "x_lengths beside x_offsets" : "y_lengths beside y_offsets");
-    pair.x.offsets = checked_offsets({"x_offsets", x_offsets.value()}, {"x", x});
-    pair.y.offsets = same_size && is_same_memory(x_offsets, y_offsets)
-                         ? pair.x.offsets
-                         : checked_offsets({"y_offsets", y_offsets.value()}, {"y", y});
+    pair.x.offsets = checked_offsets({"x_offsets", x_offsets.value_or(at::Tensor())}, {"x", x});
+    pair.y.offsets =
+        same_size && is_same_memory(x_offsets, y_offsets)
+            ? pair.x.offsets
+            : checked_offsets({"y_offsets", y_offsets.value_or(at::Tensor())}, {"y", y});
     check_shape({"y_offsets", pair.y.offsets}, pair.x.offsets.sizes());
   } else {
     pair.x.lengths = checked_lengths("x_lengths", x_lengths, {"x", x});

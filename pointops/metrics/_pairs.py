@@ -4,79 +4,23 @@ Clouds, lengths and offsets are as in `chamfer_distance`, and there is one score
 pair with an empty side scores NaN, or an F-score of 0.
 """
 
-from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pointops._chamfer import chamfer_neighbors
-from pointops._packed import cloud_indices, cloud_maxima, cloud_sums
+from pointops import _neighbors_grad as neighbors_grad
+from pointops._chamfer import chamfer_distance_op, chamfer_neighbors
+from pointops._clouds import fake_loss_backward, widened
+from pointops._op import NO_GRADIENT, Gradient, Op
+from pointops._packed import cloud_maxima
 
 
 class FScore(NamedTuple):
     fscore: Tensor
     precision: Tensor
     recall: Tensor
-
-
-class _Direction:
-    """The nearest neighbours of one side's points, and reductions over each of its clouds."""
-
-    def __init__(self, squared: Tensor, idx: Tensor, offsets: Tensor | None) -> None:
-        self.squared = squared
-        self.idx = idx
-        self.offsets = offsets
-        self.searched = (idx >= 0) | squared.isnan()
-        self.count = self.sum(self.searched)
-
-    def distances(self) -> Tensor:
-        zero = self.squared == 0  # Where the square root has no slope.
-        return torch.where(zero, 0, torch.where(zero, 1, self.squared).sqrt())
-
-    def sum(self, values: Tensor) -> Tensor:
-        if self.offsets is None:
-            return values.sum(-1).to(self.squared.dtype)
-        return cloud_sums(values.to(self.squared.dtype), self.offsets)
-
-    def mean(self, values: Tensor) -> Tensor:
-        return self.sum(torch.where(self.searched, values, 0)) / self.count.clamp(min=1)
-
-    def max(self, values: Tensor) -> Tensor:
-        if self.offsets is None:
-            return pad(values, (0, 1)).amax(-1)  # The 0 serves an empty cloud.
-        return cloud_maxima(values, self.offsets)
-
-    def for_each_point(self, of_clouds: Tensor) -> Tensor:
-        if self.offsets is None:
-            return of_clouds.unsqueeze(-1)
-        return of_clouds[cloud_indices(self.offsets, self.idx.shape[0])]
-
-    def unless_empty(self, scores: Tensor) -> Tensor:
-        return torch.where(self.count > 0, scores, torch.nan)
-
-
-def _both_ways(
-    x: Tensor,
-    y: Tensor,
-    x_lengths: Tensor | None,
-    y_lengths: Tensor | None,
-    x_offsets: Tensor | None,
-    y_offsets: Tensor | None,
-) -> tuple[_Direction, _Direction]:
-    dist1, dist2, idx1, idx2 = chamfer_neighbors(
-        x, y, x_lengths=x_lengths, y_lengths=y_lengths, x_offsets=x_offsets, y_offsets=y_offsets
-    )
-    return _Direction(dist1, idx1, x_offsets), _Direction(dist2, idx2, y_offsets)
-
-
-def _check_not_negative(**values: float) -> None:
-    for name, value in values.items():
-        if not isinstance(value, Real):
-            raise TypeError(f"{name} must be a number, got {type(value).__name__}")
-        if not value >= 0:
-            raise ValueError(f"{name} must be 0 or more, got {value}")
 
 
 def cd_l1(
@@ -89,8 +33,7 @@ def cd_l1(
     y_offsets: Tensor | None = None,
 ) -> Tensor:
     """(mean a + mean b) / 2, as PCN and PoinTr report it."""
-    a, b = _both_ways(x, y, x_lengths, y_lengths, x_offsets, y_offsets)
-    return a.unless_empty((a.mean(a.distances()) + b.mean(b.distances())) / 2)
+    return _mean_distances(x, y, x_lengths, y_lengths, x_offsets, y_offsets, squared=False)
 
 
 def cd_l2(
@@ -103,8 +46,7 @@ def cd_l2(
     y_offsets: Tensor | None = None,
 ) -> Tensor:
     """mean a² + mean b², as PoinTr, PointFlow, PVD and LION report it."""
-    a, b = _both_ways(x, y, x_lengths, y_lengths, x_offsets, y_offsets)
-    return a.unless_empty(a.mean(a.squared) + b.mean(b.squared))
+    return _mean_distances(x, y, x_lengths, y_lengths, x_offsets, y_offsets, squared=True)
 
 
 def hausdorff(
@@ -117,8 +59,15 @@ def hausdorff(
     y_offsets: Tensor | None = None,
 ) -> Tensor:
     """max(max a, max b)."""
-    a, b = _both_ways(x, y, x_lengths, y_lengths, x_offsets, y_offsets)
-    return a.unless_empty(torch.maximum(a.max(a.distances()), b.max(b.distances())))
+    dist1, dist2, idx1, _ = chamfer_neighbors(
+        x, y, x_lengths=x_lengths, y_lengths=y_lengths, x_offsets=x_offsets, y_offsets=y_offsets
+    )
+    squared = torch.maximum(_maxima(dist1, x_offsets), _maxima(dist2, y_offsets))
+    has_neighbors = _maxima((idx1 >= 0).to(squared.dtype), x_offsets) > 0
+    # The root's slope would be infinite at 0, and at infinity would hide that the score overflowed.
+    is_own_root = (squared == 0) | squared.isinf()
+    roots = torch.where(is_own_root, squared, torch.where(is_own_root, 1, squared).sqrt())
+    return torch.where(has_neighbors | squared.isnan(), roots, torch.nan)
 
 
 def fscore(
@@ -132,14 +81,7 @@ def fscore(
     y_offsets: Tensor | None = None,
 ) -> FScore:
     """Precision is the share of `a < threshold`, and recall that of `b`. It has no gradient."""
-    _check_not_negative(threshold=threshold)
-    a, b = _both_ways(x, y, x_lengths, y_lengths, x_offsets, y_offsets)
-    has_nan = (a.sum(a.squared) + b.sum(b.squared)).isnan()
-    precision, recall = (
-        torch.where(has_nan, torch.nan, way.mean(way.distances() < threshold)) for way in (a, b)
-    )
-    total = precision + recall
-    return FScore(torch.where(total == 0, 0, 2 * precision * recall / total), precision, recall)
+    return FScore(*_fscore(*widened(x, y), x_lengths, y_lengths, x_offsets, y_offsets, threshold))
 
 
 def density_aware_chamfer(
@@ -158,16 +100,80 @@ def density_aware_chamfer(
     It averages mean(1 - exp(-alpha a²) * (N / M) / (n^power + 1e-6)) and its mirror image, where
     `n` counts the points with the same neighbour.
     """
-    _check_not_negative(alpha=alpha, power=power)
+    scores: Tensor = _density_aware(
+        *widened(x, y), x_lengths, y_lengths, x_offsets, y_offsets, alpha, power
+    )[0]
+    return scores
 
-    def one_way(own: _Direction, other: _Direction) -> Tensor:
-        slots = own.idx + 1  # Slot 0 takes the points that have no neighbour.
-        tallies = pad(torch.zeros_like(other.idx), (1, 0)).scatter_add(
-            -1, slots, torch.ones_like(slots)
+
+def _mean_distances(x: Tensor, y: Tensor, *sizes: Tensor | None, squared: bool) -> Tensor:
+    lengths, offsets = sizes[:2], sizes[2:]
+    bidirectional, halved, nan_if_empty = True, not squared, True
+    scores: Tensor = chamfer_distance_op(
+        *widened(x, y), *lengths, squared, "none", *offsets, bidirectional, halved, nan_if_empty
+    )[0]
+    return scores
+
+
+def _maxima(values: Tensor, offsets: Tensor | None) -> Tensor:
+    """Of each cloud, or 0 for an empty one."""
+    return pad(values, (0, 1)).amax(-1) if offsets is None else cloud_maxima(values, offsets)
+
+
+def _density_grads(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor,
+    x_lengths: Tensor | None,
+    y_lengths: Tensor | None,
+    x_offsets: Tensor | None,
+    y_offsets: Tensor | None,
+    saved_idx1: Tensor,
+    saved_idx2: Tensor,
+    weights1: Tensor,
+    weights2: Tensor,
+    alpha: float,
+) -> neighbors_grad.Grads:
+    if not torch.is_grad_enabled():
+        clouds = (x, y, x_lengths, y_lengths, x_offsets, y_offsets)
+        grads: neighbors_grad.Grads = _density_backward(
+            grad, *clouds, saved_idx1, saved_idx2, weights1, weights2, alpha
         )
-        sharing = tallies.gather(-1, slots).to(own.squared.dtype)
-        ratio = own.for_each_point(own.count / other.count.clamp(min=1))
-        return own.mean(1 - torch.exp(-alpha * own.squared) * ratio / (sharing**power + 1e-6))
+        return grads
 
-    a, b = _both_ways(x, y, x_lengths, y_lengths, x_offsets, y_offsets)
-    return a.unless_empty((one_way(a, b) + one_way(b, a)) / 2)
+    def slope(difference: Tensor) -> Tensor:
+        return alpha * difference * torch.exp(-alpha * difference.square().sum(-1, keepdim=True))
+
+    # A point without a neighbour has weight 0, which would mask the NaN that it must send.
+    upstream1, upstream2 = (
+        neighbors_grad.mean_backward(grad, saved_idx, offsets) * weights.where(saved_idx >= 0, 1)
+        for saved_idx, weights, offsets in [
+            (saved_idx1, weights1, x_offsets),
+            (saved_idx2, weights2, y_offsets),
+        ]
+    )
+    return neighbors_grad.both_ways_in_torch(
+        upstream1, upstream2, x, y, saved_idx1, saved_idx2, slope
+    )
+
+
+def _per_pair(x: Tensor, y: Tensor, *others: Any) -> Tensor:
+    offsets = others[2]
+    return x.new_empty(x.shape[:-2] if offsets is None else (offsets.shape[0] - 1,))
+
+
+def _fake_density(x: Tensor, y: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    saved = (c.new_empty(c.shape[:-1], dtype=t) for t in (torch.int32, x.dtype) for c in (x, y))
+    return _per_pair(x, y, *others), *saved
+
+
+_fscore = Op(
+    "fscore", lambda *inputs: tuple(_per_pair(*inputs) for _ in range(3)), NO_GRADIENT, folds=True
+)
+_density_aware = Op(
+    "density_aware_chamfer",
+    _fake_density,
+    Gradient(_density_grads, ("scores", "saved_idx1", "saved_idx2", "weights1", "weights2")),
+    folds=True,
+)
+_density_backward = Op("density_aware_chamfer_backward", fake_loss_backward)

@@ -28,7 +28,7 @@ def fuzz_chamfer_neighbors(draw):
 
 
 def fuzz_chamfer_distance(draw):
-    options = random_loss_options(draw)
+    options = random_loss_options(draw) | {"bidirectional": draw.chance(0.7)}
     return Call(maybe_packed(draw, random_clouds(draw, 9000)), options, never_negative)
 
 
@@ -58,13 +58,16 @@ OPS = {
                 "make": ragged_clouds,
                 "options": {"squared": False, "reduction": "none"},
             },
+            "one way": {"make": ragged_clouds, "options": {"bidirectional": False}},
             **PACKED,
         },
     ),
     "cd_l1": metric(metrics.cd_l1, ragged_clouds),
     "cd_l2": metric(metrics.cd_l2, clouds),
     "hausdorff": metric(metrics.hausdorff, ragged_clouds, variants=PACKED),
-    "fscore": metric(metrics.fscore, ragged_clouds, options={"threshold": 0.2}, trained=()),
+    "fscore": metric(
+        metrics.fscore, ragged_clouds, options={"threshold": 0.2}, trained=(), variants=PACKED
+    ),
     "density_aware_chamfer": metric(
         metrics.density_aware_chamfer, ragged_clouds, options={"alpha": 10}, variants=PACKED
     ),

@@ -19,20 +19,27 @@ Tensors6 chamfer_neighbors(const Tensor& x, const Tensor& y, const MaybeTensor& 
           of_y.indices,   of_x.saved_indices, of_y.saved_indices};
 }
 
+// The last two arguments serve the metrics. With one direction, y's saved indices are empty.
 Tensors3 chamfer_distance(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengths,
                           const MaybeTensor& y_lengths, bool squared, std::string_view reduction,
-                          const MaybeTensor& x_offsets, const MaybeTensor& y_offsets) {
+                          const MaybeTensor& x_offsets, const MaybeTensor& y_offsets,
+                          bool bidirectional, bool halved, bool nan_if_empty) {
   const Reduction over_batch(reduction);
   const CloudPair pair = checked_pair(x, y, x_lengths, y_lengths, x_offsets, y_offsets);
   const auto of_x = NeighborTensors::without_indices(pair.x);
-  const auto of_y = NeighborTensors::without_indices(pair.y);
+  const auto of_y = bidirectional
+                        ? NeighborTensors::without_indices(pair.y)
+                        : NeighborTensors{{}, {}, at::empty({0}, of_x.saved_indices.options())};
   find_nearest(pair, Norm::kSquared, of_x, of_y);
   const Tensor losses = at::empty(pair.x.per_cloud(), x.options());
   dispatch(x, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
     chamfer::average<T>(backend, {{of_x.view<T>(pair.x, pair.y), of_y.view<T>(pair.y, pair.x)},
                                   squared,
-                                  losses.mutable_data_ptr<T>()});
+                                  losses.mutable_data_ptr<T>(),
+                                  bidirectional ? 2 : 1,
+                                  halved ? 0.5 : 1,
+                                  nan_if_empty});
   });
   return {over_batch.apply(losses), of_x.saved_indices, of_y.saved_indices};
 }
@@ -41,14 +48,17 @@ Tensors2 chamfer_distance_backward(const Tensor& grad, const Tensor& x, const Te
                                    const MaybeTensor& x_lengths, const MaybeTensor& y_lengths,
                                    const MaybeTensor& x_offsets, const MaybeTensor& y_offsets,
                                    const Tensor& saved_idx1, const Tensor& saved_idx2, bool squared,
-                                   std::string_view reduction) {
+                                   std::string_view reduction, bool bidirectional, bool halved) {
   const Reduction over_batch(reduction);
   const CloudPair pair = checked_pair(x, y, x_lengths, y_lengths, x_offsets, y_offsets);
   const Tensor weights = over_batch.broadcast(grad, pair.x);
   return distance_gradients(
       pair, {weights, checked_saved_indices(saved_idx1, pair.x.per_point(), pair.y)},
-      {weights, checked_saved_indices(saved_idx2, pair.y.per_point(), pair.x)},
-      squared ? Metric::kSquared : Metric::kEuclidean, over_batch.factor(pair.x));
+      bidirectional
+          ? Upstream{weights, checked_saved_indices(saved_idx2, pair.y.per_point(), pair.x)}
+          : Upstream{},
+      squared ? Metric::kSquared : Metric::kEuclidean,
+      over_batch.factor(pair.x) * (halved ? 0.5 : 1));
 }
 
 // The sum, or the maximum, of each cloud's share of `values`, (total,).
@@ -80,12 +90,14 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
   define_op<chamfer_distance>(
       library,
       "chamfer_distance(Tensor x, Tensor y, Tensor? x_lengths, Tensor? y_lengths, bool squared, "
-      "str reduction, Tensor? x_offsets=None, Tensor? y_offsets=None) -> (Tensor, Tensor, Tensor)");
+      "str reduction, Tensor? x_offsets=None, Tensor? y_offsets=None, bool bidirectional=True, "
+      "bool halved=False, bool nan_if_empty=False) -> (Tensor, Tensor, Tensor)");
   define_op<chamfer_distance_backward>(
       library,
       "chamfer_distance_backward(Tensor grad, Tensor x, Tensor y, Tensor? x_lengths, "
       "Tensor? y_lengths, Tensor? x_offsets, Tensor? y_offsets, Tensor saved_idx1, "
-      "Tensor saved_idx2, bool squared, str reduction) -> (Tensor, Tensor)");
+      "Tensor saved_idx2, bool squared, str reduction, bool bidirectional, bool halved) "
+      "-> (Tensor, Tensor)");
   define_op<reduce_packed>(library,
                            "reduce_packed(Tensor values, Tensor offsets, bool maximum) -> Tensor");
 }

@@ -6,7 +6,8 @@
 
 namespace pointops::chamfer {
 
-enum class Statistic : uint8_t { kSum, kMean, kMeanOfRoots, kMax };
+// kShareNear is the share of values whose roots lie below a threshold, or NaN if any is NaN.
+enum class Statistic : uint8_t { kSum, kMax, kMean, kMeanOfRoots, kShareNear };
 
 // One value for each slot of `clouds`, whose points are not read.
 template <typename T>
@@ -22,6 +23,22 @@ struct CloudReduction {
   int side_count;
   Statistic statistic;
   T* results;  // (B,)
+  T threshold = 0;
+  double scale = 1;
+  bool is_nan_if_empty = false;  // If either side is, whether or not it is reduced.
+
+  POINTOPS_INLINE T term(T value) const {
+    if (statistic == Statistic::kMeanOfRoots) return std::sqrt(value);
+    if (statistic == Statistic::kShareNear && !std::isnan(value))
+      return std::sqrt(value) < threshold;
+    return value;
+  }
+
+  POINTOPS_INLINE void store(int cloud, double result) const {
+    const bool is_nan = is_nan_if_empty &&
+                        (sides[0].clouds.length(cloud) == 0 || sides[1].clouds.length(cloud) == 0);
+    results[cloud] = is_nan ? kNaN<T> : static_cast<T>(scale * result);
+  }
 
   // Joins two partial results. 0 stands for none, so a maximum is at least 0. NaN propagates.
   POINTOPS_INLINE double combine(double a, double b) const {
@@ -36,10 +53,9 @@ struct CloudReduction {
     const int length = clouds.length(cloud);
     double result = 0;
     for (int i = first; i < smaller(end, length); i += step) {
-      const T value = values[i];
-      result = combine(result, statistic == Statistic::kMeanOfRoots ? std::sqrt(value) : value);
+      result = combine(result, term(values[i]));
     }
-    const bool is_mean = statistic == Statistic::kMean || statistic == Statistic::kMeanOfRoots;
+    const bool is_mean = statistic != Statistic::kSum && statistic != Statistic::kMax;
     return is_mean && length > 0 ? result / length : result;
   }
 
@@ -64,6 +80,9 @@ struct Loss {
   Direction<T> directions[2];  // Already searched.
   bool squared;
   T* losses;  // (B,)
+  int direction_count = 2;
+  double scale = 1;
+  bool is_nan_if_empty = false;
 };
 
 template <typename T, typename Backend>
@@ -71,9 +90,12 @@ void average(const Backend& backend, const Loss<T>& loss) {
   const auto& [forth, back] = loss.directions;
   reduce<T>(backend,
             {{{forth.queries, forth.results.distances}, {back.queries, back.results.distances}},
-             2,
+             loss.direction_count,
              loss.squared ? Statistic::kMean : Statistic::kMeanOfRoots,
-             loss.losses});
+             loss.losses,
+             0,
+             loss.scale,
+             loss.is_nan_if_empty});
 }
 
 }  // namespace pointops::chamfer

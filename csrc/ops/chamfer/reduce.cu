@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(1024)
   wait_for_prior_grid();
   const double result =
       combine_in_block(reduction, reduction.partial(blockIdx.x, threadIdx.x, blockDim.x));
-  if (threadIdx.x == 0) reduction.results[blockIdx.x] = result;
+  if (threadIdx.x == 0) reduction.store(blockIdx.x, result);
 }
 
 // Where the result of the tile from `first_slot` on goes. Each cloud adds room for a short tile.
@@ -69,7 +69,7 @@ __global__ void combine_tiles(const __grid_constant__ CloudReduction<T> reductio
     }
   }
   result = combine_in_block(reduction, result);
-  if (threadIdx.x == 0) reduction.results[cloud] = result;
+  if (threadIdx.x == 0) reduction.store(cloud, result);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ void reduce(Cpu /*cpu*/, const CloudReduction<T>& reduction) {
     slots += reduction.sides[side].clouds.slots();
   }
   parallel_for(count, slots / count, [&](int64_t cloud) {
-    reduction.results[cloud] = static_cast<T>(reduction.partial(static_cast<int>(cloud), 0, 1));
+    reduction.store(static_cast<int>(cloud), reduction.partial(static_cast<int>(cloud), 0, 1));
   });
 }
 

@@ -58,9 +58,6 @@ Tensor checked_saved_indices(const Tensor& saved_indices, at::IntArrayRef shape,
 
 Tensors2 distance_gradients(const CloudPair& pair, const Upstream& of_x, const Upstream& of_y,
                             Metric metric, std::optional<double> loss_factor) {
-  if (pair.x.points.is_cuda()) {
-    at::globalContext().alertNotDeterministic("pointops::neighbors_backward");
-  }
   const Tensor grad_x = at::empty(pair.x.points.sizes(), pair.x.points.options());
   const Tensor grad_y = at::empty(pair.y.points.sizes(), pair.y.points.options());
   dispatch(grad_x, [&](const auto& backend, auto zero) {
@@ -76,10 +73,16 @@ Tensors2 distance_gradients(const CloudPair& pair, const Upstream& of_x, const U
       gradient.k = saved.dim() == queries.points.dim() ? static_cast<int>(saved.size(-1)) : 1;
       gradient.saved_indices = saved.const_data_ptr<int>();
       gradient.weights = weights_of<T>(upstream.weights, loss_factor);
+      if (metric == Metric::kGaussian) {
+        gradient.gaussian_weights = upstream.gaussian_weights.const_data_ptr<T>();
+        gradient.alpha = static_cast<T>(upstream.alpha);
+      }
       return gradient;
     };
-    backpropagate<T>(backend, {direction(of_x, pair.x, pair.y, grad_x, grad_y),
-                               direction(of_y, pair.y, pair.x, grad_y, grad_x)});
+    backpropagate<T>(backend,
+                     {direction(of_x, pair.x, pair.y, grad_x, grad_y),
+                      direction(of_y, pair.y, pair.x, grad_y, grad_x)},
+                     at::globalContext().deterministicAlgorithms());
   });
   return {grad_x, grad_y};
 }

@@ -1,4 +1,9 @@
-// One launch for each step, with blockIdx.y as the direction. Targets' gradients add atomically.
+// One launch for each step, with blockIdx.y as the direction.
+//
+// Targets' gradients add atomically. Floating-point atomics give sums that depend on their order,
+// and in float32 long sums drift. Where either matters, the terms are added in 64-bit fixed point:
+// the first step finds each sum's largest exponent, which sets its scale, and a third converts
+// back.
 
 #include <algorithm>
 
@@ -9,29 +14,108 @@
 namespace pointops {
 namespace {
 
+// The sums of one direction, shaped like its targets' points. They start as zeros.
+struct FixedPointSums {
+  static constexpr int kExponentBias = 1100;  // Makes that of every double positive.
+  static constexpr int kNotFinite = INT32_MAX;
+
+  unsigned long long* sums;
+  int* exponents;
+  int term_bits;  // So many leave room for a term from every query.
+
+  template <typename T>
+  __device__ void bound(int64_t entry, T term) const {
+    if (term == 0) return;
+    const int exponent = isfinite(term) ? ilogb(term) + 1 + kExponentBias : kNotFinite;
+    if (exponent > __ldcg(exponents + entry)) atomicMax(exponents + entry, exponent);
+  }
+
+  __device__ int shift(int64_t entry) const {
+    return term_bits - (exponents[entry] - kExponentBias);
+  }
+
+  template <typename T>
+  __device__ void add(int64_t entry, T term) const {
+    if (exponents[entry] == kNotFinite) return;
+    long long value = llrint(scalbn(term, shift(entry)));
+    // Atomics on one address queue up, so a warp whose terms share a sum adds them first.
+    int is_shared = 0;
+    if (__activemask() == kAllLanes) __match_all_sync(kAllLanes, entry, &is_shared);
+    if (is_shared) value = warp_sum(value);
+    if (!is_shared || lane_index() == 0) atomicAdd(sums + entry, value);
+  }
+
+  template <typename T>
+  __device__ T sum(int64_t entry) const {
+    if (exponents[entry] == kNotFinite) return kNaN<T>;
+    return scalbn(static_cast<T>(static_cast<long long>(sums[entry])), -shift(entry));
+  }
+};
+
+enum class Step { kQueries, kTargets };
+
 // 2^lane_bits consecutive threads serve one query.
-template <typename T, bool kToTargets>
+template <typename T, Step kStep, bool kIsFixedPoint>
 __global__ void backpropagate_step(const __grid_constant__ Both<DistanceGradient<T>> directions,
+                                   const __grid_constant__ Both<FixedPointSums> fixed,
                                    int lane_bits) {
   wait_for_prior_grid();
   const DistanceGradient<T>& direction = directions[blockIdx.y];
+  const FixedPointSums& sums = fixed[blockIdx.y];
   const int64_t tile = thread_index() >> lane_bits;
   if (tile >= direction.queries.tiles(0)) return;
   const auto [pair, query] = direction.queries.tile(static_cast<int>(tile), 0);
   if (query >= direction.queries.extent(pair)) return;
   const int lanes = 1 << lane_bits;
   const Axes axes{static_cast<int>(threadIdx.x) & (lanes - 1), lanes};
-  if constexpr (kToTargets) {
-    direction.add_target_grads(pair, query, axes, [](T* sum, T term) { atomicAdd(sum, term); });
+  if constexpr (kStep == Step::kQueries) {
+    direction.write_query_grad(pair, query, axes, [&](int64_t entry, T term) {
+      if constexpr (kIsFixedPoint) sums.bound(entry, term);
+    });
   } else {
-    direction.write_query_grad(pair, query, axes);
+    direction.for_each_target_term(pair, query, axes, [&](int64_t entry, T term) {
+      if constexpr (kIsFixedPoint) {
+        sums.add(entry, term);
+      } else {
+        atomicAdd(direction.target_grads + entry, term);
+      }
+    });
   }
+}
+
+template <typename T>
+__host__ __device__ int64_t target_entries(const DistanceGradient<T>& direction) {
+  return direction.k == 0 ? 0 : direction.targets.slots() * direction.targets.dims;
+}
+
+template <typename T>
+__global__ void add_sums(const __grid_constant__ Both<DistanceGradient<T>> directions,
+                         const __grid_constant__ Both<FixedPointSums> fixed) {
+  wait_for_prior_grid();
+  const DistanceGradient<T>& direction = directions[blockIdx.y];
+  if (thread_index() >= target_entries(direction)) return;
+  direction.target_grads[thread_index()] += fixed[blockIdx.y].template sum<T>(thread_index());
+}
+
+template <typename T>
+Both<FixedPointSums> zeroed_sums(const Cuda& cuda, const Both<DistanceGradient<T>>& directions) {
+  const int64_t first = target_entries(directions[0]);
+  const int64_t entries = first + target_entries(directions[1]);
+  const size_t bytes = entries * (sizeof(unsigned long long) + sizeof(int));
+  auto* sums = reinterpret_cast<unsigned long long*>(cuda.scratch.take<char>(bytes));
+  auto* exponents = reinterpret_cast<int*>(sums + entries);
+  check_cuda(cudaMemsetAsync(sums, 0, bytes, cuda.stream));
+  const auto term_bits = [&](int side) {
+    return 62 - ceil_log2(directions[side].queries.capacity);
+  };
+  return {{{sums, exponents, term_bits(0)}, {sums + first, exponents + first, term_bits(1)}}};
 }
 
 }  // namespace
 
 template <typename T>
-void backpropagate(const Cuda& cuda, const Both<DistanceGradient<T>>& directions) {
+void backpropagate(const Cuda& cuda, const Both<DistanceGradient<T>>& directions,
+                   bool is_deterministic) {
   const Clouds<T>& x = directions[0].queries;
   const Clouds<T>& y = directions[1].queries;
   // With a lane for each axis, loads and atomics coalesce. A few axes of one neighbour are too
@@ -39,11 +123,25 @@ void backpropagate(const Cuda& cuda, const Both<DistanceGradient<T>>& directions
   const bool shares_axes = x.dims > 4 || directions[0].k > 1;
   const int lane_bits = shares_axes ? bits_for(smaller(x.dims, kWarpSize)) : 0;
   const Grid grid = thread_per_item(std::max(x.tiles(0), y.tiles(0)) << lane_bits, 2);
-  launch(cuda, backpropagate_step<T, false>, grid, directions, lane_bits);
-  launch(cuda, backpropagate_step<T, true>, grid.dependent(), directions, lane_bits);
+
+  // A target gets at most one term from each query. This many stay within 1e-4 in float32.
+  constexpr int kMaxFloatTerms = 4096;
+  const int terms = std::max(x.capacity, directions[1].k > 0 ? y.capacity : 0);
+  const bool may_drift = std::is_same_v<T, float> && terms > kMaxFloatTerms;
+  with_constant<false, true>(is_deterministic || may_drift, [&](auto is_fixed) {
+    constexpr bool kIsFixed = decltype(is_fixed)::value;
+    const auto sums = kIsFixed ? zeroed_sums(cuda, directions) : Both<FixedPointSums>{};
+    launch(cuda, backpropagate_step<T, Step::kQueries, kIsFixed>, grid, directions, sums,
+           lane_bits);
+    launch(cuda, backpropagate_step<T, Step::kTargets, kIsFixed>, grid.dependent(), directions,
+           sums, lane_bits);
+    if (!kIsFixed) return;
+    const int64_t entries = std::max(target_entries(directions[0]), target_entries(directions[1]));
+    launch(cuda, add_sums<T>, thread_per_item(entries, 2).dependent(), directions, sums);
+  });
 }
 
-template void backpropagate(const Cuda&, const Both<DistanceGradient<float>>&);
-template void backpropagate(const Cuda&, const Both<DistanceGradient<double>>&);
+template void backpropagate(const Cuda&, const Both<DistanceGradient<float>>&, bool);
+template void backpropagate(const Cuda&, const Both<DistanceGradient<double>>&, bool);
 
 }  // namespace pointops

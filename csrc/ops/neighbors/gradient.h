@@ -8,7 +8,8 @@
 
 namespace pointops {
 
-enum class Metric : uint8_t { kManhattan, kSquared, kEuclidean };
+// kGaussian is 1 - w exp(-alpha * squared distance), with a constant w for each query.
+enum class Metric : uint8_t { kManhattan, kSquared, kEuclidean, kGaussian };
 
 // The upstream gradient of each distance. Strides of 0 give a whole pair one weight.
 template <typename T>
@@ -42,30 +43,37 @@ struct DistanceGradient {
   int k = 0;                           // Stays 0 for a direction that was not searched.
   const int* saved_indices = nullptr;  // (slots, k), as search.h describes them.
   Weights<T> weights = {};
+  const T* gaussian_weights = nullptr;  // (slots,)
+  T alpha = 0;
 
-  // The first step, which also clears what the second adds to.
-  POINTOPS_INLINE void write_query_grad(int pair, int query, Axes axes) const {
+  // The first step, which also clears what the second adds to. It shows `observe` the terms
+  // that the second will add.
+  template <typename Observe>
+  POINTOPS_INLINE void write_query_grad(int pair, int query, Axes axes, Observe observe) const {
     T* grad = query_grads + queries.slot(pair, query) * queries.dims;
     for (int axis = axes.first; axis < queries.dims; axis += axes.step) grad[axis] = 0;
     for (int rank = 0; rank < k; ++rank) {
-      for_each_term(pair, query, rank, axes,
-                    [&](int64_t /*target_slot*/, int axis, T term) { grad[axis] += term; });
+      for_each_term(pair, query, rank, axes, [&](int64_t target_slot, int axis, T term) {
+        grad[axis] += term;
+        observe(target_slot * targets.dims + axis, -term);
+      });
     }
   }
 
-  // The second step, once both directions have taken the first.
+  // The second step, once both directions have taken the first. Calls `add(entry, term)` for
+  // entries of `target_grads`.
   template <typename Add>
-  POINTOPS_INLINE void add_target_grads(int pair, int query, Axes axes, Add add) const {
+  POINTOPS_INLINE void for_each_target_term(int pair, int query, Axes axes, Add add) const {
     for (int rank = 0; rank < k; ++rank) {
       for_each_term(pair, query, rank, axes, [&](int64_t target_slot, int axis, T term) {
-        add(target_grads + target_slot * targets.dims + axis, -term);
+        add(target_slot * targets.dims + axis, -term);
       });
     }
   }
 
   // Calls `emit(target_slot, axis, term)` with the gradient of one distance for its query, unless
-  // there is no such neighbour or its weight is 0. A NaN distance has a NaN gradient, for a target
-  // too, so that it shows whichever cloud is being trained.
+  // there is no such neighbour or its weight is 0. A distance that is not finite has a NaN
+  // gradient, for a target too, so that it shows whichever cloud is being trained.
   template <typename Emit>
   POINTOPS_INLINE void for_each_term(int pair, int query, int rank, Axes axes, Emit emit) const {
     const int saved = saved_indices[queries.slot(pair, query) * k + rank];
@@ -82,6 +90,10 @@ struct DistanceGradient {
     const T* from = queries.point(pair, query);
     const T* to = targets.points + target_slot * targets.dims;
     if (metric == Metric::kSquared) weight *= 2;
+    if (metric == Metric::kGaussian) {
+      weight *= 2 * alpha * gaussian_weights[queries.slot(pair, query)] *
+                std::exp(-alpha * distance(from, to, queries.dims));
+    }
     if (metric == Metric::kEuclidean) {
       const T length = std::sqrt(distance(from, to, queries.dims));
       weight *= length > 0 ? 1 / length : 0;
@@ -96,8 +108,9 @@ struct DistanceGradient {
 
 // Writes the gradients of x and y, given the directions from x to y and back.
 template <typename T>
-void backpropagate(Cpu cpu, const Both<DistanceGradient<T>>& directions);
+void backpropagate(Cpu cpu, const Both<DistanceGradient<T>>& directions, bool is_deterministic);
 template <typename T>
-void backpropagate(const Cuda& cuda, const Both<DistanceGradient<T>>& directions);
+void backpropagate(const Cuda& cuda, const Both<DistanceGradient<T>>& directions,
+                   bool is_deterministic);
 
 }  // namespace pointops

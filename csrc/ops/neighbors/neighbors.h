@@ -44,6 +44,8 @@ Tensor checked_bvh(const MaybeTensor& bvh, const CloudBatch& y);
 struct Upstream {
   Tensor weights;        // Of any strides: (B, N, k), or (B,) for the pairs' losses.
   Tensor saved_indices;  // int32 and contiguous: (..., N, k), or (..., N) for one neighbour.
+  Tensor gaussian_weights = {};  // Contiguous, (..., N). Both are for Metric::kGaussian only.
+  double alpha = 0;
 };
 
 Tensor checked_saved_indices(const Tensor& saved_indices, at::IntArrayRef shape,

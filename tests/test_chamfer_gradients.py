@@ -1,0 +1,92 @@
+"""Long sums, overflow and one direction, for the gradients of distances to neighbours."""
+
+from functools import partial
+
+import pytest
+import torch
+from support import Recorder, assert_near, assert_same, random_pair
+
+import pointops
+from pointops import chamfer_distance, metrics
+
+
+@pytest.fixture(params=[False, True], ids=["any order", "deterministic"])
+def either_mode(request):
+    if request.param:
+        request.getfixturevalue("deterministic")
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_one_target_of_two_million_points(device, either_mode, create_graph):
+    x = torch.rand(2_000_000, 3, device=device) * 0.01 + 1
+    y = torch.zeros(1, 3, device=device, requires_grad=True)
+    loss = chamfer_distance(x, y, bidirectional=False)
+    (grad,) = torch.autograd.grad(loss, y, create_graph=create_graph)
+    assert_near(grad[0], -2 * x.double().mean(0), 1e-6)
+
+
+def test_each_target_keeps_its_own_precision(device, dtype, either_mode):
+    x, y = random_pair(2, 5000, 60, device=device, dtype=dtype)
+    dist, idx = pointops.knn(x, y, 2)
+    scales = 10.0 ** torch.arange(-30, 30, device=device, dtype=dtype)
+    (grad,) = torch.autograd.grad(dist, y, scales[idx])
+    (unscaled,) = torch.autograd.grad(pointops.knn(x.double(), y.double(), 2).dist.sum(), y)
+    assert_near(grad / scales[:, None], unscaled, 1e-5 if dtype == torch.float32 else 1e-12)
+
+
+LOSSES = {
+    "squared": partial(chamfer_distance, reduction="none"),
+    "unsquared": partial(chamfer_distance, squared=False, reduction="none"),
+    "cd_l1": metrics.cd_l1,
+    "cd_l2": metrics.cd_l2,
+    "hausdorff": metrics.hausdorff,
+    "knn": lambda x, y: pointops.knn(x, y, 2).dist.sum((1, 2)),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_loss_that_overflows_has_a_gradient_that_shows_it(
+    device, either_mode, loss, create_graph
+):
+    x, y = random_pair(2, 50, 40, device=device)
+    x.detach()[0, 7, 1] = 1e20
+    losses = loss(x, y)
+    assert losses.isfinite().tolist() == [False, True]
+    for grad in torch.autograd.grad(losses.sum(), (x, y), create_graph=create_graph):
+        assert grad.isfinite().flatten(1).all(1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("size", [30, 9000])
+def test_one_direction_is_the_mean_nearest_distance(backend, size):
+    x, y = random_pair(3, size, size + 5, device=backend)
+    lengths = torch.tensor([size, 7, 1], device=backend)
+    actual = chamfer_distance(x, y, x_lengths=lengths, bidirectional=False, reduction="none")
+    expected = pointops.nearest_neighbor(x, y, x_lengths=lengths).dist.sum(1) / lengths
+    assert_near(actual, expected, 1e-6)
+    grads = (torch.cat(torch.autograd.grad(loss.sum(), (x, y)), 1) for loss in (actual, expected))
+    assert_near(*grads, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(5, 20, 3), (5, 2, 20, 3)])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_vmap_makes_one_call(device, shape, reduction):
+    x, y = (
+        torch.rand(shape, device=device, requires_grad=True),
+        torch.rand(shape[1:], device=device),
+    )
+    loss = partial(chamfer_distance, reduction=reduction)
+    with Recorder() as recorder:
+        actual = torch.vmap(loss, (0, None))(x, y)
+    expected = torch.stack([loss(clouds, y) for clouds in x])
+    assert len(recorder.calls) == 1
+    assert_near(actual, expected, 1e-6)
+    assert_near(*(torch.autograd.grad(value.sum(), x)[0] for value in (actual, expected)), 1e-6)
+
+
+def test_vmap_over_lengths_and_twice(device):
+    x = torch.rand(2, 3, 20, 3, device=device)
+    lengths = torch.randint(21, (2, 3), device=device)
+    found = torch.vmap(torch.vmap(lambda x, n: pointops.knn(x, x, 4, y_lengths=n).idx))(x, lengths)
+    flat = x.flatten(0, 1)
+    assert_same(found.flatten(0, 1), pointops.knn(flat, flat, 4, y_lengths=lengths.flatten()).idx)
