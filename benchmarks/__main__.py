@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import (
+    adapters,
     approx_emd,
     boxes,
     certified_emd,
@@ -31,6 +32,7 @@ FAMILIES = [
     sampling,
     grouping,
     pointnet2,
+    adapters,
     chamfer,
     approx_emd,
     certified_emd,

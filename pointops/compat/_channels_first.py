@@ -1,8 +1,8 @@
 """Grouping and interpolation of features (B, C, N), with contiguous results.
 
-The grouped tensor is many times larger than the features, and transposing it to channels first
-costs more than `torch.gather` takes to write it so. The backward pass does transpose: that way
-round reads stay in cache, and the sum needs no atomics, which repeated indices would serialise.
+The grouped tensor is many times larger than the features, so `torch.gather` writes it channels
+first, with no transpose. On CUDA the backward pass does transpose: the sum then needs no atomics,
+which a ball query's repeated indices would serialise.
 """
 
 from typing import Any
@@ -50,10 +50,19 @@ class _Group(torch.autograd.Function):
         ctx.points = features.shape[2]
         # Written through a view, since callers edit the result in place, which a view forbids.
         grouped = features.new_empty((*features.shape[:2], *idx.shape[1:]))
-        columns = idx.long().flatten(1)[:, None].expand(-1, features.shape[1], -1)
-        torch.gather(features, 2, columns, out=grouped.flatten(2))
+        torch.gather(features, 2, _for_each_channel(idx, features), out=grouped.flatten(2))
         return grouped
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return scatter(grad, ctx.saved_tensors[0], None, ctx.points), None
+        (idx,) = ctx.saved_tensors
+        if grad.is_cuda:
+            return scatter(grad, idx, None, ctx.points), None
+        # On the CPU, the transpose alone would take several times as long as this.
+        terms = grad.flatten(2).to(torch.promote_types(grad.dtype, torch.float32))
+        sums = terms.new_zeros((*grad.shape[:2], ctx.points))
+        return sums.scatter_add_(2, _for_each_channel(idx, grad), terms).to(grad.dtype), None
+
+
+def _for_each_channel(idx: Tensor, features: Tensor) -> Tensor:
+    return idx.long().flatten(1)[:, None].expand(-1, features.shape[1], -1)

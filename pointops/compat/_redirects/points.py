@@ -13,6 +13,7 @@ ROWS: list[Redirect] = [
     Replace("pointnet2_ops.pointnet2_utils", f"{_POINTNET2}.pointnet2_utils"),
     Replace("pointnet2_ops.pointnet2_modules", f"{_POINTNET2}.pointnet2_modules"),
     Replace("pointnet2_ops._ext", f"{_POINTNET2}._ext"),
+    Replace("pointnet2_ops._version", f"{_POINTNET2}._version"),
     Replace("knn_cuda", "pointops.compat.knn_cuda"),
     Patch("pytorch3d.ops", f"{_PYTORCH3D}.ops"),
     Patch("pytorch3d.ops.knn", _PYTORCH3D, ["knn_gather", "knn_points"]),
