@@ -67,7 +67,7 @@ def _shell_query(inner: float, outer: float, count: int, xyz: Tensor, centres: T
     batch, size, _ = xyz.shape
     per_cloud = centres.shape[1]
     xyz, centres = (at_least_float32(cloud).flatten(0, 1) for cloud in (xyz, centres))
-    least, most = constant([inner, outer], xyz).square()
+    least, most = constant([inner, outer], xyz).square().unbind()
 
     def in_shell(local_xyz: Tensor) -> Tensor:
         dist = local_xyz.square().sum(2)
@@ -81,4 +81,4 @@ def _shell_query(inner: float, outer: float, count: int, xyz: Tensor, centres: T
         order = (rows < 0).byte().argsort(dim=1, stable=True)[:, :count]  # Hits first.
         idx[queries, : order.shape[1]] = rows.gather(1, order)
     idx = torch.where(idx < 0, idx[:, :1], idx).view(batch, per_cloud, count)
-    return idx.sub_(clouds[:-1, None, None] * size).clamp_(min=0).int()
+    return (idx - size * clouds[:-1, None, None]).clamp_(min=0).int()
