@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 import pointops
 from benchmarks.approx_emd import squared_distances
 from benchmarks.data import Data, Pair, as_tensor
-from benchmarks.measure import Case, plain_and_compiled, with_backward
+from benchmarks.measure import Case
 
 PLAIN_DISTANCES_AT_ONCE = 2**28
 
@@ -27,11 +26,6 @@ def in_chunks(search: Callable[[Tensor, Tensor], object], x: Tensor, y: Tensor) 
         for queries, targets in ((x, y), (y, x))
         for chunk in queries.split(PLAIN_DISTANCES_AT_ONCE // targets[..., 0].numel(), dim=1)
     ]
-
-
-def plain_loss(x: Tensor, y: Tensor) -> Tensor:
-    table = squared_distances(x, y)
-    return table.min(2).values.mean() + table.min(1).values.mean()
 
 
 def with_scipy(x: Tensor, y: Tensor) -> list[object]:
@@ -74,27 +68,6 @@ def search_case(clouds: Callable[[], Pair], device: str) -> Case:
     return Case(partial(pointops.chamfer_neighbors, x, y), peers)
 
 
-class EmptyLoss(torch.autograd.Function):
-    """Launches nothing, and so shows what autograd alone costs on this host."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
-        ctx.save_for_backward(x, y)
-        return x.new_empty(())
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-        return tuple(map(torch.empty_like, ctx.saved_tensors))
-
-
-def loss_case(data: Data, device: str) -> Case:
-    x, y = (cloud.to(device) for cloud in data.shape_pair(32, 2048))
-    peers = plain_and_compiled(plain_loss)
-    peers["empty autograd"] = EmptyLoss.apply
-    calls = {name: with_backward(loss, x, y) for name, loss in peers.items()}
-    return Case(with_backward(pointops.chamfer_distance, x, y), calls, wall=True)
-
-
 def with_colours(data: Data) -> Pair:
     """Three more axes that follow the position, as colours and normals do."""
     x, y = (torch.cat([xyz, xyz.sin() / 2], 2) for xyz in data.shape_pair(16, 16384))
@@ -126,4 +99,3 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
         *((f"2 x 100000, {kind}", partial(clustered, kind)) for kind in CLUSTERED),
     ]:
         yield f"chamfer_neighbors, {name}", partial(search_case, clouds, device)
-    yield "chamfer_distance and backward, 32 x 2048, wall", partial(loss_case, data, device)

@@ -58,7 +58,10 @@ OPS = {
                 "make": ragged_clouds,
                 "options": {"squared": False, "reduction": "none"},
             },
-            "one way": {"make": ragged_clouds, "options": {"bidirectional": False}},
+            "one way": {
+                "make": ragged_clouds,
+                "options": {"bidirectional": False, "reduction": "none"},
+            },
             **PACKED,
         },
     ),

@@ -7,11 +7,14 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 import pointops
+from pointops._clouds import Reduction
 from pointops.compat.pytorch3d._checks import check_norm, check_per_cloud
 
 __all__ = ["chamfer_distance"]
 
 _Loss = Tensor | tuple[Tensor, Tensor]
+
+_FUSED_REDUCTIONS: dict[str | None, Reduction] = {"mean": "mean", "sum": "sum", None: "none"}
 
 
 class _Clouds(NamedTuple):
@@ -64,6 +67,16 @@ def chamfer_distance(
         "y_lengths": second.lengths,
         "norm": norm,
     }
+    has_normals = first.normals is not None and second.normals is not None
+    if norm == 2 and point_reduction == "mean" and weights is None and not has_normals:
+        return pointops.chamfer_distance(
+            first.points,
+            second.points,
+            x_lengths=first.lengths,
+            y_lengths=second.lengths,
+            reduction=_FUSED_REDUCTIONS[batch_reduction],
+            bidirectional=not single_directional,
+        ), None
     if single_directional:
         ways = [(first, second, *pointops.nearest_neighbor(first.points, second.points, **options))]
     else:
