@@ -110,4 +110,4 @@ def _fake_nms(
 
 _box_iou_backward = Op("box_iou_backward", lambda grad, a, *_: a.new_empty(a.shape))
 _box_iou = Op("box_iou", _fake_iou, Gradient(_iou_grads))
-_nms = Op("nms", _fake_nms, NO_GRADIENT)
+_nms = Op("nms", _fake_nms, NO_GRADIENT, varying=True)

@@ -77,4 +77,5 @@ _op = Op(
     _fake,
     Gradient(scale_saved_grads, results=(*CertifiedMatch._fields, "x_grads", "y_grads")),
     folds=True,
+    varying=True,
 )

@@ -186,4 +186,5 @@ _radius_neighbors = Op(
         results=("dist", "idx", "count", "saved_idx"),
     ),
     folds=True,
+    varying=True,
 )

@@ -26,6 +26,7 @@ from pointops import _vmap
 from pointops._arguments import Signature
 from pointops._extension import _C
 from pointops._gradient import NO_GRADIENT, AutogradRule, Gradient
+from pointops._varying import VaryingFloats
 
 __all__ = ["NO_GRADIENT", "Gradient", "Op"]
 
@@ -39,6 +40,8 @@ class Op:
         gradient: Its backward pass, or `NO_GRADIENT` if no result is differentiable. Leave it out
             for an op that is itself a backward pass: differentiating that raises.
         folds: Whether it is an op on batches of clouds, into which `vmap` can fold its axis.
+        varying: Whether compiled code may vary its float arguments. Neither the fake nor the
+            backward pass may then read them.
     """
 
     def __init__(
@@ -48,6 +51,7 @@ class Op:
         gradient: Gradient | None = None,
         *,
         folds: bool = False,
+        varying: bool = False,
     ) -> None:
         self._name = name
         self._fake = fake
@@ -64,10 +68,21 @@ class Op:
         torch.library.register_vmap(self._registered, self._vmap)
         torch.library.register_autograd(self._registered, rule.backward, setup_context=rule.save)
 
+        self._varying = None
+        if varying:
+            self._varying = VaryingFloats(name, self._registered._schema, self._below_autograd)
+            overload = self._varying.overload
+            torch.library.register_fake(
+                overload, lambda *args: fake(*self._signature.with_defaults(args))
+            )
+            torch.library.register_autograd(overload, rule.backward, setup_context=rule.save)
+
     def __call__(self, *inputs: Any) -> Any:
         if torch.compiler.is_compiling():
             if _compiling_under_func():
                 return _call_under_func(self._name, *inputs)
+            if self._varying is not None and self._varying.any_varies(inputs):
+                return self._varying(*inputs)
             return self._registered(*inputs)
         if torch._C._are_functorch_transforms_active():
             if not _is_under_vmap_alone():

@@ -99,4 +99,4 @@ def _fake_voxel_query(*inputs: Any) -> tuple[Tensor, Tensor]:
 
 
 _voxel_grid = Op("voxel_grid", _fake_voxel_grid, NO_GRADIENT)
-_voxel_query = Op("voxel_query", _fake_voxel_query, NO_GRADIENT)
+_voxel_query = Op("voxel_query", _fake_voxel_query, NO_GRADIENT, varying=True)

@@ -90,6 +90,7 @@ def public_names():
 def forward_schemas():
     names = sorted(torch._C._dispatch_get_all_op_names())
     names = [name.split("::")[1] for name in names if name.startswith("pointops::")]
+    names = [name for name in names if "." not in name]
     ops = [getattr(torch.ops.pointops, name) for name in names if not name.endswith("backward")]
     return [str(op.default._schema) for op in ops]
 

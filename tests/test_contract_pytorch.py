@@ -1,6 +1,7 @@
 """The rules that every op keeps: compilers, function transforms, streams and graphs."""
 
 import io
+from functools import partial
 
 import pytest
 import torch
@@ -152,3 +153,27 @@ def test_a_vectorised_jacobian(op, device):
         for vectorize in (False, True)
     )
     op.assert_agree(((), [quick]), ((), [slow]))
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("certified_emd", "tolerance"),
+        ("radius_neighbors", "radius"),
+        ("voxel_query", "radius"),
+        ("nms", "threshold"),
+        ("fscore", "threshold"),
+    ],
+)
+def test_a_float_may_vary_without_recompiling(name, option, device):
+    def call(inputs, value):
+        results = op.function(**inputs, **{**op.options, option: value})
+        return (results,) if isinstance(results, torch.Tensor) else tuple(results)
+
+    op = OPS[name]
+    inputs = op.inputs(device)
+    compiled = torch.compile(call, fullgraph=True, backend="aot_eager")
+    for step, value in enumerate([0.11, 0.12, 0.03, 0.4, 1.5]):
+        with torch.compiler.set_stance("default" if step < 2 else "fail_on_recompile"):
+            actual = op.run(inputs, partial(compiled, value=value))
+        op.assert_agree(actual, op.run(inputs, partial(call, value=value)))

@@ -30,6 +30,7 @@ def test_every_public_function_and_class_is_described():
 
 def registered_ops():
     names = torch._C._dispatch_get_all_op_names()
+    names = [name for name in names if not name.endswith(".varying")]  # Those call the others.
     # Only saved programs call this one: see test_saved_programs.py.
     return {name for name in names if name.startswith("pointops::")} - {"pointops::voxel_group"}
 

@@ -168,7 +168,11 @@ def _fake_density(x: Tensor, y: Tensor, *others: Any) -> tuple[Tensor, ...]:
 
 
 _fscore = Op(
-    "fscore", lambda *inputs: tuple(_per_pair(*inputs) for _ in range(3)), NO_GRADIENT, folds=True
+    "fscore",
+    lambda *inputs: tuple(_per_pair(*inputs) for _ in range(3)),
+    NO_GRADIENT,
+    folds=True,
+    varying=True,
 )
 _density_aware = Op(
     "density_aware_chamfer",
