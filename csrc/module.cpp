@@ -6,6 +6,7 @@
 #include <torch/csrc/jit/python/pybind_utils.h>
 #include <torch/version.h>
 
+#include "core/device_caps.h"
 #include "core/isa.h"
 #include "ops/neighbors/neighbors.h"
 #include "ops/pairwise/pairwise.h"
@@ -38,6 +39,12 @@ void bind_pair_scorer(pybind11::module_& module) {
   module.def("pair_scorer", torch::wrap_pybind_function_no_gil(make));
 }
 
+// For the tests. Returns the caps that held before.
+std::array<int, 3> swap_device_caps(const std::array<int, 3>& caps) {
+  const DeviceCaps before = std::exchange(device_caps, {caps[0], caps[1], caps[2]});
+  return {before.shared_bytes, before.cluster, before.multiprocessors};
+}
+
 }  // namespace
 }  // namespace pointops
 
@@ -48,6 +55,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("current_isa", pointops::current_isa_name);
   module.def("supported_isas", pointops::supported_isa_names);
   module.def("select_isa", torch::wrap_pybind_function(pointops::select_isa));
+  module.def("swap_device_caps", pointops::swap_device_caps);
   module.attr("torch_version") = c10::str(TORCH_VERSION_MAJOR, ".", TORCH_VERSION_MINOR, ".");
 #ifdef POINTOPS_WITH_CUDA
   module.attr("with_cuda") = true;

@@ -5,6 +5,7 @@ import hypothesis
 import numpy as np
 import pytest
 import torch
+from device_limits import LIMITS
 
 from pointops import _C
 
@@ -21,6 +22,17 @@ if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     torch.set_num_threads(max(2, torch.get_num_threads() // int(workers)))
 
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device-limits", choices=list(LIMITS), help="hold CUDA launches to a smaller GPU's limits"
+    )
+
+
+def pytest_configure(config):
+    if name := config.getoption("--device-limits"):
+        _C.swap_device_caps(LIMITS[name])
 
 
 def pytest_runtest_setup(item):

@@ -4,9 +4,9 @@
 
 #include <cooperative_groups.h>
 
-namespace pointops {
+#include "core/device.cuh"
 
-constexpr int kLargestCluster = 8;
+namespace pointops {
 
 #if __CUDA_ARCH__ >= 900
 

@@ -1,65 +1,16 @@
 // Launching kernels.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <stdexcept>
-#include <string>
-
-#include "core/backend.h"
-#include "core/portable.h"
+#include "core/device.cuh"
 
 namespace pointops {
-
-inline void check_cuda(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or PyTorch would report it again.
-  throw std::runtime_error(std::string("pointops: CUDA error: ") + cudaGetErrorString(status));
-}
-
-inline int device_attribute(cudaDeviceAttr attribute) {
-  int device = 0;
-  int value = 0;
-  check_cuda(cudaGetDevice(&device));
-  check_cuda(cudaDeviceGetAttribute(&value, attribute, device));
-  return value;
-}
-
-inline int multiprocessor_count() { return device_attribute(cudaDevAttrMultiProcessorCount); }
-
-// The most shared memory that a launch of `kernel` on the current device may ask for.
-template <typename Kernel>
-int max_dynamic_shared_bytes(Kernel kernel) {
-  cudaFuncAttributes declared{};
-  check_cuda(cudaFuncGetAttributes(&declared, kernel));
-  return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
-         static_cast<int>(declared.sharedSizeBytes);
-}
-
-// Never launched. Its attributes tell which of the compiled architectures the driver chose.
-static __global__ void probe() {}
-
-// Whether kernels run code for Hopper or later. A build for older GPUs does not, on any device.
-static inline bool runs_hopper_code() {
-  thread_local int known_device = -1;
-  thread_local bool answer = false;
-  int device = 0;
-  check_cuda(cudaGetDevice(&device));
-  if (device != known_device) {
-    cudaFuncAttributes attributes{};
-    check_cuda(cudaFuncGetAttributes(&attributes, probe));
-    answer = attributes.ptxVersion >= 90;
-    known_device = device;
-  }
-  return answer;
-}
 
 struct Grid {
   int64_t blocks;
   int threads;
   int blocks_y = 1;
   size_t shared_bytes = 0;
-  int cluster = 1;  // Blocks in a thread block cluster. More than one needs Hopper code.
+  int cluster = 1;  // Blocks in a thread block cluster. At most `max_cluster_size`.
   bool is_dependent = false;
   bool is_cooperative = false;  // All blocks run at once, and so can wait for each other.
 
@@ -96,6 +47,7 @@ class LaunchConfig {
       check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       max_dynamic_shared_bytes(kernel)));
     }
+    if (grid.cluster > device_caps.cluster) check_cuda(cudaErrorInvalidClusterSize);
     if (grid.cluster > 1) {
       add(cudaLaunchAttributeClusterDimension).clusterDim = {unsigned(grid.cluster), 1, 1};
     }

@@ -72,13 +72,13 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename Tiles, typename T>
-Grid grid_for(const NearestSearch<T>& search) {
+Grid grid_for(const Cuda& cuda, const NearestSearch<T>& search) {
   constexpr int kBlocksToFill = 512;
   constexpr int kLeastAxesPerBlock = 8;  // Over all its tiles. Fewer do not pay for a cluster.
   const int64_t blocks = search.query_tiles(kQueryBits<Tiles>);
   const int64_t tiles = ceil_div(search.largest_target(), Tiles::kOverWarps);
-  int64_t most = smaller<int64_t>(tiles, kLargestCluster);
-  if (tiles * search.dims() <= kLeastAxesPerBlock || !runs_hopper_code()) most = 1;
+  int64_t most = smaller<int64_t>(tiles, max_cluster_size(cuda));
+  if (tiles * search.dims() <= kLeastAxesPerBlock) most = 1;
   int cluster = 1;
   while (2 * cluster <= most && blocks * search.direction_count * cluster < kBlocksToFill)
     cluster *= 2;
@@ -88,12 +88,12 @@ Grid grid_for(const NearestSearch<T>& search) {
 template <Norm kNorm, typename T>
 void launch_best_tiling(const Cuda& cuda, const NearestSearch<T>& search) {
   const auto launch_with = [&](auto tiling) {
-    const Grid grid = grid_for<decltype(tiling)>(search);
+    const Grid grid = grid_for<decltype(tiling)>(cuda, search);
     launch(cuda, nearest_of_tile<T, kNorm, decltype(tiling)>, grid, search, grid.cluster);
   };
   const auto underfills = [&](auto tiling) {
     constexpr int kFewBlocks = 128;
-    const Grid grid = grid_for<decltype(tiling)>(search);
+    const Grid grid = grid_for<decltype(tiling)>(cuda, search);
     return grid.blocks * grid.blocks_y <= kFewBlocks;
   };
   // A small job is quickest when one tile holds all its targets, or all its axes.

@@ -198,13 +198,13 @@ __global__ void sum_gradients(const __grid_constant__ Params<T> params) {
 }
 
 template <typename T>
-bool is_suitable(const Problem<T>& problem) {
+bool is_suitable(const Cuda& cuda, const Problem<T>& problem) {
   constexpr int kMaxWarps = 4096;
   constexpr int kMaxCoordinates = 1 << 17;
   const Clouds<T>& x = problem.sides[kX].clouds;
   const int64_t points = std::max({x.capacity, problem.sides[kY].clouds.capacity, 1});
-  return points <= (runs_hopper_code() ? kMaxPoints : kWarpSize) && x.count * points <= kMaxWarps &&
-         x.count * points * x.dims <= kMaxCoordinates;
+  return points <= smaller(kMaxPoints, max_cluster_size(cuda) * kWarpSize) &&
+         x.count * points <= kMaxWarps && x.count * points * x.dims <= kMaxCoordinates;
 }
 
 template <typename T>

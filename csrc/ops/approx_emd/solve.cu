@@ -153,7 +153,7 @@ template <typename T>
 void solve_with(const Cuda& cuda, const Problem<T>& problem, const Both<SoaClouds<T>>& soa) {
   const Clouds<T>& x = problem.sides[kX].clouds;
   if (x.count == 0) return;
-  if (small::is_suitable(problem)) return small::solve(cuda, problem, soa);
+  if (small::is_suitable(cuda, problem)) return small::solve(cuda, problem, soa);
   const int points = std::max(x.capacity, problem.sides[kY].clouds.capacity);
   const State<T> state = allocate_state(cuda.scratch, problem, soa);
   const int threads = threads_for(int64_t{points} * x.dims);

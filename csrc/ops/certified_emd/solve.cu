@@ -25,10 +25,10 @@ template <typename Kernel>
 Grid in_clusters(const Cuda& cuda, Kernel kernel, Grid single, int points) {
   constexpr int kPointsPerBlock = 64;
   constexpr int kMoreBlocksThanAnyGpuRuns = 512;
-  if (!runs_hopper_code() || single.blocks == 0) return single;
+  if (single.blocks == 0) return single;
   const int64_t max_size =
       smaller<int64_t>(points / kPointsPerBlock, kMoreBlocksThanAnyGpuRuns / single.blocks);
-  for (int size = smaller<int64_t>(max_size, kLargestCluster); size > 1; --size) {
+  for (int size = smaller<int64_t>(max_size, max_cluster_size(cuda)); size > 1; --size) {
     const Grid grid{single.blocks * size, single.threads, 1, single.shared_bytes, size};
     int resident = 0;
     check_cuda(
