@@ -133,3 +133,8 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
             f"build, 12 lookups and backward, {mode}",
             partial(training_case, training, device, stored),
         )
+    if device == "cuda":
+        yield (
+            "build, 12 lookups and backward, no volume, RAFT in bfloat16",
+            partial(training_case, raft._replace(dtype=torch.bfloat16), device, False),
+        )

@@ -1,6 +1,7 @@
 """The correlation lookup of RAFT (Teed and Deng, 2020) and DROID-SLAM (Teed and Deng, 2021)."""
 
 import operator
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -10,8 +11,10 @@ from torch.nn.functional import avg_pool2d, pad
 
 from pointops._clouds import widened
 from pointops._op import Gradient, Op
+from pointops._shared_backward import SharedBackward, can_defer
 
 _CHANNEL_BLOCK_BYTES = 64  # As in csrc/ops/correlation/correlation.h.
+_CHUNK_BYTES = 64 * 2**20  # So much of the volume's gradient exists at a time.
 _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -67,6 +70,8 @@ class CorrPyramid:
 class Pyramid:
     """Maps laid out for the kernels. The two may hold different numbers of frames."""
 
+    _shared: "_SharedMapGrads | None" = None
+
     def __init__(
         self,
         fmap1: Tensor,
@@ -84,17 +89,75 @@ class Pyramid:
             levels.append(_halved(levels[-1]))
         cells = torch.cat([level.flatten(2) for level in levels], dim=2)
         self.options = (*fmap2.shape[2:], num_levels, radius, scale)
-        self.tensors = [_channel_blocked(fmap1), _channel_blocked(cells)]
-        if store_volume:
-            self.tensors.append(_volume(fmap1.detach(), cells.detach(), scale))
+        volume = [_volume(fmap1.detach(), cells.detach(), scale)] if store_volume else []
+        self.set_tensors(_channel_blocked(fmap1), _channel_blocked(cells), *volume)
+
+    def set_tensors(self, maps1: Tensor, maps2: Tensor, *volume: Tensor) -> None:
+        self._shared = None
+        if can_defer(maps1, maps2):
+            self._shared = _SharedMapGrads(maps2, self.options)
+            maps1, maps2 = self._shared.attach(maps1, maps2)
+        self.tensors = [maps1, maps2, *volume]
 
     def look_up(self, coords: Tensor, frames: Tensor | None = None) -> Tensor:
         """`frames`, (N, 2), pairs frames of the first map with frames of the second."""
         maps1, maps2, volume, *_ = *self.tensors, None
-        samples: Tensor = _corr_lookup(
-            maps1, maps2, *widened(coords), frames, volume, *self.options
-        )
+        [coords] = widened(coords)
+        if self._shared is not None and frames is None and can_defer(maps1, maps2):
+            return self._shared(coords, volume, maps1, maps2)
+        samples: Tensor = _corr_lookup(maps1, maps2, coords, frames, volume, *self.options)
         return samples
+
+
+class _SharedMapGrads(SharedBackward):
+    """Dense matrix products for all lookups, where these beat a sparse pass for each."""
+
+    def __init__(self, maps2: Tensor, options: tuple[Any, ...]) -> None:
+        super().__init__(maps2)
+        self._options = options
+        *_, num_levels, radius, _ = options
+        self._cells = maps2.shape[2]
+        self._window_cells: int = num_levels * (2 * radius + 2) ** 2
+
+    def _dense_is_quicker(self, lookups: int, like: Tensor) -> bool:
+        return lookups > 1 and self._cells < lookups * self._window_cells * _dense_speedup(like)
+
+    def accepts(self, grad: Tensor) -> bool:
+        return self._dense_is_quicker(self.lookups, grad) and super().accepts(grad)
+
+    def look_up(self, coords: Tensor, cache: Tensor | None, *sources: Tensor) -> Any:
+        return _corr_lookup(*sources, coords, None, cache, *self._options)
+
+    def to_save(self, for_coords: bool, cache: Any, *sources: Tensor) -> Sequence[Tensor]:
+        return sources
+
+    def coords_grad(self, grad: Tensor, coords: Tensor, *saved: Tensor) -> Any:
+        return _corr_lookup_coords_backward(grad, *saved, coords, None, *self._options)
+
+    def source_grads(self, grad: Tensor, coords: Tensor, *saved: Tensor) -> Any:
+        return _corr_lookup_backward(grad, *saved, coords, None, *self._options)
+
+    def summed_source_grads(
+        self, grads: Sequence[Tensor], coords: Sequence[Tensor], *saved: Tensor
+    ) -> Any:
+        if self._dense_is_quicker(len(grads), grads[0]):
+            options = *self._options, _CHUNK_BYTES
+            return torch.ops.pointops.corr_lookups_backward(grads, *saved, coords, *options)
+        # This backward pass reached only a few of the lookups.
+        sums = self.source_grads(grads[0], coords[0], *saved)
+        for lookup in zip(grads[1:], coords[1:], strict=True):
+            for total, part in zip(sums, self.source_grads(*lookup, *saved), strict=True):
+                total.add_(part)
+        return sums
+
+
+def _dense_speedup(like: Tensor) -> float:
+    """About how many cells the dense backward pass covers while the sparse one covers one."""
+    if like.element_size() > 2:
+        return 1.5
+    if not like.is_cuda:
+        return 0  # Few CPUs multiply matrices quickly in half precision.
+    return 8 if torch.cuda.get_device_capability(like.device) >= (8, 0) else 1
 
 
 def check_maps(fmap1: Tensor, fmap2: Tensor) -> None:
@@ -200,6 +263,9 @@ def _like(tensor: Tensor) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
+torch.library.register_fake(
+    "pointops::corr_lookups_backward", lambda *inputs: tuple(map(_like, inputs[1:3]))
+)
 corr_index_backward_op = Op("corr_index_backward", lambda *inputs: _like(inputs[1]))
 _corr_index_coords_backward = Op("corr_index_coords_backward", lambda *inputs: _like(inputs[2]))
 _corr_lookup_backward = Op("corr_lookup_backward", lambda *inputs: tuple(map(_like, inputs[1:3])))

@@ -1,6 +1,7 @@
 """The correlation lookup of RAFT-Stereo (Lipson, Teed and Deng, 2021)."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from pointops._arguments import check_type
 from pointops._clouds import empty_grads, widened
 from pointops._correlation import check_maps
 from pointops._op import NO_GRADIENT, Gradient, Op
+from pointops._shared_backward import SharedBackward, can_defer
 
 _MAX_RADIUS, _MAX_LEVELS = 8192, 30  # As in csrc/ops/stereo/stereo.h.
 
@@ -49,22 +51,20 @@ class StereoPyramid:
         self._options = num_levels, radius
         self._volume = stereo_volume(fmap1, fmap2, scale)
         self._coarse = _stereo_pool(self._volume.detach(), num_levels)
-        self._pending = None
-        if _is_eager() and self._volume.requires_grad:
-            self._pending = _PendingGrads(self._volume, *self._options)
-            self._volume = _SumPendingGrads.apply(self._volume, self._pending)
+        self._shared = None
+        if can_defer(self._volume):
+            self._shared = _SharedVolumeGrad(self._volume, *self._options)
+            [self._volume] = self._shared.attach(self._volume)
 
     def __call__(self, coords: Tensor) -> Tensor:
         """(N, num_levels * (2r+1), H, W1) for x coordinates (N, 1, H, W1) in the second image.
 
         Sample `i` of level `l` is linear at `x / 2^l + i - r`, with zeros outside.
         """
-        inputs = self._volume, *widened(coords), self._coarse, *self._options
-        samples: Tensor
-        if self._pending is not None and _is_eager():
-            samples = _DeferredLookup.apply(*inputs, self._pending)
-        else:
-            samples = stereo_lookup(*inputs)
+        [coords] = widened(coords)
+        if self._shared is not None and can_defer(self._volume):
+            return self._shared(coords, self._coarse, self._volume)
+        samples: Tensor = stereo_lookup(self._volume, coords, self._coarse, *self._options)
         return samples
 
 
@@ -89,88 +89,32 @@ def check_stereo_maps(fmap1: Tensor, fmap2: Tensor, radius: int, num_levels: int
         )
 
 
-def _is_eager() -> bool:
-    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
-
-
-def _stream(tensor: Tensor) -> int | None:
-    return torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
-
-
-class _PendingGrads:
-    """The gradients of a pyramid's lookups, on their way to its volume.
-
-    A lookup touches little of the volume, but autograd would have each make a dense gradient, and
-    then add them up. Instead `_DeferredLookup` leaves its samples' gradient here. Autograd runs
-    `_SumPendingGrads` after all lookups, and that makes one dense gradient with one kernel.
-    """
+class _SharedVolumeGrad(SharedBackward):
+    """One kernel sums all lookups into one gradient of the volume."""
 
     def __init__(self, volume: Tensor, num_levels: int, radius: int) -> None:
-        self.options = volume.shape[3], num_levels, radius
-        self._stream = _stream(volume)
-        # Backward passes may nest or run side by side, so each has a list of its own.
-        self._by_pass: dict[int, list[tuple[Tensor, Tensor]]] = {}
+        super().__init__(volume)
+        self._width2 = volume.shape[3]
+        self._options = num_levels, radius
 
-    def accepts(self, grad: Tensor) -> bool:
-        """Not where autograd must see the gradient: to differentiate it, or to order streams."""
-        return _is_eager() and not torch.is_grad_enabled() and _stream(grad) == self._stream
+    def look_up(self, coords: Tensor, cache: Tensor | None, *sources: Tensor) -> Any:
+        return stereo_lookup(*sources, coords, cache, *self._options)
 
-    def add(self, grad: Tensor, coords: Tensor) -> None:
-        key = torch._C._current_graph_task_id()
-        if key not in self._by_pass:
-            # A pass that wants only the coordinates' gradient never reaches the volume.
-            engine = torch.autograd.Variable._execution_engine
-            engine.queue_callback(lambda: self._by_pass.pop(key, None))  # type: ignore[arg-type]
-        self._by_pass.setdefault(key, []).append((grad, coords.detach()))
+    def to_save(self, for_coords: bool, cache: Any, *sources: Tensor) -> Sequence[Tensor]:
+        return (*sources, cache) if for_coords else ()
 
-    def take_sum(self) -> Tensor | None:
-        lookups = self._by_pass.pop(torch._C._current_graph_task_id(), None)
-        if lookups is None:
-            return None
-        grads, coords = zip(*lookups, strict=True)
-        total: Tensor = torch.ops.pointops.stereo_lookups_backward(grads, coords, *self.options)
-        return total
+    def coords_grad(self, grad: Tensor, coords: Tensor, *saved: Tensor) -> Any:
+        volume, coarse = saved
+        return _coords_backward(grad, volume, coords, coarse, *self._options)
 
+    def source_grads(self, grad: Tensor, coords: Tensor, *saved: Tensor) -> Sequence[Tensor]:
+        return [stereo_lookup_backward(grad, coords, self._width2, *self._options)]
 
-class _DeferredLookup(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        volume, coords, coarse, *options, ctx.pending = inputs
-        samples = stereo_lookup(volume, coords, coarse, *options)
-        # Only the coordinates' gradient needs the volume to stay alive.
-        ctx.save_for_backward(coords, *((volume, coarse) if ctx.needs_input_grad[1] else ()))
-        ctx.set_materialize_grads(False)
-        return samples
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
-        volume_grad = coords_grad = None
-        if grad is not None:
-            coords, *levels = ctx.saved_tensors
-            width2, *options = ctx.pending.options
-            if ctx.pending.accepts(grad):
-                ctx.pending.add(grad, coords)
-            else:
-                volume_grad = stereo_lookup_backward(grad, coords, width2, *options)
-            if levels:
-                coords_grad = _coords_backward(grad, levels[0], coords, levels[1], *options)
-        return volume_grad, coords_grad, None, None, None, None
-
-
-class _SumPendingGrads(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, volume: Tensor, pending: _PendingGrads) -> Tensor:
-        ctx.pending = pending
-        ctx.set_materialize_grads(False)
-        return volume
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, None]:
-        """`grad` comes from the lookups that were not deferred."""
-        total = ctx.pending.take_sum()
-        if total is None:
-            return grad, None
-        return total if grad is None else total + grad, None
+    def summed_source_grads(
+        self, grads: Sequence[Tensor], coords: Sequence[Tensor], *saved: Tensor
+    ) -> Sequence[Tensor]:
+        options = self._width2, *self._options
+        return [torch.ops.pointops.stereo_lookups_backward(grads, coords, *options)]
 
 
 def _volume_grads(grad: Tensor, fmap1: Tensor, fmap2: Tensor, scale: float) -> list[Tensor | None]:

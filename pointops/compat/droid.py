@@ -95,14 +95,14 @@ class CorrBlock:
             )
         if own.options != theirs.options or its.shape[1:] != mine.shape[1:]:
             raise ValueError("other must have the same channels, image size, num_levels and radius")
-        own.tensors = [torch.cat(both) for both in zip(own.tensors, theirs.tensors, strict=True)]
+        own.set_tensors(*map(torch.cat, zip(own.tensors, theirs.tensors, strict=True)))
         return self
 
     def __getitem__(self, index: Any) -> "CorrBlock":
         """Keeps only some edges in this block, and returns it."""
         tensors = self._pyramid.tensors
         kept = torch.arange(len(tensors[0]), device=tensors[0].device)[index].reshape(-1)
-        self._pyramid.tensors = [tensor[kept] for tensor in tensors]
+        self._pyramid.set_tensors(*(tensor[kept] for tensor in tensors))
         return self
 
 

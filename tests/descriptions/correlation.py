@@ -38,6 +38,12 @@ def look_up(fmap1, fmap2, coords, radius=1, num_levels=2, store_volume=False):
     return pointops.CorrPyramid(fmap1, fmap2, **options)(coords)
 
 
+def look_up_twice(fmap1, fmap2, coords, **options):
+    """On small maps, two lookups are enough to share their backward pass."""
+    pyramid = pointops.CorrPyramid(fmap1, fmap2, **options)
+    return pyramid(coords) + pyramid(coords + 2)
+
+
 def look_up_between_frames(fmaps, coords, ii, jj, radius):
     return droid.AltCorrBlock(fmaps, num_levels=2, radius=radius)(coords, ii, jj)
 
@@ -77,7 +83,8 @@ def fuzz_corr_pyramid(draw):
         "coords": window_centres(draw, batch, first, max(second)),
     }
     options = {"radius": draw.choice(RADII), "num_levels": levels, "store_volume": draw.chance(0.5)}
-    return Call(inputs, options, partial(check_lost_pixels, inputs))
+    function = draw.choice([look_up, look_up_twice])
+    return Call(inputs, options, partial(check_lost_pixels, inputs), function)
 
 
 def fuzz_between_frames(draw):

@@ -29,7 +29,7 @@ def look_up(fmap1, fmap2, coords, radius=1, num_levels=3, lookups=2):
 
 def look_up_undeferred(fmap1, fmap2, coords, **options):
     """As compiled code does it: each lookup makes a gradient of the volume for itself."""
-    with mock.patch("pointops._stereo._is_eager", return_value=False):
+    with mock.patch("pointops._stereo.can_defer", return_value=False):
         return look_up(fmap1, fmap2, coords, **options)
 
 

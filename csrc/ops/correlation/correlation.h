@@ -21,7 +21,7 @@ namespace pointops::correlation {
 // With these limits no cell coordinate overflows an int, even in a window at kOutOfBounds.
 constexpr int kMaxRadius = 1 << 13;
 constexpr int kMaxSide = 1 << 29;
-constexpr int kOutOfBounds = 1 << 30;  // Stands for coordinates that are huge or not finite.
+constexpr int kOutOfBounds = 1 << 30;  // Stands for huge coordinates.
 
 // One level of the second image. The cells of all levels are concatenated, row-major.
 struct Level {
@@ -41,7 +41,7 @@ struct Level {
 template <typename A>
 struct WindowOrigin {
   int x, y;  // The top left cell.
-  A fx, fy;  // The bilinear weights. NaN if the coordinate is not finite.
+  A fx, fy;  // The bilinear weights. NaN if either coordinate is not finite.
 
   POINTOPS_INLINE static A lerp(A from, A to, A fraction) {
     return (1 - fraction) * from + fraction * to;
@@ -99,11 +99,14 @@ struct Lookup {
     const T level_scale = T{1} / static_cast<T>(1 << level);
     const T x = values[2 * pixels() * pair + pixel] * level_scale;
     const T y = values[2 * pixels() * pair + pixels() + pixel] * level_scale;
+    const auto fx = static_cast<A>(x - std::floor(x));
+    const auto fy = static_cast<A>(y - std::floor(y));
+    // The window of a non-finite coordinate lies on the level, so that NaN reaches the gradients.
+    if (std::isnan(fx + fy)) return {0, 0, fx + fy, fx + fy};
     const auto first_cell = [&](T at) {
       return std::abs(at) < kOutOfBounds ? static_cast<int>(std::floor(at)) - radius : kOutOfBounds;
     };
-    return {first_cell(x), first_cell(y), static_cast<A>(x - std::floor(x)),
-            static_cast<A>(y - std::floor(y))};
+    return {first_cell(x), first_cell(y), fx, fy};
   }
 };
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ops/correlation/correlation.h"
+#include "ops/correlation/dense_backward.h"
 
 #define POINTOPS_KERNELS "ops/correlation/correlation_simd.h"
 #include "core/for_each_isa.h"
@@ -58,10 +59,24 @@ void maps_backward(Cpu /*cpu*/, const Lookup& lookup, const Maps<F>& maps,
   });
 }
 
+template <typename F>
+void write_chunk(Cpu /*cpu*/, const LookupGrads<F>& grads, const Chunk<F>& chunk) {
+  constexpr int kPixelsPerTask = 32;
+  const int pixels = chunk.pairs * chunk.pixels;
+  const int levels = grads.shape.levels;
+  const int64_t cost = int64_t{8} * kPixelsPerTask * kStripCells * grads.count * grads.shape.side();
+  parallel_for(int64_t{ceil_div(pixels, kPixelsPerTask)} * levels, cost, [&](int64_t task) {
+    const auto begin = static_cast<int>(task / levels * kPixelsPerTask);
+    for (int index = begin; index < std::min(begin + kPixelsPerTask, pixels); ++index)
+      write_pixel_grads(grads, chunk, index, static_cast<int>(task % levels), 0, 1);
+  });
+}
+
 #define INSTANTIATE(F)                                                           \
   template void look_up(Cpu, const Lookup&, const Volume<F>&, const Output<F>&); \
   template void look_up(Cpu, const Lookup&, const Maps<F>&, const Output<F>&);   \
   template void volume_backward(Cpu, const Lookup&, const F*, F*);               \
+  template void write_chunk(Cpu, const LookupGrads<F>&, const Chunk<F>&);        \
   template void maps_backward(Cpu, const Lookup&, const Maps<F>&, const MapGrads<F>&);
 POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE)
 
