@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
+from pointops._arguments import check_type
 from pointops._clouds import widened
 from pointops._op import Gradient, Op
 from pointops._shared_backward import SharedBackward, can_defer
 
 _CHANNEL_BLOCK_BYTES = 64  # As in csrc/ops/correlation/correlation.h.
+_MAX_RADIUS, _MAX_LEVELS = 8192, 30  # As there, and in csrc/ops/stereo/stereo.h.
 _CHUNK_BYTES = 64 * 2**20  # So much of the volume's gradient exists at a time.
 _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -182,12 +184,20 @@ def check_maps(fmap1: Tensor, fmap2: Tensor) -> None:
         )
 
 
-def _check_sizes(fmap2: Tensor, radius: int, num_levels: int) -> None:
-    for name, value, least in (("radius", radius, 0), ("num_levels", num_levels, 1)):
+def check_window(radius: int, num_levels: int = 1) -> None:
+    for name, value, least, most in (
+        ("radius", radius, 0, _MAX_RADIUS),
+        ("num_levels", num_levels, 1, _MAX_LEVELS),
+    ):
         if not isinstance(value, Integral):
             raise TypeError(f"{name} must be an int, got {type(value).__name__}")
-        if value < least:
-            raise ValueError(f"{name} must be {least} or more, got {value}")
+        if not least <= value <= most:
+            check_type(name, value, "int")  # Refuses a number too long to print.
+            raise ValueError(f"{name} must lie in [{least}, {most}], got {value}")
+
+
+def _check_sizes(fmap2: Tensor, radius: int, num_levels: int) -> None:
+    check_window(radius, num_levels)
     side = 2 ** (num_levels - 1)
     if fmap2.shape[2] < side or fmap2.shape[3] < side:
         raise ValueError(

@@ -83,7 +83,7 @@ def _is_eager() -> bool:
     return not (
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
+        or torch._C._is_tracing()
     )
 
 

@@ -7,13 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pointops._arguments import check_type
 from pointops._clouds import empty_grads, widened
-from pointops._correlation import check_maps
+from pointops._correlation import check_maps, check_window
 from pointops._op import NO_GRADIENT, Gradient, Op
 from pointops._shared_backward import SharedBackward, can_defer
-
-_MAX_RADIUS, _MAX_LEVELS = 8192, 30  # As in csrc/ops/stereo/stereo.h.
 
 
 class StereoPyramid:
@@ -70,14 +67,7 @@ class StereoPyramid:
 
 def check_stereo_maps(fmap1: Tensor, fmap2: Tensor, radius: int, num_levels: int) -> None:
     check_maps(fmap1, fmap2)
-    for name, value, least, most in (
-        ("radius", radius, 0, _MAX_RADIUS),
-        ("num_levels", num_levels, 1, _MAX_LEVELS),
-    ):
-        if not isinstance(value, int):
-            check_type(name, value, "int")
-        if not least <= value <= most:
-            raise ValueError(f"{name} must lie in [{least}, {most}], got {value}")
+    check_window(radius, num_levels)
     if fmap2.shape[2] != fmap1.shape[2]:
         raise ValueError(
             f"fmap2 must have the height of fmap1, {fmap1.shape[2]}, got {fmap2.shape[2]}"

@@ -105,3 +105,10 @@ def test_patchify_in_another_mode_gives_the_pixels(device):
     assert_same(dpvo.patchify_forward(net, coords, 1), [pixels])
     [grad] = dpvo.patchify_backward(net, coords, torch.ones_like(pixels), 1)
     assert_same(grad, pad(net.new_ones(1, 3, 2, 2), (6, 0, 0, 4)))
+
+
+def test_a_non_finite_coordinate_gives_a_nan_gradient(device):
+    net = torch.ones(3, 2, 5, 5, device=device, requires_grad=True)
+    coords = torch.tensor([[[2, 2]], [[torch.nan, 100]], [[2, -torch.inf]]], device=device)
+    dpvo.patchify(net, coords, 1).sum().backward()
+    assert net.grad.flatten(1).isnan().any(1).tolist() == [False, True, True]

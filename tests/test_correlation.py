@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 import reference
 import torch
+from device_limits import LIMITS, limited_to
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_near, assert_same
@@ -136,6 +137,27 @@ def test_far_coordinates_give_zeros_and_non_finite_ones_nan(backend, store_volum
         assert (samples[0, 4, 1:] > 0).all()
 
 
+@pytest.mark.parametrize("op", ["index", "one lookup", "shared lookups"])
+def test_a_non_finite_coordinate_gives_its_pair_nan_gradients(backend, op):
+    nan, inf = torch.nan, torch.inf
+    lost = [[nan, 2], [2, inf], [-inf, nan], [nan, 100], [-3e38, inf]]
+    coords = torch.full((7, 2, 3, 3), 2.5)
+    coords[..., 1, 1] = torch.tensor([[2, 2], [3e38, 2], *lost])
+
+    def look_up(fmap1, fmap2, coords):
+        pyramid = CorrPyramid(fmap1, fmap2, radius=1, num_levels=2)
+        return sum(pyramid(coords) for _ in range(1 if op == "one lookup" else 3))
+
+    function, features = look_up, [torch.randn(7, 4, 3, 3), torch.randn(7, 4, 6, 6)]
+    if op == "index":
+        function, features = partial(corr_index, radius=1), [torch.randn(7, 3, 3, 6, 6)]
+    results = outcome(function, [*features, coords], backend, torch.float32)
+    for result in results:
+        assert result[:2].isfinite().all()
+        assert result[2:].flatten(1).isnan().any(1).all()
+    assert results[-1][2:].isnan().sum((2, 3)).eq(1).all()
+
+
 @MODES
 def test_gradients_of_several_lookups_add_up(device, store_volume):
     ours, plain = both_ways(store_volume, radius=2, num_levels=2)
@@ -163,13 +185,37 @@ def test_bad_arguments_are_refused(device):
         ),
         (lambda: CorrPyramid(fmap, fmap, radius=1)(coords.permute(0, 2, 3, 1)), r"coords.permute"),
         (lambda: CorrPyramid(fmap, fmap, radius=1)(coords[..., :5]), r"here \(1, 2, 8, 9\)"),
-        (lambda: CorrPyramid(fmap, fmap, radius=-1), "radius must be 0 or more, got -1"),
-        (lambda: CorrPyramid(fmap, fmap, radius=1, num_levels=0), "num_levels must be 1 or more"),
         (lambda: CorrPyramid(fmap, fmap, radius=1, num_levels=5), "at least 16 x 16 pixels"),
         (lambda: CorrPyramid(fmap, fmap[:, :3], radius=1), "batch size and channels of fmap1"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize(("name", "least"), [("radius", 0), ("num_levels", 1)])
+def test_absurd_options_are_refused_when_building(name, least):
+    fmap = torch.ones(1, 4, 8, 8)
+    for value in least - 1, 10**9, 10**12:
+        with pytest.raises(ValueError, match=rf"{name} must lie in \[{least}, \d+\], got {value}$"):
+            CorrPyramid(fmap, fmap, **{"radius": 1, name: value})
+    for value in 2**63, -(10**5000):
+        with pytest.raises(ValueError, match=f"{name} must fit in 64 bits"):
+            CorrPyramid(fmap, fmap, **{"radius": 1, name: value})
+
+
+def test_an_absurd_result_is_refused():
+    fmap, coords = torch.ones(1, 1, 128, 128), torch.ones(1, 2, 128, 128)
+    with pytest.raises(ValueError, match="radius"):
+        CorrPyramid(fmap, fmap, radius=8192)(coords)
+    with pytest.raises(ValueError, match="radius"):
+        corr_index(torch.ones(1, 128, 128, 1, 1), coords, 8192)
+
+
+@pytest.mark.cuda
+def test_float64_fits_in_turings_shared_memory():
+    inputs = pyramid_inputs("edges", 70, (7, 19), (27, 41))
+    with limited_to(LIMITS["turing"]):
+        assert_follows(*both_ways(False, radius=4, num_levels=4), inputs, "cuda", torch.float64)
 
 
 @pytest.mark.cuda

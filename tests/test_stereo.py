@@ -148,7 +148,7 @@ def test_a_pyramid_pickles(device):
     ("change", "error", "message"),
     [
         ({"radius": -1}, ValueError, r"radius must lie in \[0, 8192\], got -1"),
-        ({"radius": 2**63}, ValueError, "radius must lie in"),
+        ({"radius": 2**63}, ValueError, "radius must fit in 64 bits"),
         ({"radius": 1.0}, TypeError, "radius must be an int, got float"),
         ({"num_levels": 10**12}, ValueError, r"num_levels must lie in \[1, 30\]"),
         ({"num_levels": 6}, ValueError, "fmap2 must be at least 32 pixels wide.*got 21"),

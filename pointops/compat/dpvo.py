@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pointops._arguments import check_type
+from pointops._correlation import check_window
 from pointops.compat._checks import check_shape
 from pointops.compat._edges import correlate_edges, input_grads
 
@@ -75,9 +76,11 @@ def patchify(net: Tensor, coords: Tensor, radius: int, mode: str = "bilinear") -
         (B, M, C, 2r+1, 2r+1), with y as the slow axis. Any other `mode` gives the (2r+2)² pixels
         that these samples lie between.
     """
-    pixels = _windows(net, coords, radius)
     if mode != "bilinear":
-        return pixels
+        return _windows(net, coords, radius)
+    check_type("coords", coords, "Tensor")
+    # A non-finite coordinate has NaN weights. Inside the image, they reach the gradient too.
+    pixels = _windows(net, coords.where(coords.isfinite().all(-1, keepdim=True), 0), radius)
     dtype = torch.promote_types(net.dtype, coords.dtype)
     pixels = pixels.to(dtype)
     fx, fy = (coords - coords.floor()).to(dtype)[:, :, None, None, None].unbind(5)
@@ -89,9 +92,7 @@ def _windows(net: Tensor, coords: Tensor, radius: int) -> Tensor:
     check_shape("net", net, "B, C, H, W")
     batch, channels, height, width = net.shape
     check_shape("coords", coords, f"{batch}, M, 2")
-    check_type("radius", radius, "int")
-    if radius < 0:
-        raise ValueError(f"radius must be 0 or more, got {radius}")
+    check_window(radius)
     steps = torch.arange(-radius, radius + 2, device=net.device)
     corners = coords.detach().floor().float().nan_to_num(_FAR_OUTSIDE).clamp(-(2**30), 2**30).long()
     x, y = corners[..., 0, None, None] + steps, corners[..., 1, None, None] + steps[:, None]

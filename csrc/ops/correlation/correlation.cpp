@@ -36,6 +36,7 @@ struct StoredVolume {
 template <typename Source>
 Tensor samples(const CheckedLookup& checked, const Source& source, const Tensor& like,
                at::IntArrayRef shape) {
+  check_result_size("radius", shape);
   const Tensor result = at::empty(shape, like.options());
   dispatch_features(like, [&](const auto& backend, auto zero) {
     using F = decltype(zero);

@@ -65,10 +65,14 @@ class PatchGrads {
  public:
   static constexpr int kChannels = sizeof(float4) / sizeof(A);  // For each lane.
 
-  // In shared memory: G for the patch's pixels and 32 cells, and those cells' indices in the level.
+  // Half as many in float64, which keeps a block within Turing's 64 KB of shared memory.
+  static constexpr int kStagedCells = kWarpSize * sizeof(float) / sizeof(A);
+
+  // In shared memory: G for the patch's pixels and some cells, and those cells' indices in the
+  // level.
   struct Staged {
-    Vector<A, kChannels> weights[kPatchPixels / kChannels][kWarpSize];
-    int cells[kWarpSize];
+    Vector<A, kChannels> weights[kPatchPixels / kChannels][kStagedCells];
+    int cells[kStagedCells];
   };
 
   // Lanes past the last channel repeat the first, and write nothing.
@@ -91,9 +95,11 @@ class PatchGrads {
   }
 
   __device__ void add(const CellRect& rect) {
-    for (int first = 0; first < rect.count; first += kWarpSize) {
-      stage(rect, rect.cell(first + lane_index()));
-      const int count = min(kWarpSize, rect.count - first);
+    for (int first = 0; first < rect.count; first += kStagedCells) {
+      __syncwarp();
+      if (lane_index() < kStagedCells) stage(rect, rect.cell(first + lane_index()));
+      __syncwarp();
+      const int count = smaller(kStagedCells, rect.count - first);
       for (int i = 0; i < count; i += kLoadsInFlight) {
         Vector<F, kChannels> cells[kLoadsInFlight];
 #pragma unroll
@@ -136,7 +142,6 @@ class PatchGrads {
 
   // Rectangles may overlap, so a pixel counts only in the one that it belongs to.
   __device__ void stage(const CellRect& rect, int2 cell) {
-    __syncwarp();
     staged_.cells[lane_index()] = cell.y * tile_.level.width + cell.x;
 #pragma unroll
     for (int p = 0; p < kPatchPixels; ++p) {
@@ -145,7 +150,6 @@ class PatchGrads {
       staged_.weights[p / kChannels][lane_index()].at[p % kChannels] =
           located.inside && (rect.pixels >> p & 1) ? tile_.window(tile_pixel)[located.index] : 0;
     }
-    __syncwarp();
   }
 
   __device__ void add_cell(int i, Vector<A, kChannels> cell) {
