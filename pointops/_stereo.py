@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pointops._clouds import empty_grads, widened
-from pointops._correlation import check_maps, check_window
+from pointops._lookup_checks import check_maps, check_window
 from pointops._op import NO_GRADIENT, Gradient, Op
 from pointops._shared_backward import SharedBackward, can_defer
 

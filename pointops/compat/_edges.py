@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pointops._correlation import Pyramid, check_maps
+from pointops._correlation import Pyramid
+from pointops._lookup_checks import check_maps
 from pointops.compat._checks import check_shape
 
 __all__ = ["correlate_edges", "input_grads"]

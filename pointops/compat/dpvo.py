@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pointops._arguments import check_type
-from pointops._correlation import check_window
+from pointops._lookup_checks import check_window
 from pointops.compat._checks import check_shape
 from pointops.compat._edges import correlate_edges, input_grads
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from pointops import corr_index
 from pointops._clouds import widened
-from pointops._correlation import Pyramid, check_maps, corr_index_backward_op
+from pointops._correlation import Pyramid, corr_index_backward_op
+from pointops._lookup_checks import check_maps
 from pointops.compat._checks import check_shape
 from pointops.compat._edges import correlate_edges, input_grads
 

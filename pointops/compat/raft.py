@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d
 
 from pointops import CorrPyramid, StereoPyramid
 from pointops._clouds import widened
-from pointops._correlation import check_maps
+from pointops._lookup_checks import check_maps
 from pointops._stereo import check_stereo_maps, stereo_lookup, stereo_lookup_backward, stereo_volume
 from pointops.compat._checks import check_shape
 from pointops.compat._edges import correlate_edges, input_grads
