@@ -60,8 +60,13 @@ class SharedBackward(ABC):
     ) -> Sequence[Tensor]: ...
 
     def accepts(self, grad: Tensor) -> bool:
-        """Not where autograd must see the gradient: to differentiate it, or to order streams."""
-        return _is_eager() and not torch.is_grad_enabled() and _stream(grad) == self._stream
+        """Not where autograd must see the gradient: to differentiate, batch or synchronise it."""
+        return (
+            _is_eager()
+            and not torch.is_grad_enabled()
+            and not torch._C._functorch.is_legacy_batchedtensor(grad)
+            and _stream(grad) == self._stream
+        )
 
     def defer(self, grad: Tensor, coords: Tensor, *saved: Tensor) -> None:
         key = torch._C._current_graph_task_id()

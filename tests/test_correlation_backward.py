@@ -9,7 +9,7 @@ from support import Recorder, assert_near, assert_same
 from test_correlation import MODES, MOTIONS, assert_follows, motion, outcome, pyramid_inputs
 from torch.utils.checkpoint import checkpoint
 
-from pointops import CorrPyramid, _correlation
+from pointops import CorrPyramid, StereoPyramid, _correlation
 from pointops.compat import droid
 
 
@@ -116,6 +116,18 @@ def test_compiled_and_checkpointed_lookups_mix_with_eager_ones(device):
 
     _, plain = both_ways(range(3), radius=2, num_levels=2)
     assert_follows(ours, plain, exact_inputs("smooth", 8, (6, 7), (8, 9)), device, torch.float64)
+
+
+@pytest.mark.parametrize(("kind", "axes"), [(CorrPyramid, 2), (StereoPyramid, 1)])
+def test_a_vectorised_jacobian(device, kind, axes):
+    fmap1, fmap2, coords = (v.to(device) for v in pyramid_inputs("smooth", 2, (2, 2), (2, 4)))
+
+    def look_up(fmap1):
+        pyramid = kind(fmap1, fmap2, radius=1, num_levels=1)
+        return pyramid(coords[:, :axes]) + pyramid(coords[:, :axes] + 1)
+
+    jacobian = partial(torch.autograd.functional.jacobian, look_up, fmap1)
+    assert_near(jacobian(vectorize=True), jacobian(), 1e-5)
 
 
 def test_a_block_may_gain_and_lose_edges_between_lookups(device):
