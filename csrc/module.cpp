@@ -7,6 +7,7 @@
 #include <torch/version.h>
 
 #include "core/device_caps.h"
+#include "core/interrupt.h"
 #include "core/isa.h"
 #include "ops/neighbors/neighbors.h"
 #include "ops/pairwise/pairwise.h"
@@ -39,6 +40,17 @@ void bind_pair_scorer(pybind11::module_& module) {
   module.def("pair_scorer", torch::wrap_pybind_function_no_gil(make));
 }
 
+// Python runs signal handlers on its main thread only.
+void poll_python_signals() {
+  static const auto main_thread =
+      pybind11::module_::import("threading").attr("main_thread")().attr("ident").cast<uint64_t>();
+  set_signal_poll([] { return PyThread_get_thread_ident() == main_thread; },
+                  [] {
+                    const pybind11::gil_scoped_acquire with_gil;
+                    if (PyErr_CheckSignals() != 0) throw pybind11::error_already_set();
+                  });
+}
+
 // For the tests. Returns the caps that held before.
 std::array<int, 3> swap_device_caps(const std::array<int, 3>& caps) {
   const DeviceCaps before = std::exchange(device_caps, {caps[0], caps[1], caps[2]});
@@ -49,6 +61,7 @@ std::array<int, 3> swap_device_caps(const std::array<int, 3>& caps) {
 }  // namespace pointops
 
 PYBIND11_MODULE(_C, module) {
+  pointops::poll_python_signals();
   module.def("below_autograd", pointops::below_autograd);
   pointops::bind_pair_scorer(module);
   module.def("bvh_size", torch::wrap_pybind_function(pointops::bvh_size));

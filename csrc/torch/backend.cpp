@@ -5,8 +5,58 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "core/interrupt.h"
 
 namespace pointops {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A poll takes the GIL, which another thread may keep for 5 ms.
+constexpr std::chrono::milliseconds kPollInterval{200};
+
+struct {
+  bool (*handles_signals)() = [] { return false; };
+  void (*poll)() = nullptr;
+} signal_poll;
+
+// Set when a task throws. All tasks under one outermost `parallel_for` share it.
+thread_local std::atomic<bool>* current_stop = nullptr;
+
+// Unwinds the other tasks. Only the exception that stopped them reaches the caller.
+struct Stopped : std::exception {};
+
+template <typename Body>
+void run_stoppable(std::atomic<bool>& stop, Body body) {
+  std::atomic<bool>* const before = std::exchange(current_stop, &stop);
+  try {
+    body();
+  } catch (const Stopped&) {
+    stop = true;
+  } catch (...) {
+    stop = true;
+    current_stop = before;
+    throw;
+  }
+  current_stop = before;
+}
+
+// At OpenMP's barrier, the one thread that sees signals would be deaf until the others are done.
+void poll_until_zero(const std::atomic<int64_t>& unfinished) {
+  using namespace std::chrono_literals;
+  const auto start = Clock::now();
+  while (unfinished > 0) {
+    check_interrupt();
+    // Sleeping is coarse, so it begins only when a late wake-up no longer matters.
+    Clock::now() - start < 10ms ? std::this_thread::yield() : std::this_thread::sleep_for(200us);
+  }
+}
+
+}  // namespace
 
 Scratch::Scratch() : allocator_(c10::GetCPUAllocator()) {}
 
@@ -18,15 +68,40 @@ void* Scratch::take_bytes(size_t bytes) {
 
 int thread_count() { return at::get_num_threads(); }
 
+void set_signal_poll(bool (*handles_signals)(), void (*poll)()) {
+  signal_poll = {handles_signals, poll};
+}
+
+void check_interrupt() {
+  if (current_stop != nullptr && current_stop->load(std::memory_order_relaxed)) throw Stopped();
+  if (!signal_poll.handles_signals()) return;
+  static Clock::time_point next_poll;
+  if (Clock::now() < next_poll) return;
+  next_poll = Clock::now() + kPollInterval;
+  signal_poll.poll();
+}
+
 void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t)>& task) {
   constexpr int64_t kMinCostPerThread = 1 << 15;  // Operations: about the cost of waking one.
+  constexpr int64_t kLongTask = 1 << 22;
   const int64_t grain = std::max<int64_t>(1, kMinCostPerThread / std::max<int64_t>(cost, 1));
+  std::atomic<bool> own_stop{false};
+  std::atomic<bool>& stop = current_stop != nullptr ? *current_stop : own_stop;
   std::atomic<int64_t> next{0};
+  std::atomic<int64_t> unfinished{count};
   at::parallel_for(0, count, grain, [&](int64_t /*begin*/, int64_t /*end*/) {
-    for (int64_t first = next.fetch_add(grain); first < count; first = next.fetch_add(grain)) {
-      for (int64_t i = first; i < std::min(first + grain, count); ++i) task(i);
-    }
+    run_stoppable(stop, [&] {
+      int64_t finished = 0;
+      for (int64_t first = next.fetch_add(grain); first < count; first = next.fetch_add(grain)) {
+        check_interrupt();
+        for (int64_t i = first; i < std::min(first + grain, count); ++i, ++finished) task(i);
+      }
+      if (cost < kLongTask) return;
+      unfinished -= finished;
+      if (signal_poll.handles_signals()) poll_until_zero(unfinished);
+    });
   });
+  if (stop) throw Stopped();  // In a nested call, whose tasks may be unfinished.
 }
 
 void parallel_for_outer(int64_t count, int64_t cost, const std::function<void(int64_t)>& task) {

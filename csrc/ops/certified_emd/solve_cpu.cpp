@@ -1,5 +1,6 @@
 // Each thread solves whole pairs, as a team of one. certified_emd.h lists what a team does.
 
+#include "core/interrupt.h"
 #include "ops/certified_emd/pair.h"
 
 #define POINTOPS_KERNELS "ops/certified_emd/scan_simd.h"
@@ -18,8 +19,11 @@ class SerialTeam {
   }
 
   template <typename Body>
-  static void for_each_bidder(const int* list, int count, Body body) {
-    for (int i = 0; i < count; ++i) body(list == nullptr ? i : list[i]);
+  void for_each_bidder(const int* list, int count, Body body) {
+    for (int i = 0; i < count; ++i) {
+      interrupts_.step();
+      body(list == nullptr ? i : list[i]);
+    }
   }
 
   template <typename Term>
@@ -61,6 +65,7 @@ class SerialTeam {
 
  private:
   int appended_ = 0;
+  InterruptCounter interrupts_;
 };
 
 template <typename R, typename T>

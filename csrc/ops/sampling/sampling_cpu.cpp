@@ -12,6 +12,7 @@
 #include <functional>
 #include <vector>
 
+#include "core/interrupt.h"
 #include "ops/sampling/buckets_cpu.h"
 #include "ops/sampling/sampling.h"
 
@@ -48,7 +49,9 @@ int first_pick(const Sampling<T>& sampling, int cloud) {
 template <typename T, typename Step>
 void pick_while_apart(const Clouds<T>& clouds, int cloud, size_t count,
                       std::vector<Candidate<T>>& picks, Step step) {
+  InterruptCounter interrupts;
   while (picks.size() < count) {
+    interrupts.step();
     const Candidate<T> next = step(clouds.point(cloud, picks.back().index));
     if (next.distance == 0) return;
     picks.push_back(next);
