@@ -1,6 +1,6 @@
 """Slow and obvious versions of the ops, in float64."""
 
-import itertools
+import operator
 
 import torch
 
@@ -76,7 +76,8 @@ def voxel_query(xyz, coords, new_xyz, new_coords, max_range, radius, nsample, or
         distances(new_xyz, xyz).tolist(), new_coords.tolist(), strict=True
     ):
         axes = [range(c - r, c + r + 1) for c, r in zip(centre, max_range, strict=True)]
-        met = [owners[cell] for cell in itertools.product([batch], *axes) if cell in owners]
+        window = [[batch], *axes]
+        met = [i for cell, i in sorted(owners.items()) if all(map(operator.contains, window, cell))]
         hits = [i for i in met if squared[i] <= radius**2]
         hits = (sorted(hits, key=squared.__getitem__) if order == "nearest" else hits)[:nsample]
         rows.append(hits + (hits[:1] or [-1]) * (nsample - len(hits)))

@@ -174,3 +174,20 @@ QUERY = "x = torch.rand(1, 3); voxel_query(x, {}, x, {}, max_range=(1,) * 3, rad
 )
 def test_indices_out_of_range_trip_a_device_assertion(call, message):
     assert_trips_on_the_gpu(call, message)
+
+
+@pytest.mark.parametrize("order", ["scan", "nearest"])
+@pytest.mark.parametrize("max_range", [(1000, 1000, 1000), (15, 500, 20), (8, 300, 333)])
+def test_windows_with_more_runs_than_points(backend, order, max_range):
+    shape = (2, 41, 1600, 1408)
+    coords = torch.stack([torch.randint(size, (1000,)) for size in shape], 1)
+    coords[:300, 1:] //= torch.tensor([20, 400, 10])  # Many share a run, and some a cell.
+    new_coords = torch.cat([coords[::25], torch.tensor([[0, -9, 1700, 1420], [1, 0, 0, 9999]])])
+    xyz, new_xyz = ((c[:, 1:] % 8).float() for c in (coords, new_coords))
+    options = {"max_range": max_range, "radius": 4, "nsample": 40, "order": order}
+    grid = VoxelGrid(coords.to(backend), shape)
+    idx, count = voxel_query(
+        xyz.to(backend), grid, new_xyz.to(backend), new_coords.to(backend), **options
+    )
+    expected = reference.voxel_query(xyz, coords, new_xyz, new_coords, **options)
+    assert (idx.tolist(), count.tolist()) == expected

@@ -141,6 +141,8 @@ void query(const Cuda& cuda, const Grid& grid, const Query<T>& query) {
 
 template void query(const Cuda&, const SparseGrid&, const Query<float>&);
 template void query(const Cuda&, const SparseGrid&, const Query<double>&);
+template void query(const Cuda&, const SortedGrid&, const Query<float>&);
+template void query(const Cuda&, const SortedGrid&, const Query<double>&);
 template void query(const Cuda&, const DenseGrid&, const Query<float>&);
 template void query(const Cuda&, const DenseGrid&, const Query<double>&);
 

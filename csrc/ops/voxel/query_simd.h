@@ -1,7 +1,7 @@
 // The voxel query on the CPU. It is scalar code, compiled for each instruction set to get hardware
 // popcount and fused multiply-add.
 
-// Both overloads call `visit(point)` for the window's points in scan order, until it returns false.
+// All overloads call `visit(point)` for the window's points in scan order, until it returns false.
 template <typename Visit>
 POINTOPS_INLINE void traverse(const voxel::SparseGrid& grid, const voxel::Window& window,
                               Visit visit) {
@@ -18,6 +18,18 @@ POINTOPS_INLINE void traverse(const voxel::SparseGrid& grid, const voxel::Window
           if (!visit(grid.points[offset])) return;
         }
       }
+    }
+  }
+}
+
+template <typename Visit>
+POINTOPS_INLINE void traverse(const voxel::SortedGrid& grid, const voxel::Window& window,
+                              Visit visit) {
+  const auto [begin, end] = grid.span_of(window);
+  for (int64_t slot = begin; slot < end; ++slot) {
+    const auto [first, count] = grid.segment(slot, window);
+    for (int offset = first; offset < first + count; ++offset) {
+      if (!visit(grid.table.points[offset])) return;
     }
   }
 }
@@ -40,6 +52,7 @@ POINTOPS_INLINE void traverse(const voxel::DenseGrid& grid, const voxel::Window&
 // Writes the results of queries [begin, end).
 template <typename Grid, typename T>
 void query_range(const Grid& grid, const voxel::Query<T>& query, int begin, int end) {
+  constexpr int kLargeWindow = 1 << 16;  // Cells.
   struct Hit {
     T distance;
     size_t order;  // Its rank in scan order, which breaks ties.
@@ -51,6 +64,7 @@ void query_range(const Grid& grid, const voxel::Query<T>& query, int begin, int 
     hits.clear();
     const voxel::Window window = query.window(row, grid.shape);
     if (!window.empty()) {
+      if (window.rows() * window.x.count > kLargeWindow) check_interrupt();
       traverse(grid, window, [&](int64_t point) {
         if (point >= query.points) throw std::out_of_range(std::to_string(point));
         const T squared = distance(query.new_xyz + row * 3, query.xyz + point * 3, 3);

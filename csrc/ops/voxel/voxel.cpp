@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "ops/voxel/sorted_grid.h"
 #include "torch/checks.h"
 #include "torch/define_op.h"
 #include "torch/dispatch.h"
@@ -47,6 +48,26 @@ void check_range(at::IntArrayRef range, at::IntArrayRef grid_shape) {
 SparseGrid sparse_view(voxel::GridShape shape, const Tensor& runs, const Tensor& points) {
   return {shape, static_cast<voxel::Run*>(runs.data_ptr()), static_cast<uint32_t>(runs.size(0)),
           points.data_ptr<int>()};
+}
+
+// Whether a window can take more hash lookups than there are slots, and enough to pay for a sort.
+bool is_worth_sorting(const SparseGrid& grid, at::IntArrayRef range) {
+  constexpr int64_t kFewLookups = 4096;
+  const auto window = voxel::Window::largest(grid.shape, range.data());
+  const int64_t lookups = window.rows() * ceil_div(int64_t{window.x.count}, voxel::kRunCells);
+  return lookups > std::max<int64_t>(grid.slots, kFewLookups);
+}
+
+// Returns the `ranks` and the runs of a `SortedGrid`. It undoes `key_of`, in which y is faster than
+// x. Division rounds down, so an empty slot's key of 0 becomes -1.
+Tensors2 sort_runs(const SparseGrid& grid, const Tensor& runs) {
+  const int64_t along_x = grid.runs_along_x();
+  const Tensor keys = runs.select(1, 0).sub(1);
+  const Tensor columns = keys.div(grid.shape.y, "floor");
+  const Tensor rows =
+      columns.div(along_x, "floor").mul(grid.shape.y).add(keys.remainder(grid.shape.y));
+  const auto [ranks, order] = rows.mul(along_x).add(columns.remainder(along_x)).sort();
+  return {ranks, runs.index_select(0, order)};
 }
 
 }  // namespace
@@ -125,7 +146,14 @@ Tensors2 voxel_query(const Tensor& xyz, const Tensor& grid, const MaybeTensor& r
         order == "nearest",
         idx.mutable_data_ptr<int64_t>(),
         count.mutable_data_ptr<int64_t>()};
-    if (runs) return voxel::query(backend, sparse_view(shape, *runs, cells), query);
+    if (runs) {
+      const SparseGrid table = sparse_view(shape, *runs, cells);
+      if (!is_worth_sorting(table, max_range)) return voxel::query(backend, table, query);
+      const auto [ranks, sorted] = sort_runs(table, *runs);
+      const voxel::SortedGrid in_order{sparse_view(shape, sorted, cells), shape,
+                                       ranks.const_data_ptr<int64_t>()};
+      return voxel::query(backend, in_order, query);
+    }
     try {
       voxel::query(backend, voxel::DenseGrid{shape, indices_of(cells)}, query);
     } catch (const std::out_of_range& index) {

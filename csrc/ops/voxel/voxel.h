@@ -24,17 +24,6 @@ struct GridShape {
 
 constexpr int kRunCells = 32;
 
-// An entry of the hash table.
-struct alignas(16) Run {
-  uint64_t key;        // 0 in an empty slot.
-  uint32_t occupancy;  // Bit i says that cell i has a point.
-  int offset;          // Of the run's first point in `SparseGrid::points`.
-
-  POINTOPS_INLINE int offset_of(int cell) const {
-    return offset + count_bits(occupancy & ((1U << cell) - 1));
-  }
-};
-
 // A range of cells in a run, as bitmasks of the cells before it and within it.
 struct CellMask {
   uint32_t before;
@@ -51,6 +40,21 @@ struct CellMask {
 struct Segment {
   int first;
   int count;
+};
+
+// An entry of the hash table.
+struct alignas(16) Run {
+  uint64_t key;        // 0 in an empty slot.
+  uint32_t occupancy;  // Bit i says that cell i has a point.
+  int offset;          // Of the run's first point in `SparseGrid::points`.
+
+  POINTOPS_INLINE int offset_of(int cell) const {
+    return offset + count_bits(occupancy & ((1U << cell) - 1));
+  }
+
+  POINTOPS_INLINE Segment segment(CellMask cells) const {
+    return {offset + count_bits(occupancy & cells.before), count_bits(occupancy & cells.within)};
+  }
 };
 
 struct SparseGrid {
@@ -94,9 +98,7 @@ struct SparseGrid {
 
   // The points in a range of cells of the run with this key.
   POINTOPS_INLINE Segment segment(uint64_t key, CellMask cells) const {
-    const Run run = find(key);
-    return {run.offset + count_bits(run.occupancy & cells.before),
-            count_bits(run.occupancy & cells.within)};
+    return find(key).segment(cells);
   }
 };
 
@@ -152,6 +154,14 @@ struct Window {
   int64_t batch;
   Interval z, y, x;
 
+  // That of a query in the middle of the grid.
+  static Window largest(const GridShape& shape, const int64_t* range) {
+    return {0, Interval::around(shape.z / 2, range[0], shape.z),
+            Interval::around(shape.y / 2, range[1], shape.y),
+            Interval::around(shape.x / 2, range[2], shape.x)};
+  }
+
+  POINTOPS_INLINE int64_t rows() const { return int64_t{z.count} * y.count; }
   POINTOPS_INLINE bool empty() const { return z.count == 0 || y.count == 0 || x.count == 0; }
 
   // The cell of its first run at which a row of the window begins, and how many runs it overlaps.
@@ -183,8 +193,8 @@ struct Query {
   }
 };
 
-// `Grid` is `SparseGrid` or `DenseGrid`. A visited cell whose index is beyond `xyz` raises
-// std::out_of_range on the CPU.
+// `Grid` is `SparseGrid`, `SortedGrid` or `DenseGrid`. A visited cell whose index is beyond `xyz`
+// raises std::out_of_range on the CPU.
 template <typename Grid, typename T>
 void query(Cpu cpu, const Grid& grid, const Query<T>& query);
 template <typename Grid, typename T>

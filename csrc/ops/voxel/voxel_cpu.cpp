@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "ops/voxel/voxel.h"
+#include "core/interrupt.h"
+#include "ops/voxel/sorted_grid.h"
 
 #define POINTOPS_KERNELS "ops/voxel/query_simd.h"
 #include "core/for_each_isa.h"
@@ -36,17 +37,19 @@ void build(Cpu /*cpu*/, const BuildArgs& args) {
 template <typename Grid, typename T>
 void query(Cpu /*cpu*/, const Grid& grid, const Query<T>& query) {
   constexpr int kQueriesPerTask = 64;
-  constexpr int64_t kCostPerQuery = 1000;
-  parallel_for(
-      ceil_div(query.queries, kQueriesPerTask), kQueriesPerTask * kCostPerQuery, [&](int64_t task) {
-        const int begin = static_cast<int>(task) * kQueriesPerTask;
-        POINTOPS_CURRENT_ISA(
-            query_range(grid, query, begin, std::min(begin + kQueriesPerTask, query.queries)));
-      });
+  const Window window = Window::largest(grid.shape, query.range);
+  const int64_t cost = 1000 + window.rows() * window.x.count;
+  parallel_for(ceil_div(query.queries, kQueriesPerTask), kQueriesPerTask * cost, [&](int64_t task) {
+    const int begin = static_cast<int>(task) * kQueriesPerTask;
+    POINTOPS_CURRENT_ISA(
+        query_range(grid, query, begin, std::min(begin + kQueriesPerTask, query.queries)));
+  });
 }
 
 template void query(Cpu, const SparseGrid&, const Query<float>&);
 template void query(Cpu, const SparseGrid&, const Query<double>&);
+template void query(Cpu, const SortedGrid&, const Query<float>&);
+template void query(Cpu, const SortedGrid&, const Query<double>&);
 template void query(Cpu, const DenseGrid&, const Query<float>&);
 template void query(Cpu, const DenseGrid&, const Query<double>&);
 

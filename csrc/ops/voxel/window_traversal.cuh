@@ -1,10 +1,10 @@
-// A warp's traversal of a query's window, for either kind of grid. One thread sets it up with `of`.
+// A warp's traversal of a query's window, for any kind of grid. One thread sets it up with `of`.
 // The whole warp then calls `for_each_point`, which calls `visit(point)` with the window's points
 // in scan order, up to 32 at a time, until it returns false. A lane without a point gets -1.
 #pragma once
 
 #include "core/warp.cuh"
-#include "ops/voxel/voxel.h"
+#include "ops/voxel/sorted_grid.h"
 
 namespace pointops::voxel {
 
@@ -60,6 +60,25 @@ struct LaneMapping {
   __device__ int slices_before(Index3 at) const { return at.z < slab.z ? at.z : slices; }
 };
 
+// A load-balancing search, which spreads the points of the 32 segments evenly over the lanes: a
+// prefix sum numbers the points, and each lane finds its point's segment by binary search.
+template <typename Visit>
+__device__ bool visit_segments(const SparseGrid& grid, Segment own, Visit visit) {
+  const int end = warp_inclusive_scan(own.count);
+  const int total = shuffle(end, kWarpSize - 1);
+  for (int first = 0; first < total; first += kWarpSize) {
+    const int item = first + lane_index();
+    int source = 0;  // The first lane whose segment ends after this item.
+#pragma unroll
+    for (int half = kWarpSize / 2; half > 0; half /= 2) {
+      if (shuffle(end, source + half - 1) <= item) source += half;
+    }
+    const int offset = shuffle(own.first + own.count - end, source) + item;
+    if (!visit(item < total ? __ldg(grid.points + offset) : -1)) return false;
+  }
+  return true;
+}
+
 template <typename Grid>
 struct WindowTraversal;
 
@@ -95,25 +114,25 @@ struct alignas(16) WindowTraversal<SparseGrid> {
       }
     }
   }
+};
 
- private:
-  // A load-balancing search, which spreads the points of the 32 segments evenly over the lanes: a
-  // prefix sum numbers the points, and each lane finds its point's segment by binary search.
+// Each lane filters one slot of the window's span.
+template <>
+struct alignas(16) WindowTraversal<SortedGrid> {
+  Window window;
+  SortedGrid::Span span;
+
+  __device__ static WindowTraversal of(const SortedGrid& grid, const Window& window) {
+    return {window, grid.span_of(window)};
+  }
+
   template <typename Visit>
-  __device__ static bool visit_segments(const SparseGrid& grid, Segment own, Visit visit) {
-    const int end = warp_inclusive_scan(own.count);
-    const int total = shuffle(end, kWarpSize - 1);
-    for (int first = 0; first < total; first += kWarpSize) {
-      const int item = first + lane_index();
-      int source = 0;  // The first lane whose segment ends after this item.
-#pragma unroll
-      for (int half = kWarpSize / 2; half > 0; half /= 2) {
-        if (shuffle(end, source + half - 1) <= item) source += half;
-      }
-      const int offset = shuffle(own.first + own.count - end, source) + item;
-      if (!visit(item < total ? __ldg(grid.points + offset) : -1)) return false;
+  __device__ void for_each_point(const SortedGrid& grid, int /*points*/, Visit visit) const {
+    for (int64_t first = span.begin; first < span.end; first += kWarpSize) {
+      const int64_t slot = first + lane_index();
+      const Segment own = slot < span.end ? grid.segment(slot, window) : Segment{};
+      if (ballot(own.count > 0) != 0 && !visit_segments(grid.table, own, visit)) return;
     }
-    return true;
   }
 };
 
