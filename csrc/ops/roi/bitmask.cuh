@@ -163,11 +163,13 @@ inline BitmasksFromMask prepare_bitmasks(const Cuda& /*cuda*/, const Mask& mask)
 
 // Calls `body(count, first_point)` in rounds, until it returns false. Each round lists, in rising
 // order, the region's points among the next 32 for each thread of the block. `indices` is shared
-// memory for that many, and they are relative to `first_point`.
+// memory for that many, and they are relative to `first_point`. Blocks along grid y take turns at
+// the rounds.
 template <typename Bitmasks, typename Body>
 __device__ void for_each_point_list(const Bitmasks& bitmasks, int region, int scene,
                                     uint16_t* indices, Body body) {
-  for (int first = 0; first < bitmasks.layout().chunks(); first += blockDim.x) {
+  for (int first = blockIdx.y * blockDim.x; first < bitmasks.layout().chunks();
+       first += gridDim.y * blockDim.x) {
     unsigned bitmask = bitmasks.for_region(region, scene, first + threadIdx.x);
     auto [offset, count] = block_exclusive_scan(__popc(bitmask));
     if (count == 0) continue;

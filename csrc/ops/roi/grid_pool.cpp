@@ -42,7 +42,10 @@ Tensors3 roi_grid_pool(const Tensor& features, const Tensor& xyz, const Tensor& 
   const std::vector<int64_t> shape{layout.regions, grid[0], grid[1], grid[2], channels};
   check_result_size("grid", shape);
 
-  const Tensor values = widened(features);
+  // CUDA rounds a cell's running sum once for each batch of points that adds to it.
+  const bool rounds_often =
+      features.is_cuda() && kind != Reduce::kMax && layout.points > 1 << 19 && limit > 512;
+  const Tensor values = widened(rounds_often ? features.to(at::kDouble) : features);
   const auto integers = features.options().dtype(at::kInt);
   const Tensor pooled = at::zeros(shape, values.options());
   const Tensor points = at::zeros({layout.regions, cells.cells(), 2}, integers);
@@ -80,7 +83,7 @@ Tensor roi_grid_pool_backward(const Tensor& grad, const Tensor& cell_points, con
   check_shape({"argmax", argmax},
               {layout.regions, cells.cells(), kind == Reduce::kMax ? channels : 0});
 
-  const Tensor weights = widened(grad);
+  const Tensor weights = widened(widened_for_many_regions(grad));
   const Tensor points = cell_points.to(at::kInt).contiguous();
   const Tensor winners = argmax.to(at::kInt).contiguous();
   const Tensor feature_grads =

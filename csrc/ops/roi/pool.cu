@@ -5,6 +5,9 @@
 // memory. The warps take equal shares of that list, however the points are spread over the chunks,
 // and a lane accumulates four channels, 32 apart. At the end the warps' partial results are merged
 // in a fixed order, with no atomics, so results are repeatable.
+//
+// Where a few regions in large scenes cannot fill the GPU, several blocks share out the rounds of
+// each, and a second kernel merges their results.
 
 #include "ops/roi/bitmask.cuh"
 
@@ -14,19 +17,47 @@ namespace {
 constexpr int kRowsInFlight = 8;  // Rows that a warp loads before it uses any.
 
 // The two reductions. Past the end of the list, `add` gets the last row again with `is_valid`
-// false: a sum must skip it, and a maximum need not.
+// false: a sum must skip it, and a maximum need not. A `Step` reduces the rows in flight.
 template <typename A>
 struct Sum {
-  A value = 0;
+  struct Step {
+    A value = 0;
+    __device__ void add(A other, int /*point*/, bool is_valid) { value += is_valid ? other : 0; }
+  };
 
-  __device__ void add(A other, int /*point*/, bool is_valid) { value += is_valid ? other : 0; }
+  double value = 0;  // So that the rounding error does not grow with the count.
+
+  __device__ Step begin_step() const { return {}; }
+  __device__ void end_step(Step step) { value += step.value; }
   __device__ void merge(Sum other) { value += other.value; }
+
+  template <typename F>
+  __device__ void store(const Pool<F>& pool, int region, int channel, int count) const {
+    pool.store_sum(region, channel, static_cast<A>(value), count);
+    if (channel == 0) pool.argmax_or_counts[region] = count;
+  }
 };
 
 template <typename A>
 struct Max : Argmax<A> {
+  using Step = Max;
+
+  __device__ Step begin_step() const { return *this; }
   __device__ void add(A other, int point, bool /*is_valid*/) { this->update({other, point}); }
+  __device__ void end_step(Step step) { *this = step; }
   __device__ void merge(Max other) { this->update(other); }
+
+  template <typename F>
+  __device__ void store(const Pool<F>& pool, int region, int channel, int /*count*/) const {
+    pool.store_max(region, channel, *this);
+  }
+};
+
+// One block's result for one channel, where several blocks share a region.
+template <typename Partial>
+struct Share {
+  Partial partial;
+  int count;
 };
 
 // Accumulates this warp's share of the rows in `indices`, which are relative to `first_point`.
@@ -50,22 +81,26 @@ __device__ void accumulate_rows(const F* rows, int stride, int channels, const u
 #pragma unroll
       for (int c = 0; c < kChannelsPerLane; ++c) values[r][c] = row[offsets[c]];
     }
+    typename Partial::Step steps[kChannelsPerLane];
+#pragma unroll
+    for (int c = 0; c < kChannelsPerLane; ++c) steps[c] = partials[c].begin_step();
 #pragma unroll
     for (int r = 0; r < kRowsInFlight; ++r) {
 #pragma unroll
       for (int c = 0; c < kChannelsPerLane; ++c) {
-        partials[c].add(values[r][c], first_point + points[r], first + r < count);
+        steps[c].add(values[r][c], first_point + points[r], first + r < count);
       }
     }
+#pragma unroll
+    for (int c = 0; c < kChannelsPerLane; ++c) partials[c].end_step(steps[c]);
   }
 }
 
 // The bounds tell the compiler to spend registers on keeping all those rows in flight.
-template <typename Bitmasks, typename F, bool kMax>
+template <typename Bitmasks, typename F, typename Partial>
 __global__ void __launch_bounds__(kMaxWarps* kWarpSize, sizeof(F) == sizeof(double) ? 1 : 2)
     pool_region(const __grid_constant__ Bitmasks bitmasks, const __grid_constant__ Pool<F> pool,
-                int channel_tiles) {
-  using Partial = std::conditional_t<kMax, Max<Accumulator<F>>, Sum<Accumulator<F>>>;
+                int channel_tiles, Share<Partial>* shares) {
   __shared__ union Shared {
     uint16_t indices[kMaxWarps * kWarpSize * kChunkSize];  // Relative to the round's first point.
     Partial warp_partials[kMaxWarps][kChannelsPerWarp];
@@ -94,18 +129,55 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, sizeof(F) == sizeof(doub
     shared.warp_partials[warp_index()][c * kWarpSize + lane_index()] = partials[c];
   }
   __syncthreads();
-  if (!kMax && first_channel == 0 && threadIdx.x == 0)
-    pool.argmax_or_counts[region] = points_inside;
   for (int c = threadIdx.x; c < kChannelsPerWarp && first_channel + c < pool.channels;
        c += blockDim.x) {
     Partial total;
     for (int warp = 0; warp < warp_count(); ++warp) total.merge(shared.warp_partials[warp][c]);
-    if constexpr (kMax) {
-      pool.store_max(region, first_channel + c, total);
+    if (gridDim.y == 1) {
+      total.store(pool, region, first_channel + c, points_inside);
     } else {
-      pool.store_sum(region, first_channel + c, total.value, points_inside);
+      const int64_t entry = int64_t{region} * pool.channels + first_channel + c;
+      shares[entry * gridDim.y + blockIdx.y] = {total, points_inside};
     }
   }
+}
+
+// A thread takes one channel of one region. `shares` is (R, C, splits).
+template <typename F, typename Partial>
+__global__ void merge_shares(const __grid_constant__ Pool<F> pool, const Share<Partial>* shares,
+                             int64_t entries, int splits) {
+  wait_for_prior_grid();
+  const int64_t entry = thread_index();
+  if (entry >= entries) return;
+  Partial total;
+  int count = 0;
+#pragma unroll 8
+  for (int split = 0; split < splits; ++split) {
+    const Share<Partial> share = shares[entry * splits + split];
+    total.merge(share.partial);
+    count += share.count;
+  }
+  total.store(pool, entry / pool.channels, entry % pool.channels, count);
+}
+
+template <typename Partial, typename Bitmasks, typename F>
+void pool_with(const Cuda& cuda, const Bitmasks& bitmasks, const Layout& layout,
+               const Pool<F>& pool) {
+  constexpr int kBlocksToFill = 256;
+  constexpr int kFewRounds = 4;  // Too few to pay for another launch.
+  const int channel_tiles = ceil_div(pool.channels, kChannelsPerWarp);
+  const int64_t blocks = int64_t{layout.regions} * channel_tiles;
+  if (blocks == 0) return;
+  const int threads = std::clamp(layout.chunks(), 1, kMaxWarps) * kWarpSize;
+  const int rounds = ceil_div(layout.chunks(), threads);
+  const int splits = rounds <= kFewRounds ? 1 : std::clamp<int>(kBlocksToFill / blocks, 1, rounds);
+  const int64_t entries = int64_t{layout.regions} * pool.channels;
+  auto* shares = splits > 1 ? cuda.scratch.take<Share<Partial>>(entries * splits) : nullptr;
+  launch(cuda, pool_region<Bitmasks, F, Partial>, Grid{blocks, threads, splits}.dependent(),
+         bitmasks, pool, channel_tiles, shares);
+  if (splits == 1) return;
+  launch(cuda, merge_shares<F, Partial>, thread_per_item(entries).dependent(), pool, shares,
+         entries, splits);
 }
 
 }  // namespace
@@ -113,14 +185,9 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, sizeof(F) == sizeof(doub
 template <typename Source, typename F>
 void pool(const Cuda& cuda, const Source& source, const Pool<F>& pool) {
   const auto bitmasks = prepare_bitmasks(cuda, source);
-  using Bitmasks = std::decay_t<decltype(bitmasks)>;
-  const int channel_tiles = ceil_div(pool.channels, kChannelsPerWarp);
-  const int warps = std::clamp(source.layout.chunks(), 1, kMaxWarps);
-  launch(cuda,
-         pool.reduce == Reduce::kMax ? pool_region<Bitmasks, F, true>
-                                     : pool_region<Bitmasks, F, false>,
-         Grid{int64_t{source.layout.regions} * channel_tiles, warps * kWarpSize}.dependent(),
-         bitmasks, pool, channel_tiles);
+  if (pool.reduce == Reduce::kMax)
+    return pool_with<Max<Accumulator<F>>>(cuda, bitmasks, source.layout, pool);
+  pool_with<Sum<Accumulator<F>>>(cuda, bitmasks, source.layout, pool);
 }
 
 #define INSTANTIATE(F) POINTOPS_INSTANTIATE_FOR_SOURCES(pool, const Cuda&, Pool<F>)

@@ -18,6 +18,13 @@ inline roi::Reduce checked_reduce(std::string_view name) {
   return name == "mean" ? Reduce::kMean : name == "sum" ? Reduce::kSum : Reduce::kMax;
 }
 
+// A point's gradient has a term for each region that holds it. So many float32 terms could be 1e-4
+// off, so they are summed in float64.
+inline Tensor widened_for_many_regions(const Tensor& grad) {
+  constexpr int64_t kManyRegions = 8192;
+  return grad.size(0) > kManyRegions ? grad.to(at::kDouble) : grad;
+}
+
 // Checked, contiguous tensors that say which points belong to which region.
 class RegionInputs {
  public:

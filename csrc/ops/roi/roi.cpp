@@ -40,17 +40,18 @@ Tensor pool_backward(const Tensor& grad, const Tensor& argmax_or_counts, const R
   check_integer({"argmax_or_counts", argmax_or_counts}, inputs.first_argument());
   check_shape({"argmax_or_counts", argmax_or_counts},
               argmax_or_counts_shape(reduce, layout.regions, channels));
-  const Tensor contiguous = grad.contiguous();
+  const Tensor contiguous = widened_for_many_regions(grad).contiguous();
   const Tensor saved = argmax_or_counts.to(at::kInt).contiguous();
-  const Tensor feature_grads = at::empty({layout.scenes, layout.points, channels}, grad.options());
-  dispatch_features(grad, [&](const auto& backend, auto zero) {
+  const Tensor feature_grads =
+      at::empty({layout.scenes, layout.points, channels}, contiguous.options());
+  dispatch_features(contiguous, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
     const roi::PoolBackward<F> args{reduce, static_cast<int>(channels),
                                     contiguous.const_data_ptr<F>(), saved.const_data_ptr<int>(),
                                     feature_grads.mutable_data_ptr<F>()};
     inputs.visit([&](const auto& source) { roi::pool_backward(backend, source, args); });
   });
-  return feature_grads;
+  return feature_grads.to(grad.scalar_type());
 }
 
 }  // namespace

@@ -53,10 +53,10 @@ void pool_region(const Source& source, const roi::Pool<F>& pool, int region) {
     return;
   }
 
-  // Blocked summation keeps the rounding error small, even over a million points.
-  constexpr int kBlockSize = 1024;
+  // Short blocks with a float64 total keep the rounding error independent of the count.
+  constexpr int kBlockSize = 128;
   std::vector<A> block_sum(channels);
-  std::vector<A> total(channels);
+  std::vector<double> total(channels);
   int count = 0;
   for_each_point_inside(source, region, scene, 0, source.layout.chunks(), [&](int point) {
     const F* row = rows + int64_t{point} * channels;
@@ -65,7 +65,8 @@ void pool_region(const Source& source, const roi::Pool<F>& pool, int region) {
     for (int c = 0; c < channels; ++c) total[c] += std::exchange(block_sum[c], 0);
   });
   pool.argmax_or_counts[region] = count;
-  for (int c = 0; c < channels; ++c) pool.store_sum(region, c, total[c] + block_sum[c], count);
+  for (int c = 0; c < channels; ++c)
+    pool.store_sum(region, c, static_cast<A>(total[c] + block_sum[c]), count);
 }
 
 // Writes the feature gradients of chunks [begin, end) of a scene, whose regions are `regions`.
