@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include "ops/fixed_match/overflow.h"
 #include "torch/checks.h"
 #include "torch/cloud_pair.h"
 #include "torch/define_op.h"
@@ -59,7 +60,11 @@ Tensors3 match_cost(const Tensor& x, const Tensor& y, const Tensor& match, bool 
                                  emd::cost_of(squared), costs.mutable_data_ptr<T>(),
                                  x_grads.mutable_data_ptr<T>(), y_grads.mutable_data_ptr<T>()});
   });
-  return {costs.sum(-1), x_grads.sum(-3), y_grads.sum(-3)};
+  const Tensor cost = costs.sum(-1);
+  const Tensor x_grad = x_grads.sum(-3);
+  const Tensor y_grad = y_grads.sum(-3);
+  mark_overflow(pair, cost, x_grad, y_grad);
+  return {cost, x_grad, y_grad};
 }
 
 Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengths,
@@ -79,6 +84,7 @@ Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengt
                             losses.mutable_data_ptr<T>(),
                             last_round});
   });
+  mark_overflow(pair, losses, x_grads, y_grads);
   return {over_batch.apply(losses), x_grads, y_grads};
 }
 

@@ -17,7 +17,7 @@
 // code: every target point sums over the source points of the other cloud.
 //
 //   x pass r   finishes round r - 1 (the mass and gradient of x) and finds u for round r. One
-//              exponential serves both, as the earlier K is the later one to the fourth power.
+//              distance serves both, and the earlier K is the later one to the fourth power.
 //   y pass r   finds v for round r, and with it the mass, cost and gradient of y.
 //
 // Points of y drop out as their mass runs out. Both clouds are in Hilbert order, so that a tile of

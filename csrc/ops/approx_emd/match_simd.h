@@ -58,9 +58,12 @@ void write_match_tile(const emd::DenseMatch<T>& dense, int pair, int first_row, 
 
 template <typename T>
 void cost_of_tile(const emd::MatchCost<T>& problem, int64_t number) {
-  [[maybe_unused]] const emd::FlushDenormals flush;
   const auto tile = problem.tile(number);
   const int dims = problem.x.dims;
+  const T* origin = problem.x.point(tile.pair, tile.first_row);
+  const bool is_tiny =
+      emd::are_tiny(origin, problem.y.point(tile.pair, tile.first_column), tile.columns, dims);
+  [[maybe_unused]] const emd::FlushDenormals flush(!is_tiny);
   const T factor = emd::gradient_factor<T>(problem.cost);
   Scratch scratch;
   const auto coords =

@@ -20,6 +20,21 @@ __device__ T fourth_power(T value) {
   return square * square;
 }
 
+// The previous round's K, given this round's `k`, which is 2^power. In float32 the fourth power of
+// `k` would multiply the bias of `fast_exp2`. The two clouds would then disagree on how much mass
+// moved, and the last point to be matched would lose the sum of all those differences.
+__device__ inline float previous_k(float /*k*/, float power) { return fast_exp2(4 * power); }
+__device__ inline double previous_k(double k, double /*power*/) { return fourth_power(k); }
+
+// Kahan's summation, a few terms at a time: moves `recent` into `total`, but for what is rounded
+// off. Plain sums drop small terms and round equal ones alike, and both make or lose mass.
+template <typename T>
+__device__ void carry(T& recent, T& total) {
+  const T sum = total + recent;
+  recent -= sum - total;
+  total = sum;
+}
+
 // The mass moved between two points in all rounds. A round's K is the next round's to the fourth
 // power, which saves every other exponential.
 template <typename T>

@@ -75,8 +75,9 @@ struct Sums {
   // Adds a source to the two scalar sums, and returns its weight in the gradient.
   template <Cost kCost, int kSide>
   __device__ T add(const Pass<T>& pass, T squared, T scaling, T mass) {
-    const T k = fast_exp2(pass.exponent * squared);
-    const T moved = (kSide == kX ? fourth_power(k) : k) * scaling;
+    const T power = pass.exponent * squared;
+    const T k = fast_exp2(power);
+    const T moved = (kSide == kX ? previous_k(k, power) : k) * scaling;
     kernel_sum += moved;
     if (kSide == kX) mass_or_cost += max(k, pass.min_k) * mass;
     const T grad_weight = gradient_weight<kCost>(moved, squared);

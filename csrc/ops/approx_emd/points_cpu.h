@@ -44,17 +44,31 @@ struct CpuPoints {
   T* scaling() const { return mass_and_scaling[1]; }
 };
 
+// Whether points lie so close to `origin` that denormal squared distances matter.
+template <typename T>
+bool are_tiny(const T* origin, const T* points, int64_t count, int dims) {
+  const T limit = std::sqrt(std::numeric_limits<T>::min()) / std::numeric_limits<T>::epsilon();
+  for (int64_t i = 0; i < count * dims; ++i) {
+    if (!(std::abs(points[i] - origin[i % dims]) < limit)) return false;
+  }
+  return true;
+}
+
 // Distant points give many denormal products, and x86 takes about a hundred cycles for each.
 class FlushDenormals {
-#ifdef __x86_64__
  public:
-  FlushDenormals() { _mm_setcsr(before_ | _MM_FLUSH_ZERO_ON); }
+#ifdef __x86_64__
+  explicit FlushDenormals(bool flush = true) {
+    _mm_setcsr(before_ | (flush ? _MM_FLUSH_ZERO_ON : 0));
+  }
   ~FlushDenormals() { _mm_setcsr(before_); }
   FlushDenormals(const FlushDenormals&) = delete;
   FlushDenormals& operator=(const FlushDenormals&) = delete;
 
  private:
   unsigned before_ = _mm_getcsr();
+#else
+  explicit FlushDenormals(bool /*flush*/ = true) {}
 #endif
 };
 
@@ -64,9 +78,10 @@ struct CpuPass {
   Pass<T> pass;
   const CpuPoints<T>& targets;
   const CpuPoints<T>& sources;
-  T* grads;     // (N, D), to add to. Null when not wanted, as are the scalings.
-  T* costs;     // (M,), in input order.
-  T* scalings;  // (N,), for this round.
+  T* grads;      // (N, D), to add to. Null when not wanted, as are the scalings.
+  T* costs;      // (M,), in input order.
+  T* scalings;   // (N,), for this round.
+  bool is_tiny;  // See `are_tiny`.
 };
 
 }  // namespace pointops::emd

@@ -73,11 +73,15 @@ double run_rounds(const Problem<T>& problem, Both<const int*> orders, int pair) 
 
   const bool with_grads = problem.with_grads();
   const Cost x_cost = with_grads ? problem.cost : Cost::kNone;
+  const T* origin = of_x.clouds.point(pair, 0);
+  const bool is_tiny = are_tiny(origin, origin, n, x.dims) &&
+                       are_tiny(origin, of_y.clouds.point(pair, 0), m, x.dims);
   const auto work = [&](Pass<T> pass, const Side<T>& side, const auto& targets,
                         const auto& sources) {
     return CpuPass<T>{pass,    targets,
                       sources, with_grads ? side.grads_of(pair) : nullptr,
-                      costs,   side.scalings ? side.scalings_of(pair, pass.round) : nullptr};
+                      costs,   side.scalings ? side.scalings_of(pair, pass.round) : nullptr,
+                      is_tiny};
   };
   const int points = std::max(n, m);
   for (int round = 0; round < kRounds; ++round) {

@@ -23,6 +23,15 @@ class PerAxis {
       values_{};
 };
 
+// Kahan's summation, a few terms at a time: moves `recent` into `total`, but for what is rounded
+// off. Plain sums drop small terms and round equal ones alike, and both make or lose mass.
+template <typename V>
+POINTOPS_INLINE void carry(V& recent, V& total) {
+  const V sum = total + recent;
+  recent -= sum - total;
+  total = sum;
+}
+
 template <int kDims, emd::Cost kCost, bool kOverX, typename T>
 void sum_vector(const emd::CpuPass<T>& work, int first) {
   const emd::Pass<T> pass = work.pass;
@@ -41,6 +50,7 @@ void sum_vector(const emd::CpuPass<T>& work, int first) {
 
   Vec<T> kernel_sum{};    // K * the source's scaling. For x, both are of the previous round.
   Vec<T> mass_or_cost{};  // For x: this round's K * the source's mass. For y: the cost.
+  Vec<T> kernel_total{}, mass_total{};
   for (int start = 0; start < sources.count; start += kLanes<T>) {
     Vec<T> gaps{};
     for (int axis = 0; axis < dims; ++axis) {
@@ -48,7 +58,9 @@ void sum_vector(const emd::CpuPass<T>& work, int first) {
       gaps = add_axis(gaps, gap(low[axis] - along, along - high[axis]));
     }
     const uint32_t present = (1U << std::min(kLanes<T>, sources.count - start)) - 1;
-    for (uint32_t rest = movemask(gaps <= pass.cutoff) & present; rest != 0; rest &= rest - 1) {
+    const uint32_t in_range = movemask(gaps <= pass.cutoff) & present;
+    if (in_range == 0) continue;
+    for (uint32_t rest = in_range; rest != 0; rest &= rest - 1) {
       const int source = start + lowest_bit(rest);
       Vec<T> squared{};
       for (int axis = 0; axis < dims; ++axis) {
@@ -65,7 +77,11 @@ void sum_vector(const emd::CpuPass<T>& work, int first) {
         grads[axis] += grad_weight * (coords[axis] - sources.coords[axis][source]);
       }
     }
+    carry(kernel_sum, kernel_total);
+    if (kOverX) carry(mass_or_cost, mass_total);
   }
+  kernel_sum += kernel_total;
+  mass_or_cost += mass_total;
 
   for (int lane = 0; lane < lanes; ++lane) {
     const int target = first + lane;
@@ -89,7 +105,7 @@ void sum_vector(const emd::CpuPass<T>& work, int first) {
 
 template <int kDims, emd::Cost kCost, bool kOverX, typename T>
 void sum_targets(const emd::CpuPass<T>& work, int begin, int end) {
-  [[maybe_unused]] const emd::FlushDenormals flush;
+  [[maybe_unused]] const emd::FlushDenormals flush(!work.is_tiny);
   for (int first = begin; first < end; first += kLanes<T>)
     sum_vector<kDims, kCost, kOverX>(work, first);
 }

@@ -45,12 +45,19 @@ class StaticDimsSum {
     const auto box = Aabb<T, kDims>::around(target_).warp_union();
     const int own_start = lane_index() / tile_.size * kVectorWidth;
     const int stride = kWarpSize / tile_.size * kVectorWidth;
+    T kernel_total = 0;
+    T mass_total = 0;
     for (int first = uniform_warp_index() * kWarpSize; first < sources.count; first += step) {
       const int queued = enqueue(next, first + lane_index() < sources.count, box);
       next = load(next_position);
       next_position = sources.position(first + 2 * step + lane_index());
+      if (queued == 0) continue;
       for (int i = 0; i < queued; i += stride) add_sources(i + own_start);
+      carry(sums_.kernel_sum, kernel_total);
+      if (kSide == kX) carry(sums_.mass_or_cost, mass_total);
     }
+    sums_.kernel_sum += kernel_total;
+    sums_.mass_or_cost += mass_total;
     sums_.add_lanes(tile_.size, kWarpSize);
     return sums_;
   }

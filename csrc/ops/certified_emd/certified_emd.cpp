@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include "ops/fixed_match/overflow.h"
 #include "torch/cloud_pair.h"
 #include "torch/define_op.h"
 #include "torch/dispatch.h"
@@ -47,6 +48,7 @@ Tensors6 certified_match(const Tensor& x, const Tensor& y, const MaybeTensor& le
                                   x_grads.mutable_data_ptr<T>(),
                                   y_grads.mutable_data_ptr<T>()});
   });
+  mark_overflow(pair, costs, x_grads, y_grads);
   return {over_batch.apply(costs), lower_bounds, assignments, converged, x_grads, y_grads};
 }
 

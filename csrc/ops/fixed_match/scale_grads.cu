@@ -2,7 +2,6 @@
 
 #include "core/launch.cuh"
 #include "ops/fixed_match/fixed_match.h"
-#include "spatial/clouds.h"
 
 namespace pointops {
 namespace {
@@ -14,7 +13,19 @@ __global__ void scale_element(const __grid_constant__ Both<ScaleGrads<T>> both) 
   if (element < side.pairs * side.per_pair) side.apply(element / side.per_pair, element);
 }
 
+// A block takes a pair.
+template <typename T>
+__global__ void mark_pair(const __grid_constant__ MarkOverflow<T> args) {
+  wait_for_prior_grid();
+  args.apply(blockIdx.x, threadIdx.x, blockDim.x);
+}
+
 }  // namespace
+
+template <typename T>
+void mark_overflow(const Cuda& cuda, const MarkOverflow<T>& args) {
+  launch(cuda, mark_pair<T>, Grid{args.clouds[0].count, 128}.dependent(), args);
+}
 
 template <typename T>
 void scale_grads(const Cuda& cuda, const ScaleGrads<T>& x, const ScaleGrads<T>& y) {
@@ -22,6 +33,8 @@ void scale_grads(const Cuda& cuda, const ScaleGrads<T>& x, const ScaleGrads<T>& 
          Both<ScaleGrads<T>>{x, y});
 }
 
+template void mark_overflow(const Cuda&, const MarkOverflow<float>&);
+template void mark_overflow(const Cuda&, const MarkOverflow<double>&);
 template void scale_grads(const Cuda&, const ScaleGrads<float>&, const ScaleGrads<float>&);
 template void scale_grads(const Cuda&, const ScaleGrads<double>&, const ScaleGrads<double>&);
 
