@@ -160,3 +160,15 @@ def test_bad_arguments(call):
 def test_an_empty_set_has_no_scores():
     with pytest.raises(ValueError, match="must each hold a cloud, got 0 and 2"):
         generative_scores(cloud_set(0, 5), cloud_set(2, 5))
+
+
+@pytest.mark.parametrize(("n", "m"), [(0, 0), (0, 5), (5, 0)])
+def test_empty_clouds_have_no_scores(n, m):
+    with pytest.raises(ValueError, match=f"must hold points, got {n} and {m} in each"):
+        generative_scores(torch.rand(2, n, 3), torch.rand(2, m, 3))
+
+
+@pytest.mark.parametrize("function", [pairwise, generative_scores])
+def test_transposed_sets_get_a_warning(device, function):
+    with pytest.warns(UserWarning, match="3 points of 2048 dimensions, got samples of shape"):
+        function(*torch.rand(2, 4, 3, 2048, device=device))

@@ -47,10 +47,7 @@ void check_shapes(const at::Tensor& x, const at::Tensor& y) {
       x.size(-2) == y.size(-2) || x.size(-2) == y.size(-1) || x.size(-1) == y.size(-2);
   TORCH_CHECK_VALUE(x.size(-1) == y.size(-1), "x and y must have the same last dimension", got(),
                     transpose_fits ? kTransposeHint : "");
-  if (looks_transposed(x) && looks_transposed(y)) {
-    TORCH_WARN("pointops reads these clouds as ", x.size(-2), " points of ", x.size(-1),
-               " dimensions", got(), kTransposeHint);
-  }
+  warn_if_transposed({"x", x}, {"y", y});
 }
 
 void check_offsets_on_cpu(const char* name, const int64_t* offsets, int count, int64_t total) {
@@ -87,6 +84,15 @@ at::Tensor checked_offsets(Argument argument, Argument points) {
 }
 
 }  // namespace
+
+void warn_if_transposed(Argument first, Argument second) {
+  const auto& [x_name, x] = first;
+  const auto& [y_name, y] = second;
+  if (!looks_transposed(x) || !looks_transposed(y)) return;
+  TORCH_WARN("pointops reads these clouds as ", x.size(-2), " points of ", x.size(-1),
+             " dimensions, got ", x_name, " of shape ", describe(x.sizes()), " and ", y_name,
+             " of shape ", describe(y.sizes()), kTransposeHint);
+}
 
 void check_counts(const at::Tensor& x, const at::Tensor& y, int64_t clouds) {
   check_count("dimensions", x.size(-1));

@@ -64,6 +64,9 @@ CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
                        const std::optional<at::Tensor>& x_offsets = std::nullopt,
                        const std::optional<at::Tensor>& y_offsets = std::nullopt);
 
+// Warns if both clouds look like (B, D, N). `checked_pair` includes this.
+void warn_if_transposed(Argument first, Argument second);
+
 // How the losses of a batch's pairs become the result.
 class Reduction {
  public:

@@ -108,6 +108,11 @@ def generative_scores(
         raise ValueError(
             "samples and references must each hold a cloud, got {} and {}".format(*across.shape)
         )
+    if samples.shape[1] == 0 or references.shape[1] == 0:
+        raise ValueError(
+            "the clouds of samples and references must hold points, got "
+            f"{samples.shape[1]} and {references.shape[1]} in each"
+        )
     if across.isnan().any():
         return GenerativeScores(torch.nan, torch.nan, torch.nan)
     to_reference, closest = across.min(1)

@@ -89,6 +89,7 @@ PairScorer::PairScorer(const at::Tensor& references, const at::Tensor& samples,
   const int64_t dims = samples.size(2);
   check_shape({"references", references}, "(R, M, D)", {kAnySize, kAnySize, dims});
   TORCH_CHECK_VALUE(dims > 0, "samples must have D >= 1, got ", describe(samples.sizes()));
+  warn_if_transposed({"samples", samples}, {"references", references});
   check_counts(references, samples, references.size(0) + samples.size(0));
 
   sets_ = {{references.contiguous(), {}}, {samples.contiguous(), {}}};
