@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/interrupt.h"
 #include "ops/correlation/correlation.h"
 #include "ops/correlation/dense_backward.h"
 
@@ -53,6 +54,7 @@ void maps_backward(Cpu /*cpu*/, const Lookup& lookup, const Maps<F>& maps,
     const auto begin = static_cast<int>(task % groups * kBlocksPerTask);
     const auto first = static_cast<int>(task / groups * pairs_per_task);
     for (int pair = first; pair < first + pairs_per_task; ++pair) {
+      check_interrupt();
       POINTOPS_CURRENT_ISA(add_map_grads(lookup, maps, grads, pair, begin,
                                          std::min(begin + kBlocksPerTask, maps.channel_blocks)));
     }
