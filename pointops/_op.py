@@ -5,12 +5,13 @@ also needs: a fake (the results' shapes, for tracing), a backward pass, and a ru
 
 Calling `torch.ops` would be right almost everywhere, but its Python autograd wrapper takes more
 host time than a small kernel runs, and `torch.func.grad` cannot use it. So `Op.__call__` picks one
-of four ways in. All end at the same kernel, and all that differentiate share one backward pass.
+of five ways in. All end at the same kernel, and all that differentiate share one backward pass.
 
 | When                     | Way in                                                                |
 |--------------------------|-----------------------------------------------------------------------|
 | Under torch.func.grad    | An `autograd.Function` with `setup_context`, which transforms require |
-| Recording, or only vmap  | `torch.ops`, which a graph records as one node                        |
+| Directly under vmap      | The rule for `vmap`, which calls the op again on plain tensors        |
+| Compiling or tracing     | `torch.ops`, which a graph records as one node                        |
 | Eager, with autograd on  | An `autograd.Function` without `setup_context`, which applies faster  |
 | Eager, with autograd off | `_C.below_autograd`, straight into the dispatcher                     |
 """
@@ -65,7 +66,7 @@ class Op:
         _FUNC_FUNCTIONS[name] = _func_function(name, self._registered, rule)
 
         torch.library.register_fake(self._registered, self._checked_fake)
-        torch.library.register_vmap(self._registered, self._vmap)
+        torch.library.register_vmap(self._registered, self._registered_map)
         torch.library.register_autograd(self._registered, rule.backward, setup_context=rule.save)
 
         self._varying = None
@@ -85,9 +86,9 @@ class Op:
                 return self._varying(*inputs)
             return self._registered(*inputs)
         if torch._C._are_functorch_transforms_active():
-            if not _is_under_vmap_alone():
-                return _call_under_func(self._name, *inputs)
-            return self._registered(*inputs)
+            if _vmap.is_innermost():
+                return _vmap.apply_rule(self, self._map, inputs)
+            return _call_under_func(self._name, *inputs)
         if torch._C._is_tracing():
             return self._registered(*inputs)
         try:
@@ -110,15 +111,15 @@ class Op:
             )
         return self._fake(*self._signature.with_defaults(inputs))
 
-    def _vmap(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
+    def _registered_map(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
+        return self._map(self._registered, info.batch_size, in_dims, inputs)
+
+    def _map(
+        self, call: _vmap.Call, size: int, in_dims: Sequence[Any], inputs: Sequence[Any]
+    ) -> Any:
         if self._folds:
-            return _vmap.folded(self, info.batch_size, in_dims, inputs, self._signature.names)
-        return _vmap.in_a_loop(self, info.batch_size, in_dims, inputs)
-
-
-def _is_under_vmap_alone() -> bool:
-    stack = torch._C._functorch.get_interpreter_stack()
-    return all(level.key() == torch._C._functorch.TransformType.Vmap for level in stack)
+            return _vmap.folded(call, size, in_dims, inputs, self._signature.names)
+        return _vmap.in_a_loop(call, size, in_dims, inputs)
 
 
 Function = type[torch.autograd.Function]
@@ -139,7 +140,7 @@ def _func_function(name: str, registered: Callable[..., Any], rule: AutogradRule
         forward=staticmethod(lambda *inputs: registered(*inputs)),
         setup_context=rule.save,
         backward=rule.backward,
-        generate_vmap_rule=True,  # Runs all three under vmap, where they meet `Op._vmap`.
+        generate_vmap_rule=True,  # Runs all three under vmap, where they meet `Op._map`.
     )
 
 

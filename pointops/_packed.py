@@ -9,7 +9,8 @@ from pointops._op import Gradient, Op
 def cloud_indices(offsets: Tensor, total: int) -> Tensor:
     """The cloud of each point."""
     rows = torch.arange(total, device=offsets.device)
-    return torch.bucketize(rows, offsets[1:].long().contiguous(), right=True)
+    # Not offsets[1:]: on CUDA, Inductor ignores where a slice of the boundaries starts.
+    return torch.bucketize(rows, offsets.long().contiguous(), right=True) - 1
 
 
 def cloud_sums(values: Tensor, offsets: Tensor) -> Tensor:

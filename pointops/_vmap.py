@@ -1,12 +1,41 @@
-"""The two rules for `vmap`. Each returns the results and the axis that each is mapped over."""
+"""`vmap` of an op. Its two rules return the results, and the axis that each is mapped over."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 
 Call = Callable[..., Any]
+
+
+def is_innermost() -> bool:
+    return _functorch.peek_interpreter_stack().key() == _functorch.TransformType.Vmap
+
+
+def apply_rule(call: Call, rule: Call, inputs: Sequence[Any]) -> Any:
+    """Does what PyTorch does with a registered rule, in a fraction of its host time."""
+    interpreter: Any = retrieve_current_functorch_interpreter()
+    level = interpreter.level()
+    values, in_dims = zip(
+        *(
+            _functorch._unwrap_batched(v, level) if isinstance(v, Tensor) else (v, None)
+            for v in inputs
+        ),
+        strict=True,
+    )
+    with interpreter.lower():
+        if all(dim is None for dim in in_dims):
+            return call(*values)
+        results, out_dims = rule(call, interpreter.batch_size(), in_dims, values)
+    if isinstance(results, Tensor):
+        return _functorch._add_batch_dim(results, 0, level)
+    return tuple(
+        result if dim is None else _functorch._add_batch_dim(result, dim, level)
+        for result, dim in zip(results, out_dims, strict=True)
+    )
 
 
 def in_a_loop(call: Call, size: int, in_dims: Sequence[Any], inputs: Sequence[Any]) -> Any:
