@@ -40,6 +40,11 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU and a CUDA build")
 
 
+def pytest_runtest_teardown(item):
+    if item.get_closest_marker("slow"):
+        torch.cuda.empty_cache()  # Other test processes share the GPU.
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
