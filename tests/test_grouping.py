@@ -257,7 +257,11 @@ def test_bad_arguments():
             interpolate(*arguments, weight)
     for error, message, arguments in [
         (ValueError, r"idx must have shape \(B, ..., K\), got \(2,\)", (idx[:, 0], weight[:, 0])),
-        (ValueError, r"weight must have shape \(2, 4\), got \(2, 1\)", (idx, weight[:, :1])),
+        (
+            ValueError,
+            r"weight and idx must have the same shape, got \(2, 1\)",
+            (idx, weight[:, :1]),
+        ),
         (TypeError, "weight must be float16, .* got torch.int64", (idx, idx)),
         (TypeError, "weight must be a tensor, got float", (idx, 1.0)),
     ]:

@@ -38,10 +38,10 @@ def look_up(fmap1, fmap2, coords, radius=1, num_levels=2, store_volume=False):
     return pointops.CorrPyramid(fmap1, fmap2, **options)(coords)
 
 
-def look_up_twice(fmap1, fmap2, coords, **options):
+def look_up_twice(fmap1, fmap2, coords, shift=2, **options):
     """On small maps, two lookups are enough to share their backward pass."""
     pyramid = pointops.CorrPyramid(fmap1, fmap2, **options)
-    return pyramid(coords) + pyramid(coords + 2)
+    return pyramid(coords) + pyramid(coords + shift)
 
 
 def look_up_between_frames(fmaps, coords, ii, jj, radius):
@@ -115,7 +115,14 @@ OPS = {
         trained=("fmap1", "fmap2", "coords"),
         features=("fmap1", "fmap2"),
         repeats_on_cuda=False,
-        variants={"stored": {"options": {"store_volume": True}}},
+        variants={
+            "stored": {"options": {"store_volume": True}},
+            # The second lookup misses the image, so that half precision has no extra sum to round.
+            "twice": {
+                "function": look_up_twice,
+                "options": {"shift": 10_000, "radius": 2, "num_levels": 2, "store_volume": False},
+            },
+        },
     ),
     "AltCorrBlock": Description(
         look_up_between_frames,
