@@ -35,6 +35,12 @@ import os, sys
 import knn_cuda
 sys.stdout.write(f"{os.environ.get('RANK')} {knn_cuda.KNN.__module__} {sys.argv[1:]}\\n")
 """
+TRANSPORT = """
+import emd, emd_module
+from metrics.StructuralLosses.match_cost import match_cost
+from metrics.StructuralLosses.nn_distance import nn_distance
+print(*(call.__module__ for call in (emd.forward, emd_module.emdModule, match_cost, nn_distance)))
+"""
 FIND = "import importlib.util; print(importlib.util.find_spec('knn_cuda').origin)"
 
 
@@ -45,6 +51,8 @@ def python(tmp_path):
         "tools/train.py": TRAIN,
         "tools/sibling.py": "",
         "show.py": SHOW,
+        "transport.py": TRANSPORT,
+        "metrics/__init__.py": "",
         "site/sitecustomize.py": "own = 1",
         "site/knn_cuda.py": "raise RuntimeError('the original')",
     }
@@ -108,3 +116,9 @@ def test_bad_arguments(monkeypatch, arguments, message):
 def test_help(capsys):
     run.main(["--help"])
     assert "script.py" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_msns_and_pointflows_imports(python):
+    done = python(*RUNNER, "transport.py")
+    assert done.stdout.split() == ["pointops.compat.msn"] * 2 + ["pointops.compat.pointflow"] * 2
