@@ -14,6 +14,8 @@ of five ways in. All end at the same kernel, and all that differentiate share on
 | Compiling or tracing     | `torch.ops`, which a graph records as one node                        |
 | Eager, with autograd on  | An `autograd.Function` without `setup_context`, which applies faster  |
 | Eager, with autograd off | `_C.below_autograd`, straight into the dispatcher                     |
+
+Only `torch.onnx.export` never reaches the kernel: it records plain PyTorch, from `_onnx`.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +25,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from pointops import _vmap
+from pointops import _onnx, _vmap
 from pointops._arguments import Signature
 from pointops._extension import _C
 from pointops._gradient import NO_GRADIENT, AutogradRule, Gradient
@@ -80,6 +82,8 @@ class Op:
 
     def __call__(self, *inputs: Any) -> Any:
         if torch.compiler.is_compiling():
+            if _onnx.is_exporting():
+                return _onnx.call(self._name, inputs)
             if _compiling_under_func():
                 return _call_under_func(self._name, *inputs)
             if self._varying is not None and self._varying.any_varies(inputs):
@@ -90,6 +94,8 @@ class Op:
                 return _vmap.apply_rule(self, self._map, inputs)
             return _call_under_func(self._name, *inputs)
         if torch._C._is_tracing():
+            if _onnx.is_exporting():
+                return _onnx.call(self._name, inputs)
             return self._registered(*inputs)
         try:
             # Forward mode ignores `no_grad`. Send it through the Function, which raises, or it

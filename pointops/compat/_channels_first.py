@@ -5,12 +5,13 @@ first, with no transpose. On CUDA the backward pass does transpose: the sum then
 which a ball query's repeated indices would serialise.
 """
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 import pointops
+from pointops import _onnx
 from pointops._grouping import _group_backward
 from pointops.compat._checks import check_shape
 
@@ -52,6 +53,11 @@ class _Group(torch.autograd.Function):
         grouped = features.new_empty((*features.shape[:2], *idx.shape[1:]))
         torch.gather(features, 2, _for_each_channel(idx, features), out=grouped.flatten(2))
         return grouped
+
+    @staticmethod
+    def symbolic(*_: Any) -> NoReturn:
+        """The TorchScript exporter would miss the write through a view, and record zeros."""
+        raise _onnx.refusal("grouping_operation")
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:

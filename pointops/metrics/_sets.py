@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from pointops import _onnx
 from pointops._arguments import check_type
 from pointops._clouds import widened
 from pointops._extension import _C
@@ -35,7 +36,7 @@ def pairwise(
     group: "dist.ProcessGroup | None" = None,
     progress: bool = False,
 ) -> Tensor:
-    """The distance between every sample and every reference, as (S, R), with no gradient.
+    """The distance between every sample and every reference.
 
     Args:
         samples: (S, N, D).
@@ -45,9 +46,20 @@ def pairwise(
         squared: Passed to that function.
         group: Its ranks share the work. Each passes the same clouds and gets the whole result.
         progress: Whether to show a progress bar, on the group's first rank.
+
+    Returns:
+        (S, R), with no gradient.
+
+    Examples:
+        >>> samples = torch.tensor([[[0.0]], [[1]]])  # Two clouds of one point.
+        >>> references = torch.tensor([[[0.0]], [[3]]])
+        >>> pointops.metrics.pairwise(samples, references).tolist()
+        [[0.0, 18.0], [2.0, 8.0]]
     """
     from tqdm.auto import tqdm  # It takes longer to import than all of pointops.
 
+    if _onnx.is_exporting():  # The scorer is no `Op`: a trace would freeze its results.
+        raise _onnx.refusal("pairwise")
     check_type("samples", samples, "Tensor")
     check_type("references", references, "Tensor")
     check_type("distance", distance, "str")
@@ -93,6 +105,19 @@ def generative_scores(
     """MMD, COV and 1-NNA, from `pairwise` distances. It takes the same arguments.
 
     Ties go to the lowest index, references first. With a point that is not finite, all are NaN.
+
+    Args:
+        samples: (S, N, D), the generated clouds.
+        references: (R, M, D), the real ones.
+
+    Returns:
+        `mmd`, `cov` and `one_nna`, as floats.
+
+    Examples:
+        >>> samples = torch.tensor([[[0.0]], [[1]]])  # Two clouds of one point.
+        >>> references = torch.tensor([[[0.0]], [[3]]])
+        >>> pointops.metrics.generative_scores(samples, references)
+        GenerativeScores(mmd=4.0, cov=0.5, one_nna=0.0)
     """
 
     def table(rows: Tensor, columns: Tensor) -> Tensor:

@@ -1,0 +1,49 @@
+"""ONNX export. While `torch.onnx.export` records a model, `Op` sends its calls here.
+
+ONNX cannot hold the kernels, so an op either has a twin in plain PyTorch or refuses. A twin takes
+the arguments of the op's schema. Both exporters trace it, so it may branch on a tensor's rank and
+type, but on no size that could be dynamic.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+__all__ = ["call", "is_exporting", "refusal"]
+
+
+def is_exporting() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()  # It is slow to import.
+
+
+# The exporter falls back on Dynamo, which would take `is_in_onnx_export()` for False if it traced
+# it. See `_compiling_under_func` for why this is not a decorator.
+is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def call(name: str, inputs: Sequence[Any]) -> Any:
+    from pointops._onnx import grouping, lookups, neighbors  # Only an export pays for these.
+
+    twins: dict[str, Callable[..., Any]] = {
+        "build_bvh": neighbors.build_bvh,
+        "corr_index": lookups.corr_index,
+        "corr_lookup": lookups.corr_lookup,
+        "group": grouping.group,
+        "interpolate": grouping.interpolate,
+        "knn": neighbors.knn,
+        "stereo_lookup": lookups.stereo_lookup,
+        "stereo_pool": lookups.stereo_pool,
+        "stereo_volume": lookups.stereo_volume,
+    }
+    if name not in twins:
+        raise refusal(name)
+    return twins[name](*inputs)
+
+
+def refusal(name: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"the pointops op {name} has no ONNX export: only knn, group, interpolate, corr_index, "
+        "CorrPyramid and StereoPyramid do. Call it outside the exported model."
+    )
