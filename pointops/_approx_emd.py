@@ -17,15 +17,33 @@ def approx_match(x: Tensor, y: Tensor) -> Tensor:
 
     Returns:
         (B, N, M), with no gradient. Each pair's entries sum to about max(N, M).
+
+    Examples:
+        >>> x, y = torch.tensor([[0.0, 0], [1, 0]]), torch.tensor([[1.0, 0], [0, 0.5]])
+        >>> pointops.approx_match(x, y).round(decimals=2)
+        tensor([[0., 1.],
+                [1., 0.]])
     """
     match: Tensor = approx_match_op(*widened(x, y), False, False)
     return match
 
 
 def match_cost(x: Tensor, y: Tensor, match: Tensor, *, squared: bool = True) -> Tensor:
-    """The sum of `match[b, n, m]` times the distance from `x[b, n]` to `y[b, m]`, as (B,).
+    """The sum of `match[b, n, m]` times the distance from `x[b, n]` to `y[b, m]`.
 
-    Gradients reach both clouds. `match`, (B, N, M), is held fixed and must not require one.
+    Args:
+        x: (B, N, D) or (N, D).
+        y: (B, M, D) or (M, D).
+        match: (B, N, M) or (N, M). It is held fixed, and must not require a gradient.
+        squared: Whether the Euclidean distances are squared.
+
+    Returns:
+        (B,), or a scalar for one pair. Gradients reach both clouds.
+
+    Examples:
+        >>> x, y = torch.tensor([[0.0, 0], [1, 0]]), torch.tensor([[1.0, 0], [0, 0.5]])
+        >>> pointops.match_cost(x, y, torch.tensor([[0.0, 1], [1, 0]]))
+        tensor(0.2500)
     """
     if isinstance(match, Tensor) and match.requires_grad:
         raise ValueError("match must not require a gradient, as it gets none: pass match.detach()")
@@ -45,15 +63,23 @@ def approx_emd(
     """`match_cost(x, y, approx_match(x, y)) / max(N, M)`, without ever storing the match.
 
     This is well above the true earth mover's distance, and not symmetric in `x` and `y`.
+    A pair with an empty side has loss 0, and one with a point that is not finite has loss NaN.
 
     Args:
         x: (B, N, D) or (N, D), of about unit size: the matching's scales are absolute.
         y: (B, M, D) or (M, D).
-        x_lengths, y_lengths: (B,), the points in use in each cloud. The rest is padding.
+        x_lengths: (B,), the points in use in each cloud of `x`. The rest is padding.
+        y_lengths: (B,), the same for `y`.
         squared: Whether moving mass costs the squared Euclidean distance.
         reduction: "mean" or "sum" over the batch, or "none" for (B,).
 
-    A pair with an empty side has loss 0, and one with a point that is not finite has loss NaN.
+    Returns:
+        A scalar, or (B,) with `reduction="none"`.
+
+    Examples:
+        >>> x, y = torch.tensor([[0.0, 0], [1, 0]]), torch.tensor([[1.0, 0], [0, 0.5]])
+        >>> pointops.approx_emd(x, y)
+        tensor(0.1250)
     """
     loss: Tensor = approx_emd_op(*widened(x, y), x_lengths, y_lengths, squared, reduction, False)[0]
     return loss

@@ -24,10 +24,10 @@ def box_iou(a: Tensor, b: Tensor, *, mode: Mode = "3d", aligned: bool = False) -
         (..., N, M), or (..., N) if aligned, in [0, 1]. A box with a size that is not positive
         overlaps nothing, and one that is not finite gives NaN. Gradients reach both boxes.
 
-    Example:
+    Examples:
         >>> a = torch.tensor([[0.0, 0, 0, 4, 2, 1, 0]])
         >>> b = torch.tensor([[1.0, 0, 0, 2, 2, 1, 0], [9, 0, 0, 2, 2, 1, 0]])
-        >>> box_iou(a, b)
+        >>> pointops.box_iou(a, b)
         tensor([[0.5000, 0.0000]])
     """
     ious: Tensor = _box_iou(*widened(a, b), mode, aligned)
@@ -38,9 +38,9 @@ class KeptBoxes(NamedTuple):
     """What non-maximum suppression leaves."""
 
     keep: Tensor
-    """The indices of the kept boxes, best first, and then -1."""
+    """(B, max_keep), the indices of the kept boxes, best first, and then -1."""
     count: Tensor  # type: ignore[assignment]  # It hides tuple.count.
-    """How many were kept."""
+    """(B,), how many were kept."""
 
 
 def nms(
@@ -70,9 +70,9 @@ def nms(
     Returns:
         `keep`, (B, max_keep), and `count`, (B,); for one scene without the first axis.
 
-    Example:
+    Examples:
         >>> boxes = torch.tensor([[x, 0, 0, 4, 2, 1, 0] for x in (0, 0.5, 9)])
-        >>> nms(boxes, torch.tensor([0.6, 0.9, 0.3]), 0.5)
+        >>> pointops.nms(boxes, torch.tensor([0.6, 0.9, 0.3]), 0.5)
         KeptBoxes(keep=tensor([ 1,  2, -1]), count=tensor(2))
     """
     return KeptBoxes(*_nms(*widened(boxes, scores), threshold, labels, max_keep, min_score, mode))

@@ -32,15 +32,25 @@ def certified_match(
 ) -> CertifiedMatch:
     """Matches each point of `x` to its own point of `y`, within `tolerance` of the least cost.
 
+    The cost has gradients to both clouds, with the assignment held fixed. An empty pair costs 0.
+    One with a point that is not finite gets NaN and no assignment, and has not converged.
+    Nor has one that takes more than about 4096 * (N + 1024) bids, the limit on work.
+
     Args:
-        x, y: Both (B, N, D) or both (N, D), at any scale.
+        x: (B, N, D) or (N, D), at any scale.
+        y: Shaped as `x`.
         lengths: (B,), the points in use in both clouds of each pair. The rest is padding.
         squared: Whether a match costs the squared Euclidean distance.
         tolerance: How far the cost may lie above the lower bound, as a share of it.
 
-    The cost has gradients to both clouds, with the assignment held fixed. An empty pair costs 0.
-    One with a point that is not finite gets NaN and no assignment, and has not converged.
-    Nor has one that takes more than about 4096 * (N + 1024) bids, the limit on work.
+    Returns:
+        `cost`, `lower_bound` and `converged`, each (B,), and `assignment`, (B, N).
+
+    Examples:
+        >>> x, y = torch.tensor([[0.0, 0], [1, 0]]), torch.tensor([[1.0, 0], [0, 0.5]])
+        >>> match = pointops.certified_match(x, y)
+        >>> match.assignment, match.cost, match.converged
+        (tensor([1, 0]), tensor(0.1250), tensor(True))
     """
     return CertifiedMatch(*_op(*widened(x, y), lengths, squared, tolerance, "none")[:4])
 
@@ -54,9 +64,22 @@ def certified_emd(
     tolerance: float = 0.01,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The cost of `certified_match` as a loss: "mean" or "sum" over the batch, or "none" for (B,).
+    """The cost of `certified_match` as a loss. The other arguments are as there.
 
     A pair that has not converged still counts, with the cost of the matching that was found.
+
+    Args:
+        x: (B, N, D) or (N, D), at any scale.
+        y: Shaped as `x`.
+        reduction: "mean" or "sum" over the batch, or "none" for (B,).
+
+    Returns:
+        A scalar, or (B,) with `reduction="none"`.
+
+    Examples:
+        >>> x, y = torch.tensor([[0.0, 0], [1, 0]]), torch.tensor([[1.0, 0], [0, 0.5]])
+        >>> pointops.certified_emd(x, y, squared=False)
+        tensor(0.2500)
     """
     loss: Tensor = _op(*widened(x, y), lengths, squared, tolerance, reduction)[0]
     return loss

@@ -12,10 +12,16 @@ from pointops._op import Gradient, Op
 
 
 class ChamferNeighbors(NamedTuple):
+    """The nearest neighbours both ways."""
+
     dist1: Tensor
+    """(B, N), from each point of `x` to its nearest in `y`."""
     dist2: Tensor
+    """(B, M), from each point of `y` to its nearest in `x`."""
     idx1: Tensor
+    """(B, N), indices into `y`."""
     idx2: Tensor
+    """(B, M), indices into `x`."""
 
 
 def chamfer_neighbors(
@@ -30,10 +36,16 @@ def chamfer_neighbors(
 ) -> ChamferNeighbors:
     """`nearest_neighbor` both ways, in less time than two calls.
 
+    Lengths, offsets and `norm` are as there.
+
+    Args:
+        x: (B, N, D) or (N, D).
+        y: (B, M, D) or (M, D).
+
     Returns:
         `dist1` and `idx1`, (B, N), from `x` to `y`; `dist2` and `idx2`, (B, M), from `y` to `x`.
 
-    Example:
+    Examples:
         >>> x, y = torch.tensor([[0.0], [4]]), torch.tensor([[1.0], [2], [6]])
         >>> found = pointops.chamfer_neighbors(x, y)
         >>> found.idx1, found.dist2
@@ -64,14 +76,18 @@ def chamfer_distance(
     Args:
         x: (B, N, D) or (N, D).
         y: (B, M, D) or (M, D).
-        x_lengths, y_lengths: (B,), the points in use in each cloud. The rest is padding.
-        x_offsets, y_offsets: (B + 1,), for a packed batch. Its clouds lie end to end in `x` and
-            `y`, each (total, D).
+        x_lengths: (B,), the points in use in each cloud of `x`. The rest is padding.
+        y_lengths: (B,), the same for `y`.
+        x_offsets: (B + 1,), for a packed batch, whose clouds lie end to end in `x`, (total, D).
+        y_offsets: (B + 1,), the same for `y`.
         squared: Whether the Euclidean distances are squared.
         reduction: "mean" or "sum" over the batch, or "none" for (B,).
         bidirectional: If False, only the distance from `x` to `y`, as for a partial scan `x`.
 
-    Example:
+    Returns:
+        A scalar, or (B,) with `reduction="none"`.
+
+    Examples:
         >>> pointops.chamfer_distance(torch.tensor([[0.0], [4]]), torch.tensor([[1.0], [2], [6]]))
         tensor(5.5000)
     """

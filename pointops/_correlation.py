@@ -23,10 +23,17 @@ def corr_index(volume: Tensor, coords: Tensor, radius: int) -> Tensor:
     Args:
         volume: (N, H1, W1, H2, W2).
         coords: (N, 2, H1, W1): the windows' centres, x then y, in pixels of the second image.
+        radius: Windows are 2 * radius + 1 samples a side.
 
     Returns:
-        (N, 2r+1, 2r+1, H1, W1), where `[n, i, j]` is taken at `(x + i - r, y + j - r)`: the x
+        (N, 2r+1, 2r+1, H1, W1), where `[n, i, j]` is taken at `(x + i - r, y + j - r)`. The x
         offset is the slow axis, as pretrained weights expect.
+
+    Examples:
+        >>> volume = torch.arange(9.0).view(1, 1, 1, 3, 3)
+        >>> centre = torch.tensor([1.5, 1]).view(1, 2, 1, 1)
+        >>> pointops.corr_index(volume, centre, radius=1)[0, :, :, 0, 0].tolist()
+        [[0.5, 3.5, 6.5], [1.5, 4.5, 7.5], [1.0, 2.5, 4.0]]
     """
     samples: Tensor = _corr_index(volume, *widened(coords), radius)
     return samples
@@ -46,6 +53,12 @@ class CorrPyramid:
         scale: Multiplies the dot products; 1 / sqrt(C) by default.
         store_volume: Works out all correlations at once, for quicker lookups and memory that grows
             with the square of the pixels.
+
+    Examples:
+        >>> fmap1, fmap2 = torch.ones(1, 1, 1, 1), torch.tensor([[[[0.0, 2], [4, 6]]]])
+        >>> pyramid = pointops.CorrPyramid(fmap1, fmap2, radius=0, num_levels=2)
+        >>> pyramid(torch.tensor([1.0, 0]).view(1, 2, 1, 1)).flatten()
+        tensor([2.0000, 1.5000])
     """
 
     def __init__(
@@ -62,7 +75,14 @@ class CorrPyramid:
         self._pyramid = Pyramid(fmap1, fmap2, radius, num_levels, scale, store_volume)
 
     def __call__(self, coords: Tensor) -> Tensor:
-        """(N, num_levels * (2r+1)², H1, W1) for `coords` (N, 2, H1, W1), as in `corr_index`."""
+        """Samples a window on each level, at `coords / 2^level`.
+
+        Args:
+            coords: (N, 2, H1, W1), as in `corr_index`.
+
+        Returns:
+            (N, num_levels * (2r+1)², H1, W1), level by level.
+        """
         return self._pyramid.look_up(coords)
 
 

@@ -22,7 +22,7 @@ def group(features: Tensor, idx: Tensor) -> Tensor:
     Returns:
         (B, ..., C) or (..., C), of the type of `features`.
 
-    Example:
+    Examples:
         >>> features = torch.tensor([[1.0, 2], [3, 4]])
         >>> pointops.group(features, torch.tensor([1, -1, 0])).tolist()
         [[3.0, 4.0], [0.0, 0.0], [1.0, 2.0]]
@@ -43,7 +43,7 @@ def interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     Returns:
         (B, ..., C) or (..., C), of the type of `features`, summed in at least float32.
 
-    Example:
+    Examples:
         >>> features = torch.tensor([[1.0, 2], [3, 4]])
         >>> idx, weight = torch.tensor([[0, 1]]), torch.tensor([[0.75, 0.25]])
         >>> pointops.interpolate(features, idx, weight).tolist()

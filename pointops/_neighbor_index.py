@@ -21,7 +21,7 @@ class NeighborIndex:
         lengths: (B,), the points in use in each cloud. The rest is padding.
         offsets: (B + 1,), where each cloud of a packed batch starts.
 
-    Example:
+    Examples:
         >>> index = pointops.NeighborIndex(torch.tensor([[0.0, 0], [5, 0], [1, 0]]))
         >>> pointops.knn(torch.tensor([[4.0, 0]]), index, 2).idx
         tensor([[1, 2]])

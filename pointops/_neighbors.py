@@ -11,19 +11,32 @@ from pointops._op import Gradient, Op
 
 
 class NearestNeighbor(NamedTuple):
+    """The nearest target of each query."""
+
     dist: Tensor
+    """(B, N), the squared Euclidean or the Manhattan distance."""
     idx: Tensor
+    """(B, N), the target's index, or -1."""
 
 
 class KNearestNeighbors(NamedTuple):
+    """The nearest targets of each query, closest first."""
+
     dist: Tensor
+    """(B, N, k), the squared Euclidean or the Manhattan distances."""
     idx: Tensor
+    """(B, N, k), the targets' indices, and then -1."""
 
 
 class RadiusNeighbors(NamedTuple):
+    """The targets within a radius of each query."""
+
     dist: Tensor
+    """(B, N, max_neighbors), the squared distances."""
     idx: Tensor
+    """(B, N, max_neighbors), the targets' indices, and then -1."""
     count: Tensor  # type: ignore[assignment]  # Hides tuple.count.
+    """(B, N), the slots used."""
 
 
 def nearest_neighbor(
@@ -41,16 +54,17 @@ def nearest_neighbor(
     Args:
         x: Queries, (B, N, D) or (N, D).
         y: Targets, (B, M, D) or (M, D), or a `NeighborIndex` of them.
-        x_lengths, y_lengths: (B,), the points in use in each cloud. The rest is padding.
-        x_offsets, y_offsets: (B + 1,), for a packed batch. Its clouds lie end to end in `x` and
-            `y`, each (total, D), and its indices are rows of `y`.
+        x_lengths: (B,), the points in use in each cloud of `x`. The rest is padding.
+        y_lengths: (B,), the same for `y`.
+        x_offsets: (B + 1,), for a packed batch, whose clouds lie end to end in `x`, (total, D).
+        y_offsets: (B + 1,), the same for `y`. The indices are then rows of `y`.
         norm: 2 for the squared Euclidean distance, 1 for the Manhattan distance.
 
     Returns:
         `dist` and `idx`, each (B, N) or (N,). Padding and queries into an empty cloud get 0 and
         -1; a query that is not finite gets NaN and -1.
 
-    Example:
+    Examples:
         >>> y = torch.tensor([[0.0, 0], [5, 0], [1, 0]])
         >>> pointops.nearest_neighbor(torch.tensor([[3.5, 0]]), y)
         NearestNeighbor(dist=tensor([2.2500]), idx=tensor([1]))
@@ -73,18 +87,19 @@ def knn(
 ) -> KNearestNeighbors:
     """Finds the exact `k` nearest points of `y` for each point of `x`.
 
+    Lengths, offsets and `norm` are as in `nearest_neighbor`.
+
     Args:
         x: Queries, (B, N, D) or (N, D).
         y: Targets, (B, M, D) or (M, D), or a `NeighborIndex` of them. In `knn(x, x, k)`, a point
             is its own neighbour.
         k: 1 or more. It may exceed M.
-        x_lengths, y_lengths, x_offsets, y_offsets, norm: As in `nearest_neighbor`.
 
     Returns:
         `dist` and `idx`, each (B, N, k) or (N, k). Rows rise by distance, then by index. Unused
         slots hold 0 and -1; those of a query that is not finite hold NaN and -1.
 
-    Example:
+    Examples:
         >>> y = torch.tensor([[0.0, 0], [5, 0], [1, 0]])
         >>> pointops.knn(torch.tensor([[4.0, 0]]), y, 2)
         KNearestNeighbors(dist=tensor([[1., 9.]]), idx=tensor([[1, 2]]))
@@ -108,13 +123,14 @@ def radius_neighbors(
 ) -> RadiusNeighbors:
     """Finds the points of `y` that lie strictly within `radius` of each point of `x`.
 
+    Lengths and offsets are as in `nearest_neighbor`.
+
     Args:
         x: Queries, (B, N, D) or (N, D).
         y: Targets, (B, M, D) or (M, D), or a `NeighborIndex` of them.
         radius: 0 or more, and not squared. A point is within it if `dist < radius * radius`, in
             the type of `dist`.
         max_neighbors: K, the slots of each query; 1 or more.
-        x_lengths, y_lengths, x_offsets, y_offsets: As in `nearest_neighbor`.
         order: "nearest" keeps the K nearest, as `knn` orders them. "index" keeps the K of lowest
             index, in that order, as PointNet++'s ball query does.
 
@@ -122,7 +138,7 @@ def radius_neighbors(
         Squared `dist` and `idx`, each (B, N, K) or (N, K), filled as in `knn`; and `count`, (B, N)
         or (N,), the slots used.
 
-    Example:
+    Examples:
         >>> y = torch.tensor([[0.9], [0.8], [0.1], [0.2], [7.0]])
         >>> pointops.radius_neighbors(torch.zeros(1, 1), y, 1.0, 2).idx
         tensor([[2, 3]])

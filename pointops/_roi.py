@@ -15,24 +15,41 @@ from pointops._op import NO_GRADIENT, Gradient, Op
 
 
 def roi_mask(xyz: Tensor, boxes: Tensor, batch_indices: Tensor) -> Tensor:
-    """Which points of its scene each box holds, as bool (R, N).
+    """Which points of its scene each box holds.
 
     Args:
         xyz: (B, N, 3).
         boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`. They may overlap.
         batch_indices: (R,), the scene of each box, in any order.
+
+    Returns:
+        (R, N), bool.
+
+    Examples:
+        >>> xyz = torch.tensor([[[-1.0, 0, 0], [1, 0, 0], [5, 0, 0]]])
+        >>> boxes = torch.tensor([[0.0, 0, 0, 4, 2, 2, 0]])
+        >>> pointops.roi_mask(xyz, boxes, torch.tensor([0]))
+        tensor([[ True,  True, False]])
     """
     mask: Tensor = roi_mask_op(*widened(xyz, boxes), batch_indices)
     return mask
 
 
 def roi_avg_pool(features: Tensor, mask: Tensor, batch_indices: Tensor) -> Tensor:
-    """The mean of the features that each row of `mask` selects, as (R, C); zeros for none.
+    """The mean of the features that each row of `mask` selects.
 
     Args:
         features: (B, N, C). They get gradients.
         mask: (R, N), bool or uint8.
         batch_indices: (R,), the scene of each row.
+
+    Returns:
+        (R, C), with zeros for a row that selects nothing.
+
+    Examples:
+        >>> features = torch.tensor([[[2.0], [4], [100]]])
+        >>> pointops.roi_avg_pool(features, torch.tensor([[True, True, False]]), torch.tensor([0]))
+        tensor([[3.]])
     """
     pooled: Tensor = mask_pool_op(features, mask, batch_indices, "mean")[0]
     return pooled
@@ -46,13 +63,24 @@ def roi_pool(
     *,
     reduce: Literal["mean", "sum", "max"] = "mean",
 ) -> Tensor:
-    """Pools the features of the points in each box to (R, C), without building a mask.
+    """Pools the features of the points in each box, without building a mask.
 
     Args:
         xyz: (B, N, 3).
         features: (B, N, C). They get gradients; a tied maximum goes to the lowest index.
         boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`. An empty one pools to zeros.
         batch_indices: (R,), the scene of each box, in any order.
+        reduce: How the features in a box are combined.
+
+    Returns:
+        (R, C), of the type of `features`.
+
+    Examples:
+        >>> xyz = torch.tensor([[[-1.0, 0, 0], [1, 0, 0], [5, 0, 0]]])
+        >>> features = torch.tensor([[[2.0], [4], [100]]])
+        >>> boxes = torch.tensor([[0.0, 0, 0, 4, 2, 2, 0]])
+        >>> pointops.roi_pool(xyz, features, boxes, torch.tensor([0]), reduce="max")
+        tensor([[4.]])
     """
     pooled: Tensor = _roi_pool(features, *_geometry(xyz, boxes), batch_indices, reduce)[0]
     return pooled
@@ -68,7 +96,7 @@ def roi_grid_pool(
     reduce: Literal["mean", "sum", "max"] = "max",
     max_points: int | None = None,
 ) -> Tensor:
-    """Cuts each box into cells along its own axes, and pools each to (R, gx, gy, gz, C).
+    """Cuts each box into cells along its own axes, and pools the features in each.
 
     Args:
         xyz: (B, N, 3).
@@ -76,13 +104,17 @@ def roi_grid_pool(
         boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`.
         batch_indices: (R,), the scene of each box, in any order.
         grid: The cells along each axis, as one int or three. An empty cell pools to zeros.
+        reduce: How the features in a cell are combined.
         max_points: A cell sees only that many points, those of lowest index.
 
-    Example:
+    Returns:
+        (R, gx, gy, gz, C), of the type of `features`.
+
+    Examples:
         >>> xyz = torch.tensor([[[-1.0, 0, 0], [1, 0, 0], [1.5, 0, 0]]])
         >>> features = torch.tensor([[[7.0], [2], [3]]])
         >>> boxes = torch.tensor([[0.0, 0, 0, 4, 2, 2, 0]])
-        >>> roi_grid_pool(xyz, features, boxes, torch.tensor([0]), (2, 1, 1)).flatten()
+        >>> pointops.roi_grid_pool(xyz, features, boxes, torch.tensor([0]), (2, 1, 1)).flatten()
         tensor([7., 3.])
     """
     sizes = list(grid) if isinstance(grid, Sequence) else [grid] * 3
@@ -108,17 +140,35 @@ def roi_points(xyz: Tensor, boxes: Tensor, batch_indices: Tensor, max_points: in
         xyz: (B, N, 3).
         boxes: (R, 7), each `[x, y, z, dx, dy, dz, heading]`.
         batch_indices: (R,), the scene of each box, in any order.
+        max_points: The slots of each box.
 
-    Example:
+    Returns:
+        `idx`, (R, max_points), and `count`, (R,), the slots used.
+
+    Examples:
         >>> xyz = torch.tensor([[[0.0, 0, 0], [0, 0, 0]], [[5, 0, 0], [0, 0, 0]]])
-        >>> roi_points(xyz, torch.tensor([[0.0, 0, 0, 1, 1, 1, 0]]), torch.tensor([1]), 2)
+        >>> pointops.roi_points(xyz, torch.tensor([[0.0, 0, 0, 1, 1, 1, 0]]), torch.tensor([1]), 2)
         RoiPoints(idx=tensor([[ 3, -1]]), count=tensor([1]))
     """
     return RoiPoints(*_roi_points(*widened(xyz, boxes), batch_indices, max_points))
 
 
 def points_in_boxes(xyz: Tensor, boxes: Tensor) -> Tensor:
-    """For each point of `xyz` (B, N, 3), the first of `boxes` (B, T, 7) that holds it, or -1."""
+    """For each point, the first box of its scene that holds it.
+
+    Args:
+        xyz: (B, N, 3).
+        boxes: (B, T, 7), each `[x, y, z, dx, dy, dz, heading]`.
+
+    Returns:
+        (B, N), the box's index, or -1 for a point in none.
+
+    Examples:
+        >>> xyz = torch.tensor([[[-1.0, 0, 0], [1, 0, 0], [5, 0, 0]]])
+        >>> boxes = torch.tensor([[[1.0, 0, 0, 1, 1, 1, 0], [0, 0, 0, 4, 2, 2, 0]]])
+        >>> pointops.points_in_boxes(xyz, boxes)
+        tensor([[ 1,  0, -1]])
+    """
     first: Tensor = _points_in_boxes(*widened(xyz, boxes))
     return first
 

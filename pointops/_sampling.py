@@ -17,9 +17,9 @@ class FarthestPoints(NamedTuple):
     """A sample, in the order in which it was picked."""
 
     dist: Tensor
-    """Each pick's squared distance to the earlier ones: infinity for the first, 0 where unused."""
+    """(B, count), the squared distance to the earlier picks: infinity at first, 0 where unused."""
     idx: Tensor
-    """The picks; -1 once a cloud has run out."""
+    """(B, count), the picks; -1 once a cloud has run out."""
 
 
 @overload
@@ -57,6 +57,9 @@ def farthest_points(
 ) -> Tensor | FarthestPoints:
     """Picks `count` points of each cloud, each time the one farthest from those picked before.
 
+    Ties go to the lowest index. No point comes twice, points that are not finite never come, and
+    -1 fills the rest. The first k picks of a sample are the sample of k.
+
     Args:
         x: (B, N, D), one cloud (N, D), or with `offsets` a packed batch (total, D).
         count: How many to pick from each cloud. With `offsets` it may also be a sequence or a
@@ -72,12 +75,9 @@ def farthest_points(
         int64 indices (B, count), or (count,) for one cloud. With a count for each cloud they are
         flat, cloud after cloud. A packed batch's indices are rows of `x`.
 
-    Ties go to the lowest index. No point comes twice, points that are not finite never come, and
-    -1 fills the rest. The first k picks of a sample are the sample of k.
-
-    Example:
+    Examples:
         >>> x = torch.tensor([[0.0, 0], [1, 0], [4, 0], [10, 0]])
-        >>> farthest_points(x, 3)
+        >>> pointops.farthest_points(x, 3)
         tensor([0, 3, 2])
     """
     count, counts = _split_count(count)

@@ -26,7 +26,7 @@ class StereoPyramid:
         num_levels: Each further level averages pairs of neighbours on a row of the second image.
         scale: Multiplies the dot products; 1 / sqrt(C) by default.
 
-    Example:
+    Examples:
         >>> left, right = torch.ones(1, 1, 1, 1), torch.tensor([[[[0.0, 2, 4, 6]]]])
         >>> pyramid = pointops.StereoPyramid(left, right, radius=1, num_levels=2)
         >>> pyramid(torch.full((1, 1, 1, 1), 2.0)).flatten()
@@ -54,9 +54,13 @@ class StereoPyramid:
             [self._volume] = self._shared.attach(self._volume)
 
     def __call__(self, coords: Tensor) -> Tensor:
-        """(N, num_levels * (2r+1), H, W1) for x coordinates (N, 1, H, W1) in the second image.
+        """Sample `i` of level `l` is linear at `x / 2^l + i - r`, with zeros outside.
 
-        Sample `i` of level `l` is linear at `x / 2^l + i - r`, with zeros outside.
+        Args:
+            coords: (N, 1, H, W1), the x coordinates in the second image.
+
+        Returns:
+            (N, num_levels * (2r+1), H, W1), level by level.
         """
         [coords] = widened(coords)
         if self._shared is not None and can_defer(self._volume):

@@ -19,6 +19,11 @@ class VoxelGrid:
         coords: (N, 4) integers, `[batch, z, y, x]`: row i is the voxel of point i. Where points
             share a voxel, the lowest index stands for it.
         grid_shape: (B, Z, Y, X), of fewer than 2^63 cells.
+
+    Examples:
+        >>> coords = torch.tensor([[0, 0, 0, x] for x in range(5)])
+        >>> pointops.VoxelGrid(coords, (1, 40, 1600, 1408))
+        VoxelGrid(5 points in (1, 40, 1600, 1408) on cpu)
     """
 
     def __init__(self, coords: Tensor, grid_shape: Sequence[int]) -> None:
@@ -27,6 +32,7 @@ class VoxelGrid:
 
     @property
     def grid_shape(self) -> tuple[int, ...]:
+        """(B, Z, Y, X)."""
         return self._grid_shape
 
     def __repr__(self) -> str:
@@ -36,8 +42,12 @@ class VoxelGrid:
 
 
 class VoxelQuery(NamedTuple):
+    """The points around each of M queries."""
+
     idx: Tensor
+    """(M, nsample). Unused slots repeat the first; a query that finds nothing has -1."""
     count: Tensor  # type: ignore[assignment]  # It hides tuple.count.
+    """(M,), the slots used."""
 
 
 def voxel_query(
@@ -60,12 +70,21 @@ def voxel_query(
         new_coords: (M, 4), their voxels as `[batch, z, y, x]`, which may lie outside the grid.
         max_range: How many voxels to look each way, as (z, y, x).
         radius: The greatest distance from a query to its points.
+        nsample: The slots of each query.
         order: "scan" keeps the first points met, with z slowest and x fastest. "nearest" keeps
             the nearest, closest first.
 
     Returns:
         `idx`, (M, nsample), in which unused slots repeat the first, and `count`, (M,), the slots
         in use. A query that finds nothing has a row of -1.
+
+    Examples:
+        >>> coords = torch.tensor([[0, 0, 0, x] for x in range(5)])
+        >>> xyz, grid = coords[:, 1:].flip(1).float(), pointops.VoxelGrid(coords, (1, 1, 1, 5))
+        >>> pointops.voxel_query(
+        ...     xyz, grid, xyz[2:3], coords[2:3], max_range=(2, 2, 2), radius=1, nsample=4
+        ... )
+        VoxelQuery(idx=tensor([[1, 2, 3, 1]]), count=tensor([3]))
     """
     index = (
         (grid._points, grid._runs, grid.grid_shape)

@@ -47,9 +47,12 @@ def voxelize(
         max_voxels: Keeps only the first so many voxels of each cloud.
         max_points: Lists the first so many points of each voxel in `idx`, for `group`.
 
-    Example:
+    Returns:
+        The V occupied voxels, with `coords`, (V, 4), and each point's voxel, (total,).
+
+    Examples:
         >>> xyz = torch.tensor([[2.5, 0, 0], [0.1, 1, 0], [2.9, 0, 0], [9, 0, 0]])
-        >>> voxels = voxelize(xyz, (1, 1, 1), (0, 0, 0, 4, 2, 1))
+        >>> voxels = pointops.voxelize(xyz, (1, 1, 1), (0, 0, 0, 4, 2, 1))
         >>> voxels.coords.tolist(), voxels.inverse.tolist(), voxels.grid_shape
         ([[0, 0, 0, 2], [0, 0, 1, 0]], [0, 1, 0, -1], (1, 1, 2, 4))
     """

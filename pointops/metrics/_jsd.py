@@ -25,7 +25,10 @@ def jsd(samples: Tensor, references: Tensor, resolution: int = 28) -> float:
         references: (R, M, 3).
         resolution: The nodes along each axis, from 3 to 256.
 
-    Example:
+    Returns:
+        0 for the same occupancy, and 1 for sets that share no node.
+
+    Examples:
         >>> clouds = torch.rand(4, 100, 3) / 4
         >>> pointops.metrics.jsd(clouds, clouds)
         0.0

@@ -1,8 +1,4 @@
-"""Scores made of nearest distances: `a` from the prediction `x` to the target `y`, and `b` back.
-
-Clouds, lengths and offsets are as in `chamfer_distance`, and there is one score for each pair. A
-pair with an empty side scores NaN, or an F-score of 0.
-"""
+"""Scores of each pair of clouds, made of the nearest distances both ways."""
 
 from typing import Any, NamedTuple
 
@@ -18,9 +14,14 @@ from pointops._packed import cloud_maxima
 
 
 class FScore(NamedTuple):
+    """How much of each cloud lies near the other."""
+
     fscore: Tensor
+    """(B,), the harmonic mean of precision and recall."""
     precision: Tensor
+    """(B,), the share of the prediction's points that lie near the target."""
     recall: Tensor
+    """(B,), the share of the target's points that lie near the prediction."""
 
 
 def cd_l1(
@@ -32,7 +33,20 @@ def cd_l1(
     x_offsets: Tensor | None = None,
     y_offsets: Tensor | None = None,
 ) -> Tensor:
-    """(mean a + mean b) / 2, as PCN and PoinTr report it."""
+    """The mean nearest distance, averaged over both ways, as PCN and PoinTr report it.
+
+    Args:
+        x: The predictions, (B, N, D) or (N, D). Lengths and offsets are as in `chamfer_distance`.
+        y: The targets, (B, M, D) or (M, D).
+
+    Returns:
+        (B,), or a scalar for one pair. A pair with an empty side scores NaN.
+
+    Examples:
+        >>> x, y = torch.tensor([[[0.0], [4]]]), torch.tensor([[[1.0], [2], [6], [7]]])
+        >>> pointops.metrics.cd_l1(x, y)
+        tensor([1.7500])
+    """
     return _mean_distances(x, y, x_lengths, y_lengths, x_offsets, y_offsets, squared=False)
 
 
@@ -45,7 +59,22 @@ def cd_l2(
     x_offsets: Tensor | None = None,
     y_offsets: Tensor | None = None,
 ) -> Tensor:
-    """mean a² + mean b², as PoinTr, PointFlow, PVD and LION report it."""
+    """The mean squared nearest distance, summed over both ways.
+
+    PoinTr, PointFlow, PVD and LION report this.
+
+    Args:
+        x: The predictions, (B, N, D) or (N, D). Lengths and offsets are as in `chamfer_distance`.
+        y: The targets, (B, M, D) or (M, D).
+
+    Returns:
+        (B,), or a scalar for one pair. A pair with an empty side scores NaN.
+
+    Examples:
+        >>> x, y = torch.tensor([[[0.0], [4]]]), torch.tensor([[[1.0], [2], [6], [7]]])
+        >>> pointops.metrics.cd_l2(x, y)
+        tensor([7.])
+    """
     return _mean_distances(x, y, x_lengths, y_lengths, x_offsets, y_offsets, squared=True)
 
 
@@ -58,7 +87,20 @@ def hausdorff(
     x_offsets: Tensor | None = None,
     y_offsets: Tensor | None = None,
 ) -> Tensor:
-    """max(max a, max b)."""
+    """The largest distance from a point of either cloud to its nearest in the other.
+
+    Args:
+        x: The predictions, (B, N, D) or (N, D). Lengths and offsets are as in `chamfer_distance`.
+        y: The targets, (B, M, D) or (M, D).
+
+    Returns:
+        (B,), or a scalar for one pair. A pair with an empty side scores NaN.
+
+    Examples:
+        >>> x, y = torch.tensor([[[0.0], [4]]]), torch.tensor([[[1.0], [2], [6], [7]]])
+        >>> pointops.metrics.hausdorff(x, y)
+        tensor([3.])
+    """
     dist1, dist2, idx1, _ = chamfer_neighbors(
         x, y, x_lengths=x_lengths, y_lengths=y_lengths, x_offsets=x_offsets, y_offsets=y_offsets
     )
@@ -80,7 +122,21 @@ def fscore(
     x_offsets: Tensor | None = None,
     y_offsets: Tensor | None = None,
 ) -> FScore:
-    """Precision is the share of `a < threshold`, and recall that of `b`. It has no gradient."""
+    """The F-score of the points that lie near the other cloud. It has no gradient.
+
+    Args:
+        x: The predictions, (B, N, D) or (N, D). Lengths and offsets are as in `chamfer_distance`.
+        y: The targets, (B, M, D) or (M, D).
+        threshold: A point is near if its unsquared nearest distance is below this.
+
+    Returns:
+        `fscore`, `precision` and `recall`, each (B,). A pair with an empty side scores 0.
+
+    Examples:
+        >>> x, y = torch.tensor([[[0.0], [4]]]), torch.tensor([[[1.0], [2], [6], [7]]])
+        >>> pointops.metrics.fscore(x, y, threshold=1.5)
+        FScore(fscore=tensor([0.3333]), precision=tensor([0.5000]), recall=tensor([0.2500]))
+    """
     return FScore(*_fscore(*widened(x, y), x_lengths, y_lengths, x_offsets, y_offsets, threshold))
 
 
@@ -97,8 +153,23 @@ def density_aware_chamfer(
 ) -> Tensor:
     """The distance of Wu et al. (2021), which penalises points that share a neighbour.
 
-    It averages mean(1 - exp(-alpha a²) * (N / M) / (n^power + 1e-6)) and its mirror image, where
-    `n` counts the points with the same neighbour.
+    It averages `mean(1 - exp(-alpha a²) * (N / M) / (n^power + 1e-6))` and its mirror image, where
+    `a` is the distance from a point of `x` to its nearest in `y`, and `n` counts the points with
+    the same neighbour.
+
+    Args:
+        x: The predictions, (B, N, D) or (N, D). Lengths and offsets are as in `chamfer_distance`.
+        y: The targets, (B, M, D) or (M, D).
+        alpha: How quickly a point's score rises with its squared distance.
+        power: How much sharing a neighbour costs.
+
+    Returns:
+        (B,), or a scalar for one pair. A pair with an empty side scores NaN.
+
+    Examples:
+        >>> x, y = torch.tensor([[[0.0], [4]]]), torch.tensor([[[1.0], [2], [6], [7]]])
+        >>> pointops.metrics.density_aware_chamfer(x, y, alpha=0.1)
+        tensor([0.4716])
     """
     scores: Tensor = _density_aware(
         *widened(x, y), x_lengths, y_lengths, x_offsets, y_offsets, alpha, power
