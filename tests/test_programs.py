@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -115,6 +116,17 @@ def test_the_charts_are_drawn(tmp_path):
     run("-m", "benchmarks.charts", "--sweep", tmp_path / "a.csv", "--into", tmp_path)
     for chart in ("speed.png", "sweep.png"):
         assert (tmp_path / chart).read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_guides_show_the_pictures_that_can_be_drawn():
+    script = runpy.run_path(str(ROOT / "docs" / "draw.py"))
+    for draw in script["PICTURES"]:
+        panels = script["Figure"]().subplots(1, 3)
+        assert len(draw(panels)) == 3
+        assert all(axes.has_data() for axes in panels)
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    shown = set(re.findall(r"\(pictures/(\w+)\.png\)", pages))
+    assert shown == {draw.__name__ for draw in script["PICTURES"]}
 
 
 @pytest.mark.slow
