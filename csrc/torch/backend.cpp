@@ -1,6 +1,8 @@
 #include "core/backend.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <algorithm>
@@ -56,6 +58,20 @@ void poll_until_zero(const std::atomic<int64_t>& unfinished) {
   }
 }
 
+// Runs `work` on about `threads` of PyTorch's threads, or on all if it has fewer. at::parallel_for
+// is inline, so it would use this compiler's OpenMP: none with Apple's clang, and with any other a
+// second pool that ignores torch.set_num_threads. TensorIterator's loop is compiled into PyTorch.
+template <typename Work>
+void run_on_threads(int64_t threads, Work work) {
+  if (threads <= 1) return work();
+  constexpr int64_t kSlots = 4096;  // Only ever divided among the threads, never read.
+  static at::TensorIterator slots = at::TensorIteratorConfig()
+                                        .add_owned_input(at::detail::empty_cpu({kSlots}, at::kByte))
+                                        .build();
+  slots.for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); },
+                 std::max<int64_t>(1, kSlots / threads));
+}
+
 }  // namespace
 
 Scratch::Scratch() : allocator_(c10::GetCPUAllocator()) {}
@@ -84,12 +100,13 @@ void check_interrupt() {
 void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t)>& task) {
   constexpr int64_t kMinCostPerThread = 1 << 15;  // Operations: about the cost of waking one.
   constexpr int64_t kLongTask = 1 << 22;
+  if (count <= 0) return;
   const int64_t grain = std::max<int64_t>(1, kMinCostPerThread / std::max<int64_t>(cost, 1));
   std::atomic<bool> own_stop{false};
   std::atomic<bool>& stop = current_stop != nullptr ? *current_stop : own_stop;
   std::atomic<int64_t> next{0};
   std::atomic<int64_t> unfinished{count};
-  at::parallel_for(0, count, grain, [&](int64_t /*begin*/, int64_t /*end*/) {
+  run_on_threads((count + grain - 1) / grain, [&] {
     run_stoppable(stop, [&] {
       int64_t finished = 0;
       for (int64_t first = next.fetch_add(grain); first < count; first = next.fetch_add(grain)) {
