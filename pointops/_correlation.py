@@ -190,8 +190,10 @@ def _channel_blocked(fmap: Tensor) -> Tensor:
     """From (N, C, ...) to (N, blocks, ..., channels of a block)."""
     block = _CHANNEL_BLOCK_BYTES // fmap.element_size()
     channels = operator.index(fmap.shape[1])
-    if channels % block:
-        fmap = pad(fmap, (0, 0) * (fmap.dim() - 2) + (0, -channels % block))
+    if channels % block:  # In older PyTorch, `pad` refuses a map with no pixels.
+        zeros = fmap.new_zeros(fmap.shape[0], -channels % block, *fmap.shape[2:])
+        with torch.autocast("cuda" if fmap.is_cuda else "cpu", enabled=False):
+            fmap = torch.cat([fmap, zeros], 1)
     return torch.unflatten(fmap, 1, (-(-channels // block), block)).movedim(2, -1).contiguous()
 
 

@@ -90,6 +90,8 @@ def farthest_points(
 
 def _split_count(count: Any) -> tuple[int, list[int] | None]:
     """The op's `count` and `counts`. The second overrides the first."""
+    if isinstance(count, int):  # PyTorch 2.6 cannot trace `getattr` of a symbolic one.
+        return count, None
     if not isinstance(count, Sequence) and getattr(count, "ndim", 0) == 0:
         if isinstance(count, Tensor):
             count = count.item()

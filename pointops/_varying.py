@@ -12,6 +12,9 @@ import torch
 
 _library = torch.library.Library("pointops", "FRAGMENT")
 
+# PyTorch 2.6 cannot tell which floats vary, so it compiles again for each value.
+_CAN_TELL = not torch.__version__.startswith("2.6.")
+
 
 class VaryingFloats:
     def __init__(self, name: str, schema: torch.FunctionSchema, run: Callable[..., Any]) -> None:
@@ -27,10 +30,12 @@ class VaryingFloats:
         self.overload = getattr(torch.ops.pointops, name).varying
 
     def any_varies(self, inputs: Sequence[Any]) -> bool:
+        if not _CAN_TELL:
+            return False
         from torch.fx.experimental.symbolic_shapes import has_static_value  # Slow to import.
 
         return any(
-            is_float and isinstance(value, float | torch.SymFloat) and not has_static_value(value)
+            is_float and isinstance(value, (float, torch.SymFloat)) and not has_static_value(value)
             for value, is_float in zip(inputs, self._is_float, strict=False)
         )
 

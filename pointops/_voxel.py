@@ -100,7 +100,7 @@ def voxel_query(
 
 def _whole_numbers(name: str, values: Sequence[int]) -> tuple[int, ...]:
     try:
-        return tuple(v if isinstance(v, int | torch.SymInt) else operator.index(v) for v in values)
+        return tuple(v if isinstance(v, (int, torch.SymInt)) else operator.index(v) for v in values)
     except TypeError:
         raise TypeError(f"{name} must be a sequence of ints, got {values!r}") from None
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -86,6 +87,7 @@ def assert_same(actual, expected):
 def assert_trips_on_the_gpu(statement, message):
     """In a process of its own, since a device assertion ends all use of CUDA."""
     program = f"""
+import pytest
 import torch
 from pointops import *
 torch.set_default_device("cuda")
@@ -95,3 +97,7 @@ torch.cuda.synchronize()
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "device-side assert" in run.stderr
     assert message in run.stdout + run.stderr
+
+
+def needs_torch(version):
+    return pytest.mark.skipif(torch.__version__ < version, reason=f"needs PyTorch {version}")

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 from descriptions import OPS, compiles, each_op, has_gradients, scalar, transforms
-from support import Recorder, assert_same
+from support import Recorder, assert_same, needs_torch
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def test_exports_with_dynamic_shapes_and_still_trains(op, device):
 
 def func_grad(op):
     def loss(trained, inputs):
-        return scalar(op(inputs | dict(zip(op.trained, trained, strict=True))))
+        return scalar(op({**inputs, **{name: trained[i] for i, name in enumerate(op.trained)}}))
 
     return lambda inputs: torch.func.grad(loss)(tuple(inputs[n] for n in op.trained), inputs)
 
@@ -165,6 +165,7 @@ def test_a_vectorised_jacobian(op, device):
         ("fscore", "threshold"),
     ],
 )
+@needs_torch("2.7")
 def test_a_float_may_vary_without_recompiling(name, option, device):
     def call(inputs, value):
         results = op.function(**inputs, **{**op.options, option: value})

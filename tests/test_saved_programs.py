@@ -20,6 +20,8 @@ def record():
 
 @pytest.fixture
 def exported():
+    if torch.__version__ < "2.11":
+        pytest.skip("the program was saved by PyTorch 2.11")
     return torch.export.load(FOLDER / "program.pt2")
 
 

@@ -30,7 +30,7 @@ def random_groups(draw):
 
 
 def plain_group(features, idx):
-    with_zeros = torch.nn.functional.pad(features, (0, 0, 0, 1))
+    with_zeros = torch.cat([features, torch.zeros_like(features.sum(-2, keepdim=True))], -2)
     if features.dim() == 2:
         return with_zeros[idx]
     return with_zeros[torch.arange(len(idx))[:, None, None], idx]
