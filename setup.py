@@ -10,10 +10,12 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-OLDEST_TORCH = (2, 11)
+OLDEST_TORCH = (2, 6)
 
 # Turing onward. The PTX of the last serves GPUs that are newer still.
 ARCHITECTURES = "7.5;8.0;8.6;9.0+PTX"
+
+ATEN_LAYER = Path("build", "aten_layer.cpp")
 
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow"
 
@@ -42,8 +44,25 @@ import torch  # noqa: E402
 from torch.utils import cpp_extension  # noqa: E402
 
 
-def sources(*patterns: str) -> list[str]:
-    return sorted(str(path) for pattern in patterns for path in Path("csrc").rglob(pattern))
+def sources(pattern: str) -> list[str]:
+    return sorted(str(path) for path in Path("csrc").rglob(pattern))
+
+
+def cpp_sources() -> list[str]:
+    """The files that see tensors compile as one, since PyTorch's headers are most of their cost."""
+    kernels = sources("*_cpu.cpp")
+    others = [Path(path).relative_to("csrc") for path in sources("*.cpp") if path not in kernels]
+    text = "".join(
+        f'#include "{path}"  // NOLINT(bugprone-suspicious-include)\n' for path in others
+    )
+    if not ATEN_LAYER.exists() or ATEN_LAYER.read_text() != text:
+        ATEN_LAYER.parent.mkdir(exist_ok=True)
+        ATEN_LAYER.write_text(text)
+    return [str(ATEN_LAYER), *kernels]
+
+
+def is_on(name: str) -> bool:
+    return os.environ.get(name) == "1"
 
 
 def obstacle_to_cuda() -> str | None:
@@ -82,11 +101,17 @@ def matching_nvcc_version(home: str) -> str:
     )
 
 
+def knows_its_gpus() -> bool:
+    chosen = os.environ.get("TORCH_CUDA_ARCH_LIST", "") not in ("", "native")
+    return chosen or torch.cuda.is_available()
+
+
 def choose_cuda_targets() -> list[str]:
     """Settles the GPUs to build for, and returns nvcc's names for them."""
-    chosen = os.environ.get("TORCH_CUDA_ARCH_LIST", "") not in ("", "native")
-    if not chosen and not torch.cuda.is_available():
+    if not knows_its_gpus():
         os.environ["TORCH_CUDA_ARCH_LIST"] = ARCHITECTURES
+    elif os.environ.get("TORCH_CUDA_ARCH_LIST") == "native":
+        del os.environ["TORCH_CUDA_ARCH_LIST"]  # The same, and older PyTorch lacks the word.
     return [flag.split("=")[-1] for flag in cpp_extension._get_cuda_arch_flags()]
 
 
@@ -95,6 +120,8 @@ def builds_cuda() -> bool:
     if switch not in ("", "0", "1"):
         sys.exit(f"POINTOPS_CUDA must be 0 or 1, got {switch!r}")
     obstacle = "POINTOPS_CUDA is 0" if switch == "0" else obstacle_to_cuda()
+    if not switch and is_on("POINTOPS_NATIVE") and not knows_its_gpus():
+        obstacle = obstacle or "there is no GPU (POINTOPS_CUDA=1 builds for one anyway)"
     if obstacle and switch == "1":
         sys.exit(f"POINTOPS_CUDA is 1, but {obstacle}")
     if obstacle:
@@ -103,16 +130,19 @@ def builds_cuda() -> bool:
 
 
 def extension() -> Extension:
-    # Without -fopenmp, ATen's parallel_for runs on one thread. The two math flags change no
-    # result; they let loops with square roots and comparisons be vectorised.
-    cxx = ["-O3", "-g0", "-fopenmp", "-fno-math-errno", "-fno-trapping-math"]
-    nvcc = ["-O3"]
+    cxx = ["-O3", "-g0", "-fvisibility=hidden"]
+    # These let more loops be vectorised. They need no OpenMP runtime: the threads are PyTorch's.
+    cxx += ["-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math"]
+    nvcc = ["-O3", "-std=c++17"]  # C++20's standard headers would add seconds to every file.
     link = []
-    if os.environ.get("POINTOPS_WERROR") == "1":
+    if is_on("POINTOPS_NATIVE") and torch.backends.cpu.get_cpu_capability() != "AVX512":
+        cxx += ["-DPOINTOPS_WITHOUT_AVX512"]
+    if is_on("POINTOPS_WERROR"):
         theirs = [f"-isystem{path}" for path in cpp_extension.include_paths()]
         cxx += ["-Wall", "-Wextra", "-Werror", *theirs]
+        cxx += ["-Wno-ignored-optimization-argument"]  # Python passes on flags that only GCC knows.
         nvcc += ["-Werror=all-warnings"]
-    if os.environ.get("POINTOPS_SANITIZE") == "1":
+    if is_on("POINTOPS_SANITIZE"):
         cxx += ["-O2", "-g1", SANITIZERS, "-fno-sanitize-recover=all"]
         link += [SANITIZERS]
     options = {
@@ -121,7 +151,7 @@ def extension() -> Extension:
         "extra_link_args": link,
     }
     if not builds_cuda():
-        return cpp_extension.CppExtension("pointops._C", sources("*.cpp"), **options)
+        return cpp_extension.CppExtension("pointops._C", cpp_sources(), **options)
     cxx += [
         f"-DPOINTOPS_CUDA_VERSION={matching_nvcc_version(cpp_extension.CUDA_HOME)}",
         f"-DPOINTOPS_CUDA_TARGETS={'+'.join(choose_cuda_targets())}",
@@ -129,7 +159,7 @@ def extension() -> Extension:
     cpp_extension.CUDA_HOME = toolkit_behind(cpp_extension.CUDA_HOME)
     return cpp_extension.CUDAExtension(
         "pointops._C",
-        sources("*.cpp", "*.cu"),
+        cpp_sources() + sources("*.cu"),
         define_macros=[("POINTOPS_WITH_CUDA", None)],
         **options,
     )
@@ -140,6 +170,7 @@ if version < OLDEST_TORCH:
     sys.exit("pointops needs PyTorch {}.{} or newer, found {}.{}".format(*OLDEST_TORCH, *version))
 
 setup(
+    license="MIT",
     ext_modules=[extension()],
     cmdclass={"build_ext": cpp_extension.BuildExtension},
     install_requires=["torch=={}.{}.*".format(*version), "tqdm"],

@@ -29,7 +29,8 @@ def configure(monkeypatch, tmp_path):
             program.parent.mkdir(exist_ok=True)
             program.write_text(f"#!/bin/sh\necho 'Cuda compilation tools, release {nvcc}, V0'\n")
             program.chmod(0o755)
-        for name, value in ({"POINTOPS_CUDA": "", "TORCH_CUDA_ARCH_LIST": ""} | variables).items():
+        unset = dict.fromkeys(["POINTOPS_CUDA", "POINTOPS_NATIVE", "TORCH_CUDA_ARCH_LIST"], "")
+        for name, value in (unset | variables).items():
             monkeypatch.setenv(name, value)
         runpy.run_path("setup.py")
         return declared["ext_modules"][0]
@@ -60,12 +61,32 @@ def test_the_list_of_architectures_is_honoured(configure):
     assert targets(extension) == {"sm_75", "compute_75", "sm_89"}
 
 
-def test_a_visible_gpu_is_built_for(configure, monkeypatch):
+@pytest.mark.parametrize(
+    "variables", [{}, {"TORCH_CUDA_ARCH_LIST": "native"}, {"POINTOPS_NATIVE": "1"}], ids=str
+)
+def test_a_visible_gpu_is_built_for(configure, monkeypatch, variables):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (8, 9))
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80", "sm_90"])
-    assert targets(configure()) == {"sm_89", "compute_89"}
+    assert targets(configure(**variables)) == {"sm_89", "compute_89"}
+
+
+def test_a_native_build_with_no_gpu_has_cuda_only_if_asked(configure, capsys):
+    assert not has_cuda_kernels(configure("12.4", POINTOPS_NATIVE="1"))
+    assert "there is no GPU" in capsys.readouterr().err
+    assert has_cuda_kernels(configure(POINTOPS_NATIVE="1", POINTOPS_CUDA="1"))
+    assert has_cuda_kernels(configure(POINTOPS_NATIVE="1", TORCH_CUDA_ARCH_LIST="8.0"))
+
+
+@pytest.mark.parametrize(
+    ("native", "processor", "built"),
+    [("1", "AVX2", False), ("1", "AVX512", True), ("", "AVX2", True)],
+)
+def test_only_a_native_build_may_lack_avx512(configure, monkeypatch, native, processor, built):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
+    flags = configure(POINTOPS_NATIVE=native).extra_compile_args["cxx"]
+    assert ("-DPOINTOPS_WITHOUT_AVX512" not in flags) == built
 
 
 @pytest.mark.parametrize(
@@ -104,8 +125,8 @@ def test_a_mistyped_switch_is_refused(configure):
 
 
 def test_an_old_pytorch_is_refused(configure, monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.9.1")
-    with pytest.raises(SystemExit, match=r"needs PyTorch 2\.11 or newer, found 2\.9"):
+    monkeypatch.setattr(torch, "__version__", "2.5.1")
+    with pytest.raises(SystemExit, match=r"needs PyTorch 2\.6 or newer, found 2\.5"):
         configure()
 
 

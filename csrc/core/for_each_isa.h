@@ -1,6 +1,6 @@
 // Compiles the file named by POINTOPS_KERNELS once for each instruction set, after simd.h, in the
 // namespaces pointops::portable, ::avx2 and ::avx512. `POINTOPS_CURRENT_ISA(f(a))` then calls the
-// right `f`.
+// right `f`. Arm has only the portable one, which uses NEON there.
 //
 // That file includes only other `_simd.h` files. All else that it needs comes before this header,
 // so that no shared inline function is ever compiled with instructions that the processor may lack.
@@ -16,6 +16,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define POINTOPS_PRAGMA(...) _Pragma(#__VA_ARGS__)
@@ -48,6 +50,11 @@ namespace pointops::avx2 {
 }  // namespace pointops::avx2
 POINTOPS_END_TARGET
 
+#ifdef POINTOPS_WITHOUT_AVX512
+namespace pointops {
+namespace avx512 = avx2;  // Never selected.
+}
+#else
 POINTOPS_BEGIN_TARGET("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl")
 namespace pointops::avx512 {
 #define POINTOPS_VECTOR_BYTES 64
@@ -56,6 +63,7 @@ namespace pointops::avx512 {
 #undef POINTOPS_VECTOR_BYTES
 }  // namespace pointops::avx512
 POINTOPS_END_TARGET
+#endif
 // NOLINTEND(readability-duplicate-include)
 
 #define POINTOPS_CURRENT_ISA(...)                      \

@@ -15,6 +15,9 @@ constexpr std::array<const char*, 3> kNames = {"portable", "avx2", "avx512"};
 Isa best_isa() {
 #ifdef __x86_64__
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::kPortable;
+#ifdef POINTOPS_WITHOUT_AVX512
+  return Isa::kAvx2;
+#endif
   const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                     __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
   return wide ? Isa::kAvx512 : Isa::kAvx2;

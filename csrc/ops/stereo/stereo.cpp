@@ -61,7 +61,7 @@ stereo::Coords coords_of(const Tensor& contiguous) {
 }
 
 // The checked, contiguous arguments of a lookup.
-struct Lookup {
+struct StereoLookup {
   Shape shape;
   Tensor volume, coarse, coords;
 
@@ -72,8 +72,8 @@ struct Lookup {
   }
 };
 
-Lookup checked_lookup(const Tensor& volume, const Tensor& coords, const Tensor& coarse,
-                      int64_t levels, int64_t radius) {
+StereoLookup checked_lookup(const Tensor& volume, const Tensor& coords, const Tensor& coarse,
+                            int64_t levels, int64_t radius) {
   const Argument first{"volume", volume};
   const Shape shape = checked_volume(volume, levels, radius);
   return {shape, volume.contiguous(),
@@ -117,7 +117,7 @@ Tensor stereo_pool(const Tensor& volume, int64_t levels) {
 
 Tensor stereo_lookup(const Tensor& volume, const Tensor& coords, const Tensor& coarse,
                      int64_t levels, int64_t radius) {
-  const Lookup lookup = checked_lookup(volume, coords, coarse, levels, radius);
+  const StereoLookup lookup = checked_lookup(volume, coords, coarse, levels, radius);
   const auto sizes = samples_shape(volume.sizes(), lookup.shape);
   check_result_size("radius", sizes);
   const Tensor samples = at::empty(sizes, volume.options());
@@ -158,7 +158,7 @@ Tensor stereo_lookup_backward(const Tensor& grad, const Tensor& coords, c10::Sym
 
 Tensor stereo_lookup_coords_backward(const Tensor& grad, const Tensor& volume, const Tensor& coords,
                                      const Tensor& coarse, int64_t levels, int64_t radius) {
-  const Lookup lookup = checked_lookup(volume, coords, coarse, levels, radius);
+  const StereoLookup lookup = checked_lookup(volume, coords, coarse, levels, radius);
   const Tensor contiguous =
       checked_like({"grad", grad}, {"volume", volume}, samples_shape(volume.sizes(), lookup.shape));
   const auto type = volume.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
