@@ -137,6 +137,42 @@ POINTOPS_INLINE V compress(V values, uint32_t lanes) {
   return (V)_mm256_permutevar8x32_epi32((__m256i)values, (__m256i)words);
 }
 
+#elif defined(__aarch64__)
+
+POINTOPS_INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) {
+  return vfmaq_f32(c, a, b);
+}
+POINTOPS_INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) {
+  return vfmaq_f64(c, a, b);
+}
+
+// NEON has no such instruction, so each lane keeps its own bit and the lanes are summed.
+template <typename V>
+POINTOPS_INLINE uint32_t movemask(V mask) {
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    return vaddvq_u32((uint32x4_t)mask & uint32x4_t{1, 2, 4, 8});
+  }
+  return vaddvq_u64((uint64x2_t)mask & uint64x2_t{1, 2});
+}
+
+// For each set of lanes, the positions of their bytes.
+template <int kLaneBytes>
+constexpr auto kCompressions = [] {
+  std::array<std::array<uint8_t, 16>, 1 << (16 / kLaneBytes)> table{};
+  for (size_t lanes = 0; lanes < table.size(); ++lanes) {
+    for (int byte = 0, count = 0; byte < 16; ++byte) {
+      if ((lanes >> (byte / kLaneBytes) & 1) != 0) table[lanes][count++] = byte;
+    }
+  }
+  return table;
+}();
+
+template <typename V>
+POINTOPS_INLINE V compress(V values, uint32_t lanes) {
+  const uint8x16_t bytes = vld1q_u8(kCompressions<sizeof(LaneOf<V>)>[lanes].data());
+  return (V)vqtbl1q_u8((uint8x16_t)values, bytes);
+}
+
 #else
 
 // a * b + c, rounded once.
