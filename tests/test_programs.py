@@ -21,9 +21,9 @@ PAGES = [
 def run(*arguments):
     path = os.pathsep.join([str(ROOT), *sys.path])
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True
-    )
+    # The other cores are busy with tests, and a small model's threads would mostly wait for them.
+    variables = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
