@@ -157,10 +157,14 @@ def extension() -> Extension:
         f"-DPOINTOPS_CUDA_TARGETS={'+'.join(choose_cuda_targets())}",
     ]
     cpp_extension.CUDA_HOME = toolkit_behind(cpp_extension.CUDA_HOME)
+    # conda's toolkit has its headers and libraries only here.
+    targets = sorted(Path(cpp_extension.CUDA_HOME).glob("targets/*"))
+    options["include_dirs"] += [str(target / "include") for target in targets]
     return cpp_extension.CUDAExtension(
         "pointops._C",
         cpp_sources() + sources("*.cu"),
         define_macros=[("POINTOPS_WITH_CUDA", None)],
+        library_dirs=[str(target / "lib") for target in targets],
         **options,
     )
 

@@ -101,6 +101,14 @@ def test_an_nvcc_that_does_not_match_is_explained(configure, nvcc, cause):
     assert not has_cuda_kernels(configure(nvcc, POINTOPS_CUDA="0"))
 
 
+def test_a_toolkit_from_conda_is_found(configure, tmp_path):
+    target = tmp_path / "targets" / "x86_64-linux"
+    target.mkdir(parents=True)
+    extension = configure()
+    assert str(target / "include") in extension.include_dirs
+    assert str(target / "lib") in extension.library_dirs
+
+
 def test_the_minor_version_of_nvcc_may_differ(configure):
     extension = configure("13.2")
     assert has_cuda_kernels(extension)

@@ -43,7 +43,7 @@ jobs:
         run: |
           source /opt/rh/gcc-toolset-13/enable
           pip install --no-cache-dir "torch==${{ matrix.target.torch }}.*"
-          CUDA_HOME=$(echo "$CONDA_PREFIX"/targets/*-linux) MAX_JOBS=$(nproc) scripts/wheel
+          MAX_JOBS=$(nproc) scripts/wheel
       - name: Check
         shell: bash -leo pipefail {0}
         run: pip install dist/*.whl && cd / && python -m pointops
