@@ -247,6 +247,8 @@ def test_results_and_gradients_repeat_exactly(op, device, deterministic):
 @each_op()
 def test_the_number_of_threads_changes_nothing(op):
     inputs = op.inputs(size=700)
+    for name in op.multiplied:  # Whole numbers and a scale of 1/2 make the product exact.
+        inputs[name] = (8 * inputs[name][:, :4]).round()
     threads = torch.get_num_threads()
     expected = op(inputs)
     try:

@@ -39,6 +39,8 @@ class Description:
     trained: tuple = ()
     # The inputs whose type the first result keeps. Other floating-point inputs are coordinates.
     features: tuple = ()
+    # The maps that go through PyTorch's matrix product, whose rounding depends on the threads.
+    multiplied: tuple = ()
     # The inputs that may have any number of axes.
     any_rank: tuple = ()
     # For a packed batch: from the position of each result that holds indices to the input whose

@@ -116,7 +116,7 @@ OPS = {
         features=("fmap1", "fmap2"),
         repeats_on_cuda=False,
         variants={
-            "stored": {"options": {"store_volume": True}},
+            "stored": {"options": {"store_volume": True}, "multiplied": ("fmap1", "fmap2")},
             # The second lookup misses the image, so that half precision has no extra sum to round.
             "twice": {
                 "function": look_up_twice,

@@ -65,6 +65,7 @@ OPS = {
         fuzz_stereo_pyramid,
         trained=("fmap1", "fmap2", "coords"),
         features=("fmap1", "fmap2"),
+        multiplied=("fmap1", "fmap2"),
         variants={"undeferred": {"function": look_up_undeferred, "compiles": False}},
     ),
 }
