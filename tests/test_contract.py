@@ -131,7 +131,9 @@ def test_empty_inputs(op, device, batch, size):
 def test_a_batch_above_65535(op, device):
     actual = op.run(op.inputs(device, torch.float64, batch=66_000, size=2))
     inputs = op.inputs("cpu", torch.float64, batch=66_000, size=2)
-    op.assert_agree(actual, op.run(inputs))
+    if device == "cuda":
+        op.assert_agree(actual, op.run(inputs))
+    assert not op.finite or all(value.isfinite().all() for value in (*actual[0], *actual[1]))
     if actual[0][0].dim() > 0 and all(len(value) == 66_000 for value in inputs.values()):
         last = op({name: value[-3:] for name, value in inputs.items()})
         op.assert_agree(([result[-3:] for result in actual[0]], ()), (last, ()))
