@@ -21,6 +21,7 @@ from benchmarks import (
     roi,
     sampling,
     stereo,
+    transport,
     voxel,
     voxelize,
 )
@@ -38,6 +39,7 @@ FAMILIES = [
     losses,
     approx_emd,
     certified_emd,
+    transport,
     pairwise,
     boxes,
     roi,

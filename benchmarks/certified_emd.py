@@ -1,35 +1,36 @@
-"""Certified EMD cases, beside POT's exact solver on the CPU."""
+"""Certified matching cases, beside POT's exact solver on the CPU."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib.util import find_spec
 
 import torch
-from torch import Tensor
 
 import pointops
+from benchmarks import transport
 from benchmarks.data import Data, Pair
 from benchmarks.measure import Case
 
-
-def with_pot(x: Tensor, y: Tensor) -> list[float]:
-    import ot
-
-    def optimum(first: Tensor, second: Tensor) -> float:
-        table = ot.dist(first.double().numpy(), second.double().numpy())
-        return float(ot.emd2([], [], table, numItermax=10**9))
-
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        return list(threads.map(optimum, x, y))
+# `certified_emd` runs the same op, but does not say whether it converged.
+case = partial(transport.case, pointops.certified_match)
 
 
-def case(clouds: Callable[[], Pair], device: str) -> Case:
-    x, y = (cloud.to(device) for cloud in clouds())
-    if not pointops.certified_match(x, y).converged.all():
-        raise RuntimeError("the solver did not converge, so its time would mean nothing")
-    peers = {"POT": partial(with_pot, x, y)} if device == "cpu" and find_spec("ot") else {}
-    return Case(partial(pointops.certified_emd, x, y), {**peers})
+def cube() -> Pair:
+    x, y = torch.rand(2, 2, 8192, 3, generator=torch.Generator().manual_seed(0)) - 0.5
+    return x, y
+
+
+def four_clusters() -> Pair:
+    """Tight and far apart. Their sizes differ between the two clouds."""
+    places = torch.rand(2, 2, 8192, generator=torch.Generator().manual_seed(1))
+    x, y = 10 * torch.eye(4, 3)[(4 * places).long()] + 1e-3 * torch.stack(cube())
+    return x, y
+
+
+GENERATED = {
+    "a cube": cube,
+    "a cube, half zeros": lambda: transport.half_zeros(*cube()),
+    "four clusters": four_clusters,
+}
 
 
 def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
@@ -40,6 +41,8 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     for size in sizes:
         name = "certified_emd, {} x {}, {}".format(*size).removesuffix(", near")
         yield name, partial(case, partial(data.shape_pair, *size), device)
+    for kind, make in GENERATED.items():
+        yield f"certified_emd, 2 x 8192, {kind}", partial(case, make, device)
     if device == "cuda":
         samples = partial(data.scan_samples, 16384)
         yield "certified_emd, 16384 points of each scan", partial(case, samples, device)

@@ -98,6 +98,17 @@ class Data:
         hidden += rng.normal(0, 0.1, hidden.shape)
         return as_tensor((hidden @ rng.normal(0, 0.18, (64, channels))).clip(0))
 
+    def weighted_pair(self, batch: int, n: int, m: int) -> dict[str, Tensor]:
+        """Different shapes of n and m points, with weights that span a factor of 20."""
+        rng = np.random.default_rng(0)
+        x, y = self.shape_pair(batch, max(n, m), "other")
+        return {
+            "x": x[:, :n].contiguous(),
+            "y": y[:, :m].contiguous(),
+            "x_weights": as_tensor(20 ** rng.random((batch, n))),
+            "y_weights": as_tensor(20 ** rng.random((batch, m))),
+        }
+
     def shape_pair(self, batch: int, points: int, prediction: str = "near") -> Pair:
         """Predictions and their target surfaces.
 

@@ -32,8 +32,9 @@ pybind11::cpp_function below_autograd(const std::string& name) {
 
 void bind_pair_scorer(pybind11::module_& module) {
   const auto make = [](const at::Tensor& references, const at::Tensor& samples,
-                       const std::string& distance,
-                       bool squared) { return PairScorer(references, samples, distance, squared); };
+                       const std::string& distance, bool squared, double tolerance) {
+    return PairScorer(references, samples, distance, squared, tolerance);
+  };
   pybind11::class_<PairScorer>(module, "PairScorer")
       .def("chunk_size", &PairScorer::chunk_size)
       .def("score", &PairScorer::score, pybind11::call_guard<pybind11::gil_scoped_release>());

@@ -20,5 +20,5 @@ class PairScorer:
     def score(self, references: Tensor, samples: Tensor) -> Tensor: ...
 
 def pair_scorer(
-    references: Tensor, samples: Tensor, distance: str, squared: bool
+    references: Tensor, samples: Tensor, distance: str, squared: bool, tolerance: float
 ) -> PairScorer: ...

@@ -29,6 +29,7 @@ from pointops._roi import (
 )
 from pointops._sampling import FarthestPoints, farthest_points
 from pointops._stereo import StereoPyramid
+from pointops._transport import CertifiedTransport, certified_transport
 from pointops._voxel import VoxelGrid, VoxelQuery, voxel_query
 from pointops._voxelize import Voxels, voxelize
 
@@ -36,6 +37,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CertifiedMatch",
+    "CertifiedTransport",
     "ChamferNeighbors",
     "CorrPyramid",
     "FarthestPoints",
@@ -54,6 +56,7 @@ __all__ = [
     "box_iou",
     "certified_emd",
     "certified_match",
+    "certified_transport",
     "chamfer_distance",
     "chamfer_neighbors",
     "corr_index",

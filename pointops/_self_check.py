@@ -56,6 +56,12 @@ def _match_one_to_one() -> list[Tensor]:
     return [found.cost, found.assignment, found.converged]
 
 
+def _transport_unequal_sizes() -> list[Tensor]:
+    found = pointops.certified_transport(tensor([[0.0], [1], [2]]), tensor([[0.0], [2]]))
+    sixths = torch.zeros(3, 2).index_put((found.source, found.target), 6 * found.mass.float(), True)
+    return [found.cost, found.converged, sixths]
+
+
 def _pool_in_boxes(features: Tensor) -> Tensor:
     xyz, boxes, batch_indices = _scene()
     return pointops.roi_pool(xyz, features, boxes, batch_indices)
@@ -136,6 +142,7 @@ CHECKS = {
         lambda: _with_gradient(pointops.certified_emd, *_swapped_clouds()),
         [0.25, [[0, 0, -0.5]] * 2],
     ),
+    "certified_transport": Check(_transport_unequal_sizes, [1 / 3, True, [[2, 0], [1, 1], [0, 2]]]),
     "cd_l1": Check(lambda: metrics.cd_l1(*_clouds()), [(1 / 2 + 7 / 3) / 2]),
     "cd_l2": Check(lambda: metrics.cd_l2(*_clouds()), [_MEAN_SQUARES]),
     "hausdorff": Check(lambda: metrics.hausdorff(*_clouds()), [5]),

@@ -45,6 +45,11 @@ def auction_on_another_thread():
     return lambda: pointops.certified_emd(x, y, lengths=torch.tensor([300, 100_000]))
 
 
+def transport():
+    x, y = torch.rand(2, 100_000, 16), torch.rand(2, 90_000, 16)
+    return lambda: pointops.certified_transport(x, y)
+
+
 def sampling():
     x = torch.rand(2, 300_000, 16)
     return lambda: pointops.farthest_points(x, 300_000)
@@ -64,6 +69,7 @@ def dense_voxel_query():
         approximate_matching,
         through_the_dispatcher,
         auction_on_another_thread,
+        transport,
         sampling,
         dense_voxel_query,
     ],

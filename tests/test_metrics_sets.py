@@ -57,7 +57,9 @@ def test_large_clouds_in_sets_of_unequal_size(device, distance, counts):
 def test_more_pairs_than_one_chunk_holds(device, distance):
     count = 60 if device == "cpu" else 260
     samples, references = cloud_set(count, 4, 3, device), cloud_set(count + 1, 4, 3, device)
-    assert pointops._C.pair_scorer(references, samples, distance, True).chunk_size() < count**2
+    assert (
+        pointops._C.pair_scorer(references, samples, distance, True, 0.01).chunk_size() < count**2
+    )
     table = pairwise(samples, references, distance=distance)
     assert_near(table, pair_by_pair(samples, references, distance), 1e-4)
 
@@ -151,7 +153,7 @@ def test_bad_arguments(call):
         (ValueError, "distance must be 'chamfer', .* got 'emd'", {"distance": "emd"}),
         (ValueError, r"samples must have shape \(S, N, D\)", {"samples": clouds[0]}),
         (ValueError, r"references must have shape \(R, M, D\)", {"references": clouds[..., :2]}),
-        (ValueError, "equal size", {"references": clouds[:, :4], "distance": "certified_emd"}),
+        (ValueError, "tolerance must be positive", {"distance": "certified_emd", "tolerance": 0}),
     ]:
         with pytest.raises(error, match=message):
             call(**{"samples": clouds, "references": clouds} | wrong)

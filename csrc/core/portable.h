@@ -10,10 +10,12 @@
 #undef NDEBUG  // Device assertions guard memory, so release builds keep them.
 #include <cassert>
 #define POINTOPS_INLINE __host__ __device__ __forceinline__
+#define POINTOPS_NOINLINE __host__ __device__ __noinline__
 #define POINTOPS_UNROLL _Pragma("unroll")
 #define POINTOPS_NO_UNROLL _Pragma("unroll 1")
 #else
 #define POINTOPS_INLINE inline __attribute__((always_inline))
+#define POINTOPS_NOINLINE __attribute__((noinline))
 #define POINTOPS_UNROLL _Pragma("GCC unroll 32")
 #define POINTOPS_NO_UNROLL
 #endif

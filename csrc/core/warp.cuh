@@ -131,10 +131,11 @@ __device__ T warp_sum_each(T (&values)[kCount]) {
 }
 
 // The sum over this lane and those before it.
-__device__ inline int warp_inclusive_scan(int value) {
+template <typename T>
+__device__ T warp_inclusive_scan(T value) {
 #pragma unroll
   for (int step = 1; step < kWarpSize; step *= 2) {
-    const int earlier = __shfl_up_sync(kAllLanes, value, step);
+    const T earlier = __shfl_up_sync(kAllLanes, value, step);
     if (lane_index() >= step) value += earlier;
   }
   return value;

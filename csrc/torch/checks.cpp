@@ -92,6 +92,11 @@ void check_count(const char* what, int64_t count) {
                     count);
 }
 
+void check_tolerance(double tolerance) {
+  TORCH_CHECK_VALUE(tolerance > 0 && std::isfinite(tolerance),
+                    "tolerance must be positive and finite, got ", tolerance);
+}
+
 void check_result_size(const char* cause, at::IntArrayRef shape) {
   double entries = 1;
   for (const int64_t size : shape) entries *= static_cast<double>(size);

@@ -45,6 +45,8 @@ constexpr int64_t kMaxCount = 2'000'000'000;
 
 void check_count(const char* what, int64_t count);
 
+void check_tolerance(double tolerance);
+
 // A result of this shape is not absurd: it has at most 2^40 entries. `cause` names the argument.
 void check_result_size(const char* cause, at::IntArrayRef shape);
 

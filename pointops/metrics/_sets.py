@@ -33,6 +33,7 @@ def pairwise(
     *,
     distance: Distance = "chamfer",
     squared: bool = True,
+    tolerance: float = 0.01,
     group: "dist.ProcessGroup | None" = None,
     progress: bool = False,
 ) -> Tensor:
@@ -44,6 +45,7 @@ def pairwise(
         distance: Entry [s, r] is `chamfer_distance`, `approx_emd` or `certified_emd` of
             `references[r]` and `samples[s]`, in that order.
         squared: Passed to that function.
+        tolerance: Passed to `certified_emd`.
         group: Its ranks share the work. Each passes the same clouds and gets the whole result.
         progress: Whether to show a progress bar, on the group's first rank.
 
@@ -64,9 +66,10 @@ def pairwise(
     check_type("references", references, "Tensor")
     check_type("distance", distance, "str")
     check_type("squared", squared, "bool")
+    check_type("tolerance", tolerance, "float")
     mirrored = samples is references and distance != "approx_emd"
     samples, references = widened(samples.detach(), references.detach())
-    scorer = _C.pair_scorer(references, samples, distance, squared)
+    scorer = _C.pair_scorer(references, samples, distance, squared, tolerance)
     count = len(samples)
     pairs = count * (count + 1) // 2 if mirrored else count * len(references)
     rank, ranks = (0, 1) if group is None else (group.rank(), group.size())
@@ -99,6 +102,7 @@ def generative_scores(
     *,
     distance: Distance = "chamfer",
     squared: bool = True,
+    tolerance: float = 0.01,
     group: "dist.ProcessGroup | None" = None,
     progress: bool = False,
 ) -> GenerativeScores:
@@ -122,7 +126,13 @@ def generative_scores(
 
     def table(rows: Tensor, columns: Tensor) -> Tensor:
         return pairwise(
-            rows, columns, distance=distance, squared=squared, group=group, progress=progress
+            rows,
+            columns,
+            distance=distance,
+            squared=squared,
+            tolerance=tolerance,
+            group=group,
+            progress=progress,
         )
 
     def closest_within(clouds: Tensor) -> Tensor:

@@ -18,8 +18,8 @@ def random_sets(draw, least=0):
     distance = draw.choice(["chamfer", "approx_emd", "certified_emd"])
     dims = draw.choice([1, 2, 3, 3, 3, 4, 5])
     most = 5000 if distance == "chamfer" and dims in (2, 3, 4) else 300
-    n = draw.size(most)
-    m = n if distance == "certified_emd" else draw.size(most)
+    n = draw.size(most, least)
+    m = n if distance == "certified_emd" and draw.chance(0.5) else draw.size(most, least)
     inputs = {
         "samples": draw.points(draw.size(4, least), n, dims),
         "references": draw.points(draw.size(4, least), m, dims),

@@ -11,7 +11,7 @@ namespace pointops {
 
 void certified::check_sizes(int64_t x_points, int64_t y_points, int64_t dims) {
   TORCH_CHECK_VALUE(x_points == y_points, "a one-to-one matching needs clouds of equal size, got ",
-                    x_points, " and ", y_points, " points. approx_emd takes unequal ones");
+                    x_points, " and ", y_points, " points. certified_transport takes unequal ones");
   TORCH_CHECK_VALUE(x_points <= kMaxPoints, "a certified matching takes at most ", kMaxPoints,
                     " points in a cloud, got ", x_points);
   check_count("coordinates in a cloud", round_up(x_points, 1024) * (dims + 1));
@@ -22,8 +22,7 @@ void certified::check_sizes(int64_t x_points, int64_t y_points, int64_t dims) {
 Tensors6 certified_match(const Tensor& x, const Tensor& y, const MaybeTensor& lengths, bool squared,
                          double tolerance, std::string_view reduction) {
   const Reduction over_batch(reduction);
-  TORCH_CHECK_VALUE(tolerance > 0 && std::isfinite(tolerance),
-                    "tolerance must be positive and finite, got ", tolerance);
+  check_tolerance(tolerance);
   CloudPair pair = checked_pair(x, y);
   certified::check_sizes(pair.x.capacity(), pair.y.capacity(), x.size(-1));
   pair.x.lengths = pair.y.lengths = checked_lengths("lengths", lengths, {"x", x});

@@ -6,11 +6,12 @@
 // skipped. An object's lane is its index within its leaf.
 #pragma once
 
+#include "core/aosoa.h"
 #include "spatial/clouds.h"
 
 namespace pointops::certified {
 
-constexpr int kLeafSize = 32;
+constexpr int kLeafSize = kAosoaWidth;
 constexpr int kNoOwner = -1;
 
 // The result of a scan for a bidder.
@@ -44,21 +45,6 @@ POINTOPS_INLINE int break_tie(uint32_t tied_lanes, int bidder) {
       static_cast<uint32_t>((uint64_t{tied_lanes} << kLeafSize | tied_lanes) >> start);
   return (start + lowest_bit(rotated)) & (kLeafSize - 1);
 }
-
-// An array of structures of arrays, (groups, fields, 32): a warp or a vector reads one field of
-// consecutive items in one load.
-template <typename R>
-struct Aosoa {
-  R* values;
-  int fields;
-
-  POINTOPS_INLINE R* group(int number) const { return values + number * (fields * kLeafSize); }
-
-  POINTOPS_INLINE R& operator()(int item, int field) const {
-    R* const first = group(static_cast<unsigned>(item) / kLeafSize);
-    return first[field * kLeafSize + (item & (kLeafSize - 1))];
-  }
-};
 
 // R is the type of coordinates and prices. Points with fewer axes than kDims are padded with zeros.
 template <typename R, int kDims>

@@ -1,10 +1,12 @@
 #include "ops/pairwise/pairwise.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/index_select.h>
 
 #include "ops/approx_emd/approx_emd.h"
 #include "ops/certified_emd/certified_emd.h"
 #include "ops/chamfer/chamfer.h"
+#include "ops/transport/certified_transport.h"
 #include "torch/dispatch.h"
 
 namespace pointops {
@@ -13,8 +15,6 @@ namespace {
 // Chunks hold about this many coordinates, which bounds their working memory.
 constexpr int64_t kCpuChunk = 1 << 19;
 constexpr int64_t kCudaChunk = 12 << 20;
-
-constexpr double kCertifiedTolerance = 0.01;
 
 // Scores one chunk of pairs. `x` and `y` are selections (`Clouds::select`) from the two sets that
 // the scorer was made for, which it has already sorted or indexed.
@@ -51,7 +51,7 @@ Scorer<Backend, T> approx_scorer(const Backend& backend, const Both<Clouds<T>>& 
 
 template <typename Backend, typename T>
 Scorer<Backend, T> certified_scorer(const Backend& backend, const Both<Clouds<T>>& all,
-                                    bool squared) {
+                                    bool squared, double tolerance) {
   certified::check_sizes(all[0].capacity, all[1].capacity, all[0].dims);
   const auto orders = hilbert_order(backend, all[0].stored(), all[1].stored());
   return [=](const Backend& chunk_backend, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
@@ -59,7 +59,7 @@ Scorer<Backend, T> certified_scorer(const Backend& backend, const Both<Clouds<T>
     certified::solve<T>(chunk_backend, {{x, orders[0]},
                                         {y, orders[1]},
                                         squared,
-                                        kCertifiedTolerance,
+                                        tolerance,
                                         scores,
                                         scratch.take<T>(x.count),
                                         scratch.take<bool>(x.count),
@@ -71,19 +71,20 @@ Scorer<Backend, T> certified_scorer(const Backend& backend, const Both<Clouds<T>
 
 template <typename Backend, typename T>
 Scorer<Backend, T> scorer_for(const std::string& distance, const Backend& backend,
-                              const Both<Clouds<T>>& all, bool squared) {
+                              const Both<Clouds<T>>& all, bool squared, double tolerance) {
   if (distance == "chamfer") return chamfer_scorer(backend, all, squared);
   if (distance == "approx_emd") return approx_scorer(backend, all, squared);
   TORCH_CHECK_VALUE(distance == "certified_emd",
                     "distance must be 'chamfer', 'approx_emd' or 'certified_emd', got '", distance,
                     "'");
-  return certified_scorer(backend, all, squared);
+  return certified_scorer(backend, all, squared, tolerance);
 }
 
 }  // namespace
 
 PairScorer::PairScorer(const at::Tensor& references, const at::Tensor& samples,
-                       const std::string& distance, bool squared) {
+                       const std::string& distance, bool squared, double tolerance) {
+  check_tolerance(tolerance);
   check_floating({{"samples", samples}, {"references", references}});
   check_shape({"samples", samples}, "(S, N, D)", {kAnySize, kAnySize, kAnySize});
   const int64_t dims = samples.size(2);
@@ -93,13 +94,17 @@ PairScorer::PairScorer(const at::Tensor& references, const at::Tensor& samples,
   check_counts(references, samples, references.size(0) + samples.size(0));
 
   sets_ = {{references.contiguous(), {}}, {samples.contiguous(), {}}};
+  if (distance == "certified_emd" && references.size(1) != samples.size(1)) {
+    transport_ = {squared, tolerance};
+    return;
+  }
   const auto chunk = static_cast<int>(std::min(chunk_size(), sets_.x.count() * sets_.y.count()));
   dispatch(samples, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
     // Sized like one chunk, since the nearest-neighbour search picks its method by the batch size.
     const Both<Clouds<T>> typical{sets_.x.view<T>().select(nullptr, chunk),
                                   sets_.y.view<T>().select(nullptr, chunk)};
-    scorer_ = scorer_for(distance, backend, typical, squared);
+    scorer_ = scorer_for(distance, backend, typical, squared, tolerance);
     prepared_ = std::move(backend.scratch);
   });
 }
@@ -107,10 +112,16 @@ PairScorer::PairScorer(const at::Tensor& references, const at::Tensor& samples,
 int64_t PairScorer::chunk_size() const {
   const at::Tensor& points = sets_.x.points;
   const int64_t per_pair = (sets_.x.capacity() + sets_.y.capacity() + 64) * points.size(2);
-  return 1 + (points.is_cpu() ? kCpuChunk : kCudaChunk) / per_pair;
+  const int64_t size = 1 + (points.is_cpu() ? kCpuChunk : kCudaChunk) / per_pair;
+  return transport_ ? ceil_div(size, 4) : size;  // The plans take that much more memory.
 }
 
 at::Tensor PairScorer::score(const at::Tensor& references, const at::Tensor& samples) const {
+  if (transport_) {
+    return std::get<0>(certified_transport(at::index_select(sets_.x.points, 0, references),
+                                           at::index_select(sets_.y.points, 0, samples), {}, {}, {},
+                                           {}, transport_->squared, transport_->tolerance));
+  }
   const at::Tensor scores = at::empty(references.sizes(), sets_.x.points.options());
   dispatch(scores, [&](const auto& backend, auto zero) {
     using T = decltype(zero);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <any>
+#include <optional>
 #include <string>
 
 #include "core/backend.h"
@@ -14,7 +15,7 @@ namespace pointops {
 class PairScorer {
  public:
   PairScorer(const at::Tensor& references, const at::Tensor& samples, const std::string& distance,
-             bool squared);
+             bool squared, double tolerance);
 
   // The most pairs to score at once.
   int64_t chunk_size() const;
@@ -24,9 +25,16 @@ class PairScorer {
   at::Tensor score(const at::Tensor& references, const at::Tensor& samples) const;
 
  private:
+  struct TransportOptions {
+    bool squared;
+    double tolerance;
+  };
+
   CloudPair sets_;
   Scratch prepared_;  // Owns the orders or trees that the scorer refers to.
   std::any scorer_;   // A `Scorer` for the sets' device and dtype.
+  // In place of the scorer, for the certified distance between unequal sizes.
+  std::optional<TransportOptions> transport_;
 };
 
 }  // namespace pointops

@@ -1,0 +1,119 @@
+// Optimal transport between weighted clouds of any sizes, with a proof of its accuracy: a feasible
+// plan, feasible potentials, and the gap between their values. Start at multiscale.h.
+//
+//   pair.h           from two clouds to the solver's state, and from that to the results
+//   multiscale.h     the main loop: from coarse cells to fine ones, with a shrinking epsilon
+//   cloud.h          a cloud's points as integer masses in k-d order, and its cells
+//   sites.h          points with potentials, in a BVH; searched by search.cuh and search_simd.h
+//   network.h        the problem between cells, and the choice of arcs for its sparse graph.h
+//   push_relabel.h   the minimum-cost flow on that graph, with price_update.h
+//   plan.h           from flows between cells to a plan between points
+//
+// The solver is written once for both devices, as bulk-synchronous steps of a team: the threads
+// that solve one pair. A team consists of groups. On CUDA it is a cluster, with warps as its groups
+// (cluster_team.cuh), and on the CPU one thread (transport_cpu.cpp). Every thread has an equal copy
+// of the solver's objects, and takes the same branches between steps. No result depends on the
+// order of a step's items or on the number of groups, so results repeat exactly.
+//
+// The steps, each of which ends with a barrier:
+//
+//   for_each(n, f)              a thread for each of f(0) to f(n - 1)
+//   for_each_group(n, f)        a group for each f(group, i)
+//   for_each_group(n, keep, f)  a thread for each keep(i), then a group for f(group, i) if it holds
+//   sum(n, f), max(n, f)        of f(0) to f(n - 1), which must not write; at least 0 for `max`
+//   prefix_sum(n, f, write)     write(i, the sum of f before i), which may overwrite what f(i) read
+//
+// The first three return `Counts`. Inside them, `count(c)` adds one to counter c and returns its
+// old value, which serves as a slot in a list, and `atomic_add` and `atomic_min` return the old
+// value too. A group offers `size`, `lane`, `min`, `max`, `sum`, `scan`, `sort`,
+// `sync` and `search`.
+#pragma once
+
+#include "core/backend.h"
+#include "spatial/clouds.h"
+
+namespace pointops::transport {
+
+constexpr int kMaxPoints = 1 << 20;
+
+// The plan has this many slots for each point of the two clouds.
+constexpr int kPlanSlotsPerPoint = 3;
+
+// The two sides, as indices of `Both`. Mass moves from x to y.
+constexpr int kSources = 0;
+constexpr int kSinks = 1;
+
+// Masses are integers, so that flows add up exactly and in any order.
+using Mass = int64_t;
+
+struct Counts {
+  static constexpr int kSize = 4;
+  int values[kSize];
+
+  POINTOPS_INLINE int operator[](int counter) const { return values[counter]; }
+};
+
+template <typename T>
+struct Scanned {
+  T before;  // The sum over the earlier lanes.
+  T total;
+};
+
+struct Problem {
+  Both<Clouds<double>> clouds;
+  Both<const double*> weights;  // (B, N) and (B, M). Null for uniform weights.
+  bool squared;
+  double tolerance;
+  bool rounds_to_float;  // Whether the caller will see the cost and the bound as float32.
+
+  double* costs;  // (B,), as are the next two.
+  double* lower_bounds;
+  bool* converged;
+  Both<int64_t*> ends;       // (B, P): the plan's indices into x and y.
+  double* masses;            // (B, P)
+  Both<double*> potentials;  // (B, N) and (B, M).
+
+  POINTOPS_INLINE int plan_slots() const {
+    return kPlanSlotsPerPoint * (clouds[kSources].capacity + clouds[kSinks].capacity);
+  }
+};
+
+void solve(Cpu cpu, const Problem& problem);
+void solve(const Cuda& cuda, const Problem& problem);
+
+// Lays arrays out one after another. With no memory, it only measures them.
+class Arena {
+ public:
+  POINTOPS_INLINE explicit Arena(char* memory) : memory_(memory) {}
+
+  template <typename T>
+  POINTOPS_INLINE T* take(int64_t count) {
+    T* values = memory_ == nullptr ? nullptr : reinterpret_cast<T*>(memory_ + bytes_);
+    bytes_ += round_up(count * int64_t{sizeof(T)}, kAlignment);
+    return values;
+  }
+
+  POINTOPS_INLINE int64_t bytes() const { return bytes_; }
+
+ private:
+  static constexpr int kAlignment = 64;
+
+  char* memory_;
+  int64_t bytes_ = 0;
+};
+
+// The first i in [begin, end) for which `is_before(i)` fails, or `end`.
+template <typename Predicate>
+POINTOPS_INLINE int partition_point(int begin, int end, Predicate is_before) {
+  while (begin < end) {
+    const int middle = begin + (end - begin) / 2;
+    if (is_before(middle)) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return begin;
+}
+
+}  // namespace pointops::transport
