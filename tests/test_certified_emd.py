@@ -2,12 +2,13 @@ import hypothesis
 import pytest
 import reference
 import torch
+from hard_pairs import hard_pairs
 from hypothesis import strategies
 from scipy.optimize import linear_sum_assignment
 from support import assert_near, assert_same, assert_trips_on_the_gpu, random_pair
 
 from benchmarks.data import Data
-from pointops import certified_emd, certified_match
+from pointops import certified_emd, certified_match, certified_transport
 
 EITHER_COST = pytest.mark.parametrize("squared", [True, False])
 
@@ -27,48 +28,6 @@ def assert_certified(x, y, squared=True, tolerance=0.01):
     assert bound <= optimum * rounding
     assert cost <= (1 + tolerance) * bound
     assert found.converged
-
-
-def clustered(size):
-    return 10 * torch.eye(3)[torch.randint(3, (size,))] + 1e-4 * torch.randn(size, 3)
-
-
-def hard_pairs(size):
-    x, y = torch.rand(2, size, 3)
-    balanced = clustered(size)
-    cells = torch.randint(3, (size, 5)).float()
-
-    def with_outliers(cloud, count, at):
-        return torch.cat([cloud[count:], cloud[:count] + at])
-
-    return {
-        "near-identical": (x, x.flip(0) + 1e-6 * torch.randn(size, 3)),
-        "one point moved": (x, with_outliers(x, 1, 1e-3)),
-        "clusters": (clustered(size), clustered(size)),
-        "balanced clusters": (balanced, balanced.round() + 1e-4 * torch.randn(size, 3)),
-        "duplicates": (x[torch.randint(7, (size,))], x[torch.randint(7, (size,))]),
-        "near-identical duplicates": tuple(
-            x[torch.arange(size) % 3] + 1e-6 * torch.randn(size, 3) for _ in range(2)
-        ),
-        "duplicated bidders": (x[torch.randint(2, (size,))] * 3, y),
-        "lattice": ((x * 4).round(), (y * 4).round()),
-        "a lattice with one point moved": (cells, with_outliers(cells, 1, 1).remainder(3)),
-        "a lattice with a shared outlier": tuple(
-            torch.cat([(cloud[1:] * 2).round(), torch.full((1, 3), 1e12)]).roll(turn, 0)
-            for turn, cloud in enumerate((x, y))
-        ),
-        "collapsed x": (x * 0, y),
-        "collapsed y": (x, y * 1e-5),
-        "both collapsed": (x * 0, y * 0 + 1),
-        "a line": (x * torch.eye(3)[0], y * torch.eye(3)[0]),
-        "an outlier": (with_outliers(x, 1, 1e6), y),
-        "an outlier each": (with_outliers(x, 1, 1e6), with_outliers(y, 1, 1e6)),
-        "unequal outliers": (with_outliers(x, 2, 1e4), with_outliers(y, 1, 1e4)),
-        "far from the origin": (x + 1e4, y + 1e4),
-        "far apart": (x, y + 1e3),
-        "tiny": (x * 1e-17, y * 1e-17),
-        "huge": (x * 1e17, y * 1e17),
-    }
 
 
 def test_it_beats_the_greedy_matching(backend, dtype):
@@ -167,10 +126,11 @@ def test_scales_whose_squares_leave_float64(device, squared, power):
         assert_near(*(torch.autograd.grad(value, x)[0] for value in (unscaled, cost)), 1e-14)
 
 
-def test_differences_beyond_float64_have_not_converged(device):
+def test_differences_beyond_float64_cost_infinity(device):
     x = torch.full((100, 3), 1e308, device=device, dtype=torch.float64)
     found = certified_match(x, -x)
-    assert (found.cost, found.lower_bound, found.converged) == (torch.inf, 0, False)
+    proof = {"cpu": (torch.inf, True), "cuda": (0, False)}[device]  # The auction alone gives up.
+    assert (found.cost, found.lower_bound, found.converged) == (torch.inf, *proof)
     assert found.assignment.unique().tolist() == list(range(100))
 
 
@@ -233,11 +193,34 @@ def test_a_non_finite_pair_has_no_matching(device, value):
     assert (found.assignment[0] == -1).all()
 
 
+@EITHER_COST
+def test_zero_padding_in_a_ragged_batch(device, dtype, squared):
+    """On the CPU the second pair goes to the transport solver, whose plan must be a matching."""
+    x, y = torch.rand(2, 2, 2600, 3, device=device, dtype=dtype)
+    x[:, 300:] = y[:, 300:] = 0
+    lengths = torch.tensor([200, 2500], device=device)
+    found = certified_match(x.requires_grad_(), y, lengths=lengths, squared=squared)
+    partners = found.assignment[1, :2500]
+    assert found.converged.all()
+    assert sorted(partners.tolist()) == list(range(2500))
+    assert (found.assignment[1, 2500:] == -1).all()
+    gaps = (x[1, :2500] - y[1, partners]).square().sum(1)
+    cost = (gaps if squared else reference.root(gaps)).mean()
+    torch.testing.assert_close(found.cost[1], cost)
+    torch.testing.assert_close(*(torch.autograd.grad(v, x) for v in (found.cost[1], cost)))
+    plan = certified_transport(x[1, :2500], y[1, :2500], squared=squared)
+    assert plan.lower_bound <= cost <= 1.01 * found.lower_bound[1] <= 1.01 * plan.cost
+
+
+def test_a_matching_needs_equal_sizes(device):
+    x = torch.rand(2, 9, 3, device=device)
+    with pytest.raises(ValueError, match=r"equal size, got 9 and 8 points.*certified_transport"):
+        certified_match(x, x[:, :8])
+
+
 @pytest.mark.parametrize("call", [certified_match, certified_emd])
 def test_bad_arguments(call, device):
     x = torch.rand(2, 9, 3, device=device)
-    with pytest.raises(ValueError, match=r"equal size, got 9 and 8 points.*approx_emd"):
-        call(x, x[:, :8])
     for tolerance in (0, -0.1, torch.nan, torch.inf):
         with pytest.raises(ValueError, match="tolerance must be positive and finite, got"):
             call(x, x, tolerance=tolerance)

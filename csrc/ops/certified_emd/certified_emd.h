@@ -4,6 +4,7 @@
 //   pair.h                   turns two clouds into an auction, and the auction into results
 //   state.h                  the auction's arrays
 //   scan.cuh, scan_simd.h    the search for a bidder's best objects, which is most of the work
+//   by_transport.h           takes over the pairs that are slow on the CPU
 //
 // The solver is written once for both devices, as bulk-synchronous steps of a thread team:
 // the threads that solve one pair. That is a block or a cluster on CUDA
@@ -53,11 +54,6 @@ struct Problem {
   int64_t* assignments;  // (B, N). Null if not wanted, and then so are the gradients.
   T* x_grads;            // (B, N, D): the gradient of the pair's cost.
   T* y_grads;
-
-  // The few pairs that do not converge with float32 prices are solved again with float64 ones.
-  POINTOPS_INLINE bool needs_retry(int pair) const {
-    return std::is_same_v<T, float> && !converged[pair];
-  }
 };
 
 // Raises unless clouds of these sizes can be matched.

@@ -33,7 +33,7 @@ class PairSolver {
     const Statistics statistics = compute_statistics();
     const State<R, kDims> state(memory, capacity_, size_, dims_, problem_.squared);
     // Prices need headroom above the largest cost. Without it, the points are paired in Hilbert
-    // order with a bound of zero, and a float32 pair is retried in float64.
+    // order with a bound of zero, and the pair is tried again: see solve.cu and solve_cpu.cpp.
     const double cost_bound =
         (statistics.x_variance + statistics.y_variance + statistics.cost_offset) * size_;
     double lower_bound = 0;
@@ -50,6 +50,28 @@ class PairSolver {
       return statistics.x_bids() ? write_match(bidder, object) : write_match(object, bidder);
     });
     write_summary(cost / size_, smaller(lower_bound, cost / size_));
+  }
+
+  // Writes the results of two matched points, given by their positions, and returns their cost.
+  POINTOPS_INLINE double write_match(int x_position, int y_position) const {
+    const T* from = problem_.x.point(pair_, x_position);
+    const T* to = problem_.y.point(pair_, y_position);
+    const auto difference = [&](int axis) { return (double{from[axis]} - to[axis]) * scale_; };
+    double sum = 0;
+    for (int axis = 0; axis < dims_; ++axis) sum = add_axis(sum, difference(axis));
+    const double cost = problem_.squared ? sum : std::sqrt(sum);
+    if (problem_.assignments == nullptr) return cost;
+
+    const int partner = problem_.y.index(pair_, y_position);
+    const int64_t x_slot = slot(problem_.x.index(pair_, x_position));
+    problem_.assignments[x_slot] = partner;
+    const double weight = (problem_.squared ? 2 / scale_ : cost > 0 ? 1 / cost : 0) / size_;
+    for (int axis = 0; axis < dims_; ++axis) {
+      const auto grad = static_cast<T>(weight * difference(axis));
+      problem_.x_grads[x_slot * dims_ + axis] = grad;
+      problem_.y_grads[slot(partner) * dims_ + axis] = -grad;
+    }
+    return cost;
   }
 
  private:
@@ -145,28 +167,6 @@ class PairSolver {
       });
     }
     return aligns ? statistics.cost_offset : 0;
-  }
-
-  // Writes the results of two matched points, given by their positions, and returns their cost.
-  POINTOPS_INLINE double write_match(int x_position, int y_position) const {
-    const T* from = problem_.x.point(pair_, x_position);
-    const T* to = problem_.y.point(pair_, y_position);
-    const auto difference = [&](int axis) { return (double{from[axis]} - to[axis]) * scale_; };
-    double sum = 0;
-    for (int axis = 0; axis < dims_; ++axis) sum = add_axis(sum, difference(axis));
-    const double cost = problem_.squared ? sum : std::sqrt(sum);
-    if (problem_.assignments == nullptr) return cost;
-
-    const int partner = problem_.y.index(pair_, y_position);
-    const int64_t x_slot = slot(problem_.x.index(pair_, x_position));
-    problem_.assignments[x_slot] = partner;
-    const double weight = (problem_.squared ? 2 / scale_ : cost > 0 ? 1 / cost : 0) / size_;
-    for (int axis = 0; axis < dims_; ++axis) {
-      const auto grad = static_cast<T>(weight * difference(axis));
-      problem_.x_grads[x_slot * dims_ + axis] = grad;
-      problem_.y_grads[slot(partner) * dims_ + axis] = -grad;
-    }
-    return cost;
   }
 
   // The results of points that are not matched: padding, or all of a pair that is not finite.

@@ -9,8 +9,8 @@ class Scan {
   static constexpr int kVectorsPerLeaf = kLeafSize / kLanes<R>;
 
  public:
-  Scan(const certified::State<R, kDims>& state, int bidder)
-      : state_(state), bidder_(bidder), from_(state.coords_of(bidder)) {}
+  Scan(const certified::State<R, kDims>& state, int bidder, int64_t& leaves_read)
+      : state_(state), bidder_(bidder), from_(state.coords_of(bidder)), leaves_read_(leaves_read) {}
 
   certified::BestObject<R> find_best(certified::BidTolerance<R> tolerance) const {
     // The leaf of the bidder's last object is likely to be good still, and gives a tight limit.
@@ -100,6 +100,7 @@ class Scan {
       for (; candidates != 0 && first + lowest_bit(candidates) < state_.leaves;
            candidates &= candidates - 1) {
         visit(first + lowest_bit(candidates));
+        ++leaves_read_;
       }
     }
   }
@@ -107,4 +108,5 @@ class Scan {
   const certified::State<R, kDims>& state_;
   const int bidder_;
   const R* const from_;
+  int64_t& leaves_read_;
 };

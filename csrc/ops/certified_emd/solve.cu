@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(1024, 1) solve_pair(const __grid_constant__ Pr
                                                       int cluster, char* memory, int64_t bytes) {
   extern __shared__ __align__(16) char shared[];
   const int pair = blockIdx.x / cluster;
-  if (!std::is_same_v<T, R> && !problem.needs_retry(pair)) return;
+  if (!std::is_same_v<T, R> && problem.converged[pair]) return;
   BlockTeam<kInShared> team(cluster, bytes);
   PairSolver<BlockTeam<kInShared>, T>(team, problem, pair)
       .template solve<R, kDims>(kInShared ? shared : memory + blockIdx.x * bytes);

@@ -1,7 +1,11 @@
 // Each thread solves whole pairs, as a team of one. certified_emd.h lists what a team does.
+//
+// A bid is cheap while the prices rule out most leaves. Duplicates, tight clusters and large clouds
+// that lie far apart defeat that, and are just what the transport solver's cells are good at. So a
+// pair whose bids read many leaves goes to that solver, as does one that fails to converge.
 
 #include "core/interrupt.h"
-#include "ops/certified_emd/pair.h"
+#include "ops/certified_emd/by_transport.h"
 
 #define POINTOPS_KERNELS "ops/certified_emd/scan_simd.h"
 #include "core/for_each_isa.h"
@@ -9,8 +13,15 @@
 namespace pointops::certified {
 namespace {
 
+struct TooManyLeaves : std::exception {};
+
 class SerialTeam {
+  static constexpr int kLeavesPerScan = 24;  // A plain pair in 3D reads about half as many.
+
  public:
+  // The scans may read `reserve` leaves beyond their allowance.
+  explicit SerialTeam(int64_t reserve) : allowed_leaves_(reserve) {}
+
   template <typename Body>
   int for_each(int count, Body body) {
     appended_ = 0;
@@ -23,6 +34,8 @@ class SerialTeam {
     for (int i = 0; i < count; ++i) {
       interrupts_.step();
       body(list == nullptr ? i : list[i]);
+      allowed_leaves_ += kLeavesPerScan;
+      if (leaves_read_ > allowed_leaves_) throw TooManyLeaves();
     }
   }
 
@@ -34,14 +47,13 @@ class SerialTeam {
   }
 
   template <typename R, int kDims>
-  static BestObject<R> find_best(const State<R, kDims>& state, int bidder,
-                                 BidTolerance<R> tolerance) {
-    return POINTOPS_CURRENT_ISA(Scan<R, kDims>(state, bidder).find_best(tolerance));
+  BestObject<R> find_best(const State<R, kDims>& state, int bidder, BidTolerance<R> tolerance) {
+    return POINTOPS_CURRENT_ISA(Scan<R, kDims>(state, bidder, leaves_read_).find_best(tolerance));
   }
 
   template <typename R, int kDims, typename Visit>
-  static void for_each_within(const State<R, kDims>& state, int bidder, R limit, Visit visit) {
-    POINTOPS_CURRENT_ISA(Scan<R, kDims>(state, bidder).for_each_within(limit, visit));
+  void for_each_within(const State<R, kDims>& state, int bidder, R limit, Visit visit) {
+    POINTOPS_CURRENT_ISA(Scan<R, kDims>(state, bidder, leaves_read_).for_each_within(limit, visit));
   }
 
   static bool is_writer() { return true; }
@@ -64,22 +76,46 @@ class SerialTeam {
   }
 
  private:
+  int64_t allowed_leaves_;
+  int64_t leaves_read_ = 0;
   int appended_ = 0;
   InterruptCounter interrupts_;
 };
 
-template <typename R, typename T>
+// Whether a point comes hundreds of times, as zero padding does. The order keeps equal points
+// close.
+template <typename T>
+bool has_many_duplicates(const SortedClouds<T>& side, int pair) {
+  constexpr int kRun = 256;
+  for (int i = kRun; i < side.clouds.length(pair); i += kLeafSize) {
+    const T* point = side.point(pair, i);
+    if (std::equal(point, point + side.clouds.dims, side.point(pair, i - kRun))) return true;
+  }
+  return false;
+}
+
+template <typename T>
 void solve_pair(const Problem<T>& problem, int pair) {
   const Clouds<T>& x = problem.x.clouds;
-  with_constant<3, kDynamicDims>(std::max(x.dims, 3), [&](auto dims) {
-    constexpr int kDims = decltype(dims)::value;
-    Scratch scratch;
-    const int64_t bytes = State<R, kDims>::bytes(x.capacity, x.dims);
-    char* memory = scratch.take<char>(bytes);
-    std::fill_n(memory, bytes, 0);  // Vector loads read beyond the last leaf's bounds.
-    SerialTeam team;
-    PairSolver<SerialTeam, T>(team, problem, pair).template solve<R, kDims>(memory);
-  });
+  // The first phase of a plain pair may read as much as two whole scans for each point.
+  const int64_t size = x.length(pair);
+  const bool is_plain =
+      !has_many_duplicates(problem.x, pair) && !has_many_duplicates(problem.y, pair);
+  SerialTeam team(is_plain ? 2 * size * size / kLeafSize : 0);
+  PairSolver<SerialTeam, T> auction(team, problem, pair);
+  try {
+    with_constant<3, kDynamicDims>(std::max(x.dims, 3), [&](auto dims) {
+      constexpr int kDims = decltype(dims)::value;
+      Scratch scratch;
+      const int64_t bytes = State<T, kDims>::bytes(x.capacity, x.dims);
+      char* memory = scratch.take<char>(bytes);
+      std::fill_n(memory, bytes, 0);  // Vector loads read beyond the last leaf's bounds.
+      auction.template solve<T, kDims>(memory);
+    });
+    if (problem.converged[pair] || std::isnan(problem.costs[pair])) return;
+  } catch (const TooManyLeaves&) {  // NOLINT(bugprone-empty-catch)
+  }
+  solve_by_transport(problem, pair, auction);
 }
 
 }  // namespace
@@ -88,11 +124,7 @@ template <typename T>
 void solve(Cpu /*cpu*/, const Problem<T>& problem) {
   constexpr int64_t kCostPerPoint = 10'000;
   parallel_for(problem.x.clouds.count, kCostPerPoint * problem.x.clouds.capacity,
-               [&](int64_t task) {
-                 const auto pair = static_cast<int>(task);
-                 solve_pair<T>(problem, pair);
-                 if (problem.needs_retry(pair)) solve_pair<double>(problem, pair);
-               });
+               [&](int64_t pair) { solve_pair(problem, static_cast<int>(pair)); });
 }
 
 template void solve(Cpu, const Problem<float>&);
