@@ -22,6 +22,7 @@ nav:
   - Losses and scores:
       - chamfer.md
       - emd.md
+      - transport.md
       - metrics.md
   - Detection:
       - voxelization.md

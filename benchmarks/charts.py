@@ -1,4 +1,4 @@
-"""Draws the two charts of the docs: the README's headline table, and the sweep's CSV."""
+"""Draws the charts of the docs, from their own tables and from the sweep's CSV."""
 
 import argparse
 import csv
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {"pointops": "#d1495b", "torch.compile": "#30638e", "PyTorch": "#a0a4a8"}
+SCAN_POINTS = 125_000
 
 
 def headlines() -> Figure:
@@ -27,6 +28,20 @@ def headlines() -> Figure:
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def transport() -> Figure:
+    pattern = r"^\| certified_transport, (?:(\d+) points of each scan|two scans) \| ([\d.]+) \|"
+    table = (ROOT / "docs" / "benchmarks.md").read_text().partition("\n## CPU")[2]
+    rows = [
+        (int(n or SCAN_POINTS), float(ms)) for n, ms in re.findall(pattern, table, re.MULTILINE)
+    ]
+    figure = Figure(figsize=(6, 3.2), layout="constrained")
+    axes = figure.subplots()
+    axes.loglog(*zip(*rows, strict=True), ".-", color=COLOURS["pointops"])
+    axes.set(xlabel="points of each scan", ylabel="ms, on one CPU core")
+    axes.grid(True, alpha=0.25)
     return figure
 
 
@@ -58,6 +73,7 @@ def main() -> None:
     parser.add_argument("--into", type=Path, default=ROOT / "docs", metavar="DIR")
     arguments = parser.parse_args()
     headlines().savefig(arguments.into / "speed.png", dpi=110)
+    transport().savefig(arguments.into / "transport.png", dpi=110)
     if arguments.sweep:
         sweep(arguments.sweep).savefig(arguments.into / "sweep.png", dpi=90)
 

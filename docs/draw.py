@@ -96,6 +96,21 @@ def chamfer(panels: Sequence[Axes]) -> Sequence[str]:
     return "dist1: from x (red) to y", "dist2: from y (blue) to x", "x after gradient descent"
 
 
+def transport(panels: Sequence[Axes]) -> Sequence[str]:
+    x, y = flower(9, depth=0) * 0.45, flower(60)
+    weights = 1.2 + x[:, 0] * 2
+    plan = pointops.certified_transport(x, y, x_weights=weights, tolerance=1e-4)
+    used = plan.mass > 0
+    sizes = weights / weights.sum() * 60 * 14
+    links(panels[1], x[plan.source[used]], y[plan.target[used]], GREY)
+    for axes in panels[:2]:
+        axes.scatter(*x.T, s=sizes, c=RED, linewidths=0, zorder=2)
+        dots(axes, y, BLUE, 14)
+    panels[2].scatter(*x.T, s=sizes, c=plan.x_potential, cmap="autumn", linewidths=0)
+    panels[2].scatter(*y.T, s=14, c=plan.y_potential, cmap="winter", linewidths=0)
+    return "x (red), sized by weight, and y", "source to target", "x_potential and y_potential"
+
+
 def metrics(panels: Sequence[Axes]) -> Sequence[str]:
     y = flower(150)
     noise = torch.randn(150, 2)
@@ -211,6 +226,7 @@ PICTURES = [
     neighbors,
     regions,
     thinning,
+    transport,
     voxel_query,
     voxelization,
 ]

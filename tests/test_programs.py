@@ -114,7 +114,7 @@ def test_the_charts_are_drawn(tmp_path):
     rows = [f"op,points,3,1,{points},pointops,{points / 10}" for points in (64, 128)]
     (tmp_path / "a.csv").write_text("\n".join(["op,axis,dims,batch,points,caller,ms", *rows]))
     run("-m", "benchmarks.charts", "--sweep", tmp_path / "a.csv", "--into", tmp_path)
-    for chart in ("speed.png", "sweep.png"):
+    for chart in ("speed.png", "sweep.png", "transport.png"):
         assert (tmp_path / chart).read_bytes().startswith(b"\x89PNG")
 
 
