@@ -39,7 +39,8 @@ def test_compiles_with_inductor(device):
 
     ops = {name: op for name, op in OPS.items() if op.compiles}
     inputs = {name: op.tracked(op.inputs(device)) for name, op in ops.items()}
-    results = torch.compile(run_all, fullgraph=True)(inputs)
+    # Whatever $CXX is: PyTorch 2.6 gives clang a flag that only GCC has.
+    results = torch.compile(run_all, fullgraph=True, options={"cpp.cxx": ("g++",)})(inputs)
     scalar([result for group in results.values() for result in group]).backward()
     for name, op in ops.items():
         grads = [inputs[name][trained].grad for trained in op.trained]

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import os
 
 import pytest
 import torch
@@ -134,7 +135,8 @@ def everything(samples, references, group=None):
 def as_one_rank(rank, store, sets, expected):
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     assert everything(*sets, dist.group.WORLD) == expected
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # In PyTorch 2.6, destroying a Gloo group right after using it can deadlock.
 
 
 @pytest.mark.slow
