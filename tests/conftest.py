@@ -18,6 +18,10 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+# POT would start every framework that it finds, and JAX takes most of a GPU's memory.
+for framework in ("JAX", "TENSORFLOW", "CUPY"):
+    os.environ[f"POT_BACKEND_DISABLE_{framework}"] = "1"
+
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     torch.set_num_threads(max(2, torch.get_num_threads() // int(workers)))
 

@@ -129,8 +129,7 @@ def test_scales_whose_squares_leave_float64(device, squared, power):
 def test_differences_beyond_float64_cost_infinity(device):
     x = torch.full((100, 3), 1e308, device=device, dtype=torch.float64)
     found = certified_match(x, -x)
-    proof = {"cpu": (torch.inf, True), "cuda": (0, False)}[device]  # The auction alone gives up.
-    assert (found.cost, found.lower_bound, found.converged) == (torch.inf, *proof)
+    assert (found.cost, found.lower_bound, found.converged) == (torch.inf, torch.inf, True)
     assert found.assignment.unique().tolist() == list(range(100))
 
 
@@ -163,6 +162,31 @@ def test_gradients_hold_the_assignment_fixed(device, squared):
     assert_near(loss, expected, 1e-6)
     assert not found.lower_bound.requires_grad
     torch.testing.assert_close(*(torch.autograd.grad(v, (x, y)) for v in (loss, expected)))
+
+
+@EITHER_COST
+@pytest.mark.parametrize("capacity", [1000, 8200])
+def test_pairs_that_the_auction_leaves_get_whole_results(device, squared, capacity):
+    """Plain, zero-padded, clustered, not finite and empty pairs in one batch."""
+    x, y = torch.rand(2, 5, capacity, 3, device=device)
+    x[1, 300:] = y[1, 400:] = 0
+    x[2], y[2] = (cloud[2] * 1e-3 + 10 * torch.randint_like(cloud[2], 2) for cloud in (x, y))
+    x[3, 5] = torch.nan
+    lengths = [1000, 900, 999, 10, 0]
+    x, y = x.requires_grad_(), y.requires_grad_()
+    found = certified_match(x, y, lengths=torch.tensor(lengths, device=device), squared=squared)
+    grads = torch.autograd.grad(found.cost.sum(), (x, y))
+    assert found.converged.tolist() == [True, True, True, False, True]
+    assert (found.assignment[3:] == -1).all()
+    assert all(grad[3, :10].isnan().all() and not grad[3, 10:].any() for grad in grads)
+    for pair, size in enumerate(lengths[:3]):
+        assert found.assignment[pair, :size].unique().tolist() == list(range(size))
+        assert (found.assignment[pair, size:] == -1).all()
+        gaps = (x[pair, :size] - y[pair, found.assignment[pair, :size]]).norm(dim=1)
+        cost = (gaps.square() if squared else gaps).mean()
+        assert_near(found.cost[pair], cost, 1e-6)
+        for grad, expected in zip(grads, torch.autograd.grad(cost, (x, y)), strict=True):
+            assert_near(grad[pair], expected[pair], 1e-6)
 
 
 def test_ragged_pairs_are_solved_as_if_alone(device):

@@ -212,6 +212,14 @@ def test_each_device_bounds_the_cost_that_the_other_finds(batch):
     assert_same(certified_transport(**inputs), on_gpu)
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("batch", [2, 40, 150])
+def test_a_pair_gets_the_same_bits_from_any_share_of_the_gpu(batch):
+    x, y = (torch.rand(batch, size, 3, device="cuda") for size in (1500, 1100))
+    alone = certified_transport(x[-1], y[-1])
+    assert_same(tuple(result[-1] for result in certified_transport(x, y)), tuple(alone))
+
+
 @EITHER_COST
 def test_gradients_hold_the_plan_fixed(device, squared):
     x, y = random_pair(3, 50, 41, device=device)

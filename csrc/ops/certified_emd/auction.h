@@ -49,9 +49,15 @@ struct Auction {
   R epsilon = 0;
   int unassigned_count = 0;  // The length of `state.unassigned`.
   int64_t work = 0;          // Scans so far, plus kBarrierCost for each round.
+  int64_t max_work = 0;
 
   POINTOPS_INLINE Auction(Team& team, const State& state)
       : team(team), state(state), keys(state.size) {}
+
+  POINTOPS_INLINE void allow_work(int per_point) {
+    max_work = int64_t{per_point} * (state.size + 1024);
+  }
+  POINTOPS_INLINE bool may_work() const { return work < max_work; }
 
   POINTOPS_INLINE void update_min_prices() {
     team.for_each(state.leaves, [&](int leaf) { state.update_min_price(leaf); });

@@ -63,6 +63,7 @@ template <typename Team, typename State>
 POINTOPS_INLINE void bid_until(Auction<Team, State>& auction, int max_unassigned, int max_rounds) {
   for (int round = 0, bids = 0; round < max_rounds && auction.unassigned_count > max_unassigned;
        ++round) {
+    if (!auction.may_work()) return;
     bids += auction.unassigned_count;
     bid_one_round(auction);
     // Updating the leaves reads every price, so it waits for as many bids as there are objects.

@@ -4,7 +4,11 @@
 //   pair.h                   turns two clouds into an auction, and the auction into results
 //   state.h                  the auction's arrays
 //   scan.cuh, scan_simd.h    the search for a bidder's best objects, which is most of the work
-//   by_transport.h           takes over the pairs that are slow on the CPU
+//   gradient.h               from the matching to its gradients
+//
+// The auction is the quicker solver for plain pairs. It gives up on duplicates, tight clusters and
+// extreme scales, which are just what the cells and the float64 of transport.h are good at. That
+// solver then takes every pair that has not converged.
 //
 // The solver is written once for both devices, as bulk-synchronous steps of a thread team:
 // the threads that solve one pair. That is a block or a cluster on CUDA
@@ -34,6 +38,7 @@
 #pragma once
 
 #include "core/backend.h"
+#include "ops/transport/transport.h"
 #include "spatial/hilbert.h"
 
 namespace pointops::certified {
@@ -54,6 +59,20 @@ struct Problem {
   int64_t* assignments;  // (B, N). Null if not wanted, and then so are the gradients.
   T* x_grads;            // (B, N, D): the gradient of the pair's cost.
   T* y_grads;
+
+  transport::Problem as_transport(const bool* skipped) const {
+    transport::Problem problem{std::is_same_v<T, float>,
+                               {transport::untyped(x.clouds), transport::untyped(y.clouds)},
+                               {nullptr, nullptr},
+                               squared,
+                               tolerance,
+                               costs,
+                               lower_bounds,
+                               converged};
+    problem.matches = assignments;
+    problem.skipped = skipped;
+    return problem;
+  }
 };
 
 // Raises unless clouds of these sizes can be matched.

@@ -17,7 +17,10 @@ class EpsilonScaling {
   using R = typename State::Real;
 
   static constexpr int kMaxPhases = 300;
-  static constexpr int kMaxWorkPerPoint = 4096;
+  // Limits on the work for each point. Plain pairs need up to 13 in the first phase and 90 in all,
+  // and tight clusters ten times that.
+  static constexpr int kMaxFirstWork = 18;
+  static constexpr int kMaxWork = 512;
   static constexpr int kRoundsBeforeDoubling = 64;
   static constexpr int kRoundsBeforeAugmenting = 512;
   static constexpr int kFewBidders = 16;
@@ -31,8 +34,10 @@ class EpsilonScaling {
         cost_offset_(cost_offset),
         tolerance_(tolerance * 0.98) {}  // Leaves room for rounding the results.
 
-  // Leaves a permutation in `state.assignment`, and returns a lower bound on the mean cost.
-  POINTOPS_INLINE double run() {
+  POINTOPS_INLINE double lower_bound() const { return lower_bound_; }  // Of the mean cost.
+
+  // Returns whether it leaves a permutation in `state.assignment`.
+  POINTOPS_INLINE bool run() {
     // The first matching pairs the points in Hilbert order. Its cost caps epsilon.
     team().for_each(state().size, [&](int i) {
       state().assignment[i] = state().owners[i] = i;
@@ -40,9 +45,10 @@ class EpsilonScaling {
     });
     team().for_each(state().leaves, [&](int leaf) { state().fit_leaf(leaf); });
 
+    auction_.allow_work(kMaxFirstWork);
     bool first_phase = true;
     double initial_cost = 0;  // Of the matching before the first phase.
-    for (int phase = 0; phase < kMaxPhases && within_work_limit(); ++phase) {
+    for (int phase = 0; phase < kMaxPhases && auction_.may_work(); ++phase) {
       const DualityGap measured = measure_gap(auction_);
       lower_bound_ = larger(lower_bound_, cost_offset_ + measured.lower_bound);
       const double allowed_gap = tolerance_ * lower_bound_;
@@ -76,18 +82,14 @@ class EpsilonScaling {
       const double max_epsilon = first_phase ? initial_cost : 0;  // 0 forbids doubling it.
       assign_until(is_final_phase ? 0 : smaller(kFewBidders, state().size / 32), max_epsilon);
       first_phase = false;
+      if (auction_.may_work()) auction_.allow_work(kMaxWork);
     }
-    if (auction_.unassigned_count > 0) assign_rest_arbitrarily();
-    return lower_bound_;
+    return auction_.unassigned_count == 0;
   }
 
  private:
   POINTOPS_INLINE Team& team() const { return auction_.team; }
   POINTOPS_INLINE const State& state() const { return auction_.state; }
-
-  POINTOPS_INLINE bool within_work_limit() const {
-    return auction_.work < int64_t{kMaxWorkPerPoint} * (state().size + 1024);
-  }
 
   // Keeps four significant bits. Epsilon comes from sums whose last bits depend on the size of the
   // team, and those should seldom change the course of the auction.
@@ -129,30 +131,18 @@ class EpsilonScaling {
   // `max_epsilon`. Otherwise augmenting paths take over, as they do for the last few bidders.
   POINTOPS_INLINE void assign_until(int max_unassigned, double max_epsilon) {
     search_radius_ = auction_.epsilon * 16;
-    while (auction_.unassigned_count > max_unassigned && within_work_limit()) {
+    while (auction_.unassigned_count > max_unassigned && auction_.may_work()) {
       const bool may_double = auction_.epsilon < max_epsilon;
       const int left_by_bidding = may_double ? max_unassigned : larger(max_unassigned, kFewBidders);
       bid_until(auction_, left_by_bidding,
                 may_double ? kRoundsBeforeDoubling : kRoundsBeforeAugmenting);
-      if (auction_.unassigned_count <= max_unassigned) return;
+      if (auction_.unassigned_count <= max_unassigned || !auction_.may_work()) return;
       if (may_double) {
         set_epsilon(auction_.epsilon * 2.0);
       } else {
         augment(auction_, search_radius_);
       }
     }
-  }
-
-  // After giving up, the result must still be a permutation.
-  POINTOPS_INLINE void assign_rest_arbitrarily() {
-    team().for_each(1, [&](int /*only*/) {
-      for (int bidder = 0, object = 0; bidder < state().size; ++bidder) {
-        if (state().is_assigned(bidder)) continue;
-        while (state().owners[object] != kNoOwner) ++object;
-        state().owners[object] = bidder;
-        state().assignment[bidder] = object;
-      }
-    });
   }
 
   Auction<Team, State> auction_;

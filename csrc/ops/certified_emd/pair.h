@@ -25,53 +25,27 @@ class PairSolver {
       return !is_finite(problem_.x.point(pair_, i), dims_) ||
              !is_finite(problem_.y.point(pair_, i), dims_);
     });
-    const bool solvable = size_ > 0 && not_finite == 0;
-    write_unmatched(solvable ? size_ : 0);
-    if (!solvable) return write_summary(size_ > 0 ? kNaN<double> : 0, size_ > 0 ? kNaN<double> : 0);
+    if (size_ == 0 || not_finite > 0 || has_many_duplicates()) return give_up();
 
     choose_scale();
     const Statistics statistics = compute_statistics();
     const State<R, kDims> state(memory, capacity_, size_, dims_, problem_.squared);
-    // Prices need headroom above the largest cost. Without it, the points are paired in Hilbert
-    // order with a bound of zero, and the pair is tried again: see solve.cu and solve_cpu.cpp.
+    // Prices need headroom above the largest cost.
     const double cost_bound =
         (statistics.x_variance + statistics.y_variance + statistics.cost_offset) * size_;
-    double lower_bound = 0;
-    if (cost_bound < std::numeric_limits<R>::max() * 0x1p-32) {
-      const double cost_offset = load_points(state, statistics);
-      lower_bound =
-          EpsilonScaling<Team, State<R, kDims>>(team_, state, cost_offset, problem_.tolerance)
-              .run();
-    } else {
-      team_.for_each(size_, [&](int i) { state.assignment[i] = i; });
+    if (!(cost_bound < std::numeric_limits<R>::max() * 0x1p-32)) return give_up();
+    const double cost_offset = load_points(state, statistics);
+    EpsilonScaling<Team, State<R, kDims>> auction(team_, state, cost_offset, problem_.tolerance);
+    if (!auction.run()) return give_up();
+
+    if (problem_.assignments != nullptr) {
+      team_.for_each(capacity_ - size_, [&](int i) { problem_.assignments[slot(size_ + i)] = -1; });
     }
     const double cost = team_.sum(size_, [&](int bidder) {
       const int object = state.assignment[bidder];
       return statistics.x_bids() ? write_match(bidder, object) : write_match(object, bidder);
     });
-    write_summary(cost / size_, smaller(lower_bound, cost / size_));
-  }
-
-  // Writes the results of two matched points, given by their positions, and returns their cost.
-  POINTOPS_INLINE double write_match(int x_position, int y_position) const {
-    const T* from = problem_.x.point(pair_, x_position);
-    const T* to = problem_.y.point(pair_, y_position);
-    const auto difference = [&](int axis) { return (double{from[axis]} - to[axis]) * scale_; };
-    double sum = 0;
-    for (int axis = 0; axis < dims_; ++axis) sum = add_axis(sum, difference(axis));
-    const double cost = problem_.squared ? sum : std::sqrt(sum);
-    if (problem_.assignments == nullptr) return cost;
-
-    const int partner = problem_.y.index(pair_, y_position);
-    const int64_t x_slot = slot(problem_.x.index(pair_, x_position));
-    problem_.assignments[x_slot] = partner;
-    const double weight = (problem_.squared ? 2 / scale_ : cost > 0 ? 1 / cost : 0) / size_;
-    for (int axis = 0; axis < dims_; ++axis) {
-      const auto grad = static_cast<T>(weight * difference(axis));
-      problem_.x_grads[x_slot * dims_ + axis] = grad;
-      problem_.y_grads[slot(partner) * dims_ + axis] = -grad;
-    }
-    return cost;
+    write_summary(cost / size_, smaller(auction.lower_bound(), cost / size_));
   }
 
  private:
@@ -169,16 +143,40 @@ class PairSolver {
     return aligns ? statistics.cost_offset : 0;
   }
 
-  // The results of points that are not matched: padding, or all of a pair that is not finite.
-  POINTOPS_INLINE void write_unmatched(int first) const {
-    if (problem_.assignments == nullptr) return;
-    team_.for_each(capacity_ - first, [&](int i) {
-      const int64_t row = slot(first + i);
-      problem_.assignments[row] = -1;
-      for (int64_t value = row * dims_; value < (row + 1) * dims_; ++value) {
-        problem_.x_grads[value] = problem_.y_grads[value] = first + i < size_ ? kNaN<T> : 0;
-      }
-    });
+  // Whether a point comes hundreds of times, as zero padding does. The order keeps equal points
+  // close.
+  POINTOPS_INLINE bool has_many_duplicates() const {
+    constexpr int kRun = 256;
+    const auto repeats = [&](const SortedClouds<T>& side, int position) {
+      const T* one = side.point(pair_, position);
+      const T* other = side.point(pair_, position + kRun);
+      bool are_equal = true;
+      for (int axis = 0; axis < dims_; ++axis) are_equal &= one[axis] == other[axis];
+      return are_equal;
+    };
+    return team_.sum((size_ - kRun) / kLeafSize, [&](int leaf) {
+      return repeats(problem_.x, leaf * kLeafSize) || repeats(problem_.y, leaf * kLeafSize);
+    }) > 0;
+  }
+
+  // Leaves the pair to the transport solver.
+  POINTOPS_INLINE void give_up() const {
+    team_.for_each(1, [&](int /*only*/) { problem_.converged[pair_] = false; });
+  }
+
+  // Notes that the points at these positions are matched, and returns their cost.
+  POINTOPS_INLINE double write_match(int x_position, int y_position) const {
+    if (problem_.assignments != nullptr) {
+      problem_.assignments[slot(problem_.x.index(pair_, x_position))] =
+          problem_.y.index(pair_, y_position);
+    }
+    const T* from = problem_.x.point(pair_, x_position);
+    const T* to = problem_.y.point(pair_, y_position);
+    double sum = 0;
+    for (int axis = 0; axis < dims_; ++axis) {
+      sum = add_axis(sum, (double{from[axis]} - to[axis]) * scale_);
+    }
+    return problem_.squared ? sum : std::sqrt(sum);
   }
 
   POINTOPS_INLINE void write_summary(double cost, double lower_bound) const {

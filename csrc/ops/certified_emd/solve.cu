@@ -1,23 +1,28 @@
-// One launch solves every pair from start to finish, with the state in shared memory if it fits.
-// For float32 clouds a second launch retries with float64 prices; its blocks return at once for
-// pairs that have converged.
+// One launch runs the auction of every pair, with the state in shared memory if it fits.
 
 #include "core/launch.cuh"
 #include "ops/certified_emd/block_team.cuh"
+#include "ops/certified_emd/gradient.h"
 #include "ops/certified_emd/pair.h"
 
 namespace pointops::certified {
 namespace {
 
-template <typename T, typename R, int kDims, bool kInShared>
+template <typename T, int kDims, bool kInShared>
 __global__ void __launch_bounds__(1024, 1) solve_pair(const __grid_constant__ Problem<T> problem,
                                                       int cluster, char* memory, int64_t bytes) {
   extern __shared__ __align__(16) char shared[];
   const int pair = blockIdx.x / cluster;
-  if (!std::is_same_v<T, R> && problem.converged[pair]) return;
   BlockTeam<kInShared> team(cluster, bytes);
   PairSolver<BlockTeam<kInShared>, T>(team, problem, pair)
-      .template solve<R, kDims>(kInShared ? shared : memory + blockIdx.x * bytes);
+      .template solve<T, kDims>(kInShared ? shared : memory + blockIdx.x * bytes);
+}
+
+template <typename T>
+__global__ void write_gradients(const __grid_constant__ Problem<T> problem) {
+  const Clouds<T>& x = problem.x.clouds;
+  const int64_t slot = thread_index();
+  if (slot < x.slots()) write_gradient(problem, slot / x.capacity, slot % x.capacity);
 }
 
 // Gives each pair the largest cluster with which all pairs are still resident at once.
@@ -38,19 +43,19 @@ Grid in_clusters(const Cuda& cuda, Kernel kernel, Grid single, int points) {
   return single;
 }
 
-template <typename R, int kDims, typename T>
-void solve_with_prices(const Cuda& cuda, const Problem<T>& problem) {
+template <int kDims, typename T>
+void run_auctions(const Cuda& cuda, const Problem<T>& problem) {
   const Clouds<T>& x = problem.x.clouds;
-  const int64_t bytes = State<R, kDims>::bytes(x.capacity, x.dims);
-  auto kernel = solve_pair<T, R, kDims, false>;
+  const int64_t bytes = State<T, kDims>::bytes(x.capacity, x.dims);
+  auto kernel = solve_pair<T, kDims, false>;
   Grid grid{x.count, threads_for(int64_t{4} * x.capacity)};
-  if constexpr (std::is_same_v<R, float>) {
-    if (bytes <= max_dynamic_shared_bytes(solve_pair<T, R, kDims, true>)) {
-      kernel = solve_pair<T, R, kDims, true>;
+  if constexpr (std::is_same_v<T, float>) {
+    if (bytes <= max_dynamic_shared_bytes(solve_pair<T, kDims, true>)) {
+      kernel = solve_pair<T, kDims, true>;
       grid.shared_bytes = bytes;
     }
   }
-  if (std::is_same_v<T, R>) grid = in_clusters(cuda, kernel, grid, x.capacity);
+  grid = in_clusters(cuda, kernel, grid, x.capacity);
   char* memory = grid.shared_bytes > 0 ? nullptr : cuda.scratch.take<char>(grid.blocks * bytes);
   launch(cuda, kernel, grid, problem, grid.cluster, memory, bytes);
 }
@@ -59,12 +64,25 @@ void solve_with_prices(const Cuda& cuda, const Problem<T>& problem) {
 
 template <typename T>
 void solve(const Cuda& cuda, const Problem<T>& problem) {
-  if constexpr (std::is_same_v<T, float>) {
-    with_constant<3, 4, kDynamicDims>(larger(problem.x.clouds.dims, 3), [&](auto dims) {
-      solve_with_prices<float, decltype(dims)::value>(cuda, problem);
-    });
+  // Beyond this size the transport solver is quicker on plain pairs too.
+  constexpr int kMaxAuctionPoints = 8192;
+  // Most calls leave it no pair, so it gets little memory.
+  constexpr int64_t kBytesForLeftPairs = 32 << 20;
+  const Clouds<T>& x = problem.x.clouds;
+  if (x.capacity > kMaxAuctionPoints) {
+    transport::solve(cuda, problem.as_transport(nullptr));
+  } else {
+    if constexpr (std::is_same_v<T, float>) {
+      with_constant<3, 4, kDynamicDims>(larger(x.dims, 3), [&](auto dims) {
+        run_auctions<decltype(dims)::value>(cuda, problem);
+      });
+    } else {
+      run_auctions<kDynamicDims>(cuda, problem);
+    }
+    transport::solve(cuda, problem.as_transport(problem.converged), kBytesForLeftPairs);
   }
-  solve_with_prices<double, kDynamicDims>(cuda, problem);
+  if (problem.assignments == nullptr) return;
+  launch(cuda, write_gradients<T>, thread_per_item(x.slots()), problem);
 }
 
 template void solve(const Cuda&, const Problem<float>&);

@@ -1,11 +1,11 @@
 // Each thread solves whole pairs, as a team of one. certified_emd.h lists what a team does.
 //
-// A bid is cheap while the prices rule out most leaves. Duplicates, tight clusters and large clouds
-// that lie far apart defeat that, and are just what the transport solver's cells are good at. So a
-// pair whose bids read many leaves goes to that solver, as does one that fails to converge.
+// A bid is cheap while the prices rule out most leaves. Large clouds that lie far apart defeat
+// that, so the auction also gives up on a pair whose bids read many leaves.
 
 #include "core/interrupt.h"
-#include "ops/certified_emd/by_transport.h"
+#include "ops/certified_emd/gradient.h"
+#include "ops/certified_emd/pair.h"
 
 #define POINTOPS_KERNELS "ops/certified_emd/scan_simd.h"
 #include "core/for_each_isa.h"
@@ -82,27 +82,12 @@ class SerialTeam {
   InterruptCounter interrupts_;
 };
 
-// Whether a point comes hundreds of times, as zero padding does. The order keeps equal points
-// close.
-template <typename T>
-bool has_many_duplicates(const SortedClouds<T>& side, int pair) {
-  constexpr int kRun = 256;
-  for (int i = kRun; i < side.clouds.length(pair); i += kLeafSize) {
-    const T* point = side.point(pair, i);
-    if (std::equal(point, point + side.clouds.dims, side.point(pair, i - kRun))) return true;
-  }
-  return false;
-}
-
 template <typename T>
 void solve_pair(const Problem<T>& problem, int pair) {
   const Clouds<T>& x = problem.x.clouds;
   // The first phase of a plain pair may read as much as two whole scans for each point.
   const int64_t size = x.length(pair);
-  const bool is_plain =
-      !has_many_duplicates(problem.x, pair) && !has_many_duplicates(problem.y, pair);
-  SerialTeam team(is_plain ? 2 * size * size / kLeafSize : 0);
-  PairSolver<SerialTeam, T> auction(team, problem, pair);
+  SerialTeam team(2 * size * size / kLeafSize);
   try {
     with_constant<3, kDynamicDims>(std::max(x.dims, 3), [&](auto dims) {
       constexpr int kDims = decltype(dims)::value;
@@ -110,21 +95,26 @@ void solve_pair(const Problem<T>& problem, int pair) {
       const int64_t bytes = State<T, kDims>::bytes(x.capacity, x.dims);
       char* memory = scratch.take<char>(bytes);
       std::fill_n(memory, bytes, 0);  // Vector loads read beyond the last leaf's bounds.
-      auction.template solve<T, kDims>(memory);
+      PairSolver<SerialTeam, T>(team, problem, pair).template solve<T, kDims>(memory);
     });
-    if (problem.converged[pair] || std::isnan(problem.costs[pair])) return;
-  } catch (const TooManyLeaves&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const TooManyLeaves&) {
+    problem.converged[pair] = false;
   }
-  solve_by_transport(problem, pair, auction);
 }
 
 }  // namespace
 
 template <typename T>
-void solve(Cpu /*cpu*/, const Problem<T>& problem) {
+void solve(Cpu cpu, const Problem<T>& problem) {
   constexpr int64_t kCostPerPoint = 10'000;
-  parallel_for(problem.x.clouds.count, kCostPerPoint * problem.x.clouds.capacity,
+  const Clouds<T>& x = problem.x.clouds;
+  parallel_for(x.count, kCostPerPoint * x.capacity,
                [&](int64_t pair) { solve_pair(problem, static_cast<int>(pair)); });
+  transport::solve(cpu, problem.as_transport(problem.converged));
+  if (problem.assignments == nullptr) return;
+  parallel_for(x.count, int64_t{x.capacity} * x.dims, [&](int64_t pair) {
+    for (int i = 0; i < x.capacity; ++i) write_gradient(problem, static_cast<int>(pair), i);
+  });
 }
 
 template void solve(Cpu, const Problem<float>&);

@@ -19,6 +19,15 @@ constexpr int kMaxCost = 1 << 28;
 constexpr int kMaxPrice = 1 << 29;
 constexpr int kUnreached = std::numeric_limits<int>::max();
 
+// A node's shortest path to a sink with room: see price_update.h. From the high bits to the low, it
+// holds the distance, the number of arcs, and whether the node is still to be expanded.
+using Label = int64_t;
+constexpr Label kPending = 1;
+constexpr Label kNoPath = Label{kUnreached} << 32;
+
+POINTOPS_INLINE int distance_of(Label label) { return static_cast<int>(label >> 32); }
+POINTOPS_INLINE int arcs_of(Label label) { return static_cast<int>(label & UINT32_MAX) / 2; }
+
 struct Graph {
   int sources = 0;
   int nodes = 0;
@@ -27,9 +36,8 @@ struct Graph {
   int* first_arc;  // Also for the end.
   Mass* excess;    // The mass that it has too much. Negative for a sink that is not full.
   int* prices;
-  int* distances;  // See price_update.h, also for the next.
-  int* expanded_at;
-  int* lists[3];  // Lists of nodes, in no particular order.
+  Label* labels;
+  int* lists[2];  // Lists of nodes, in no particular order.
 
   // For each arc. Those of a node rise by their heads.
   int* heads;
@@ -41,9 +49,8 @@ struct Graph {
       : first_arc(arena.take<int>(points + 1)),
         excess(arena.take<Mass>(points)),
         prices(arena.take<int>(points)),
-        distances(arena.take<int>(points)),
-        expanded_at(arena.take<int>(points)),
-        lists{arena.take<int>(points), arena.take<int>(points), arena.take<int>(points)},
+        labels(arena.take<Label>(points)),
+        lists{arena.take<int>(points), arena.take<int>(points)},
         heads(arena.take<int>(max_arcs(points))),
         costs(arena.take<int>(max_arcs(points))),
         reverses(arena.take<int>(max_arcs(points))),
@@ -51,6 +58,16 @@ struct Graph {
 
   POINTOPS_INLINE static int max_arcs(int points) {
     return 2 * (kCandidates + kFlowsPerPoint) * points;
+  }
+
+  POINTOPS_INLINE bool is_reached(int node) const { return labels[node] != kNoPath; }
+
+  // The pending label that the head of an arc gets by way of its tail, whose pending label and
+  // price these are. That path takes the reverse arc, and so is none if that is closed.
+  POINTOPS_INLINE Label label_through(int arc, Label label, int price) const {
+    const int length = larger(price - costs[arc] - prices[heads[arc]] + kEpsilon / 2, 0);
+    const Label distance = smaller(distance_of(label) + length, kMaxPrice);
+    return residuals[reverses[arc]] > 0 ? distance << 32 | ((label & UINT32_MAX) + 2) : kNoPath;
   }
 
   POINTOPS_INLINE int arc_between(int tail, int head) const {

@@ -26,7 +26,7 @@ template <typename Team, typename Results>
 class Multiscale {
   static constexpr int kMaxGraphs = 1000;  // The limit on work.
   static constexpr int kMaxGraphsPerPhase = 40;
-  static constexpr double kMaxShrink = 5;
+  static constexpr double kMaxShrink = 4;
 
  public:
   double cost = kInfinity<double>;
@@ -71,7 +71,7 @@ class Multiscale {
         has_restarted = true;
         restart(larger(found.cost, gap));
       } else {
-        shrink(gap, allowed);
+        shrink(is_nearly_points() ? 0.8 * calibration * found.slack : gap, allowed);
       }
     }
   }
@@ -107,6 +107,15 @@ class Multiscale {
     start_phase(epsilon, 0);
   }
 
+  // Whether the last phase may as well work on the points. It then has no quantisation.
+  POINTOPS_NOINLINE bool is_nearly_points() const {
+    int64_t distinct = 0;
+    for (const Cloud& cloud : network_.clouds) {
+      distinct += team_.sum(cloud.points.size, [&](int i) { return int{cloud.diagonals[i] > 0}; });
+    }
+    return sources().cells.size + sinks().cells.size > 0.6 * static_cast<double>(distinct);
+  }
+
   // The gap is about proportional to epsilon. This aims below the allowed gap, in equal steps.
   POINTOPS_INLINE void shrink(double gap, double allowed) {
     const double factor = allowed > 0 ? larger(1.2, smaller(gap / (0.6 * allowed), 1e300)) : 1e300;
@@ -117,7 +126,8 @@ class Multiscale {
   // `remainder_gap` is what the remainder may add to the gap, or 0 if more phases are to come.
   POINTOPS_NOINLINE void start_phase(double epsilon, double remainder_gap) {
     epsilon_ = larger(epsilon, kMinEpsilon);
-    const double variance = epsilon_ * (network_.squared ? 1 : epsilon_ + 2 * typical_cost_) / 2;
+    double variance = epsilon_ * (network_.squared ? 1 : epsilon_ + 2 * typical_cost_) / 2;
+    if (remainder_gap > 0 && is_nearly_points()) variance = 0;
     const bool has_new_sinks = sinks().refine(team_, variance);
     if (has_new_sinks) {
       c_transform(team_, sinks().cells, 0, sinks().cells.size, sources().cells, network_.squared);
@@ -128,14 +138,21 @@ class Multiscale {
       network_.find_candidates(team_, kSources, epsilon_);
     }
 
-    // Routing the last of the mass takes most of a phase, so a phase leaves as much as adds a
-    // quarter of epsilon to the gap. Leaving more only defers long paths to a smaller epsilon,
-    // where they take far longer. Coarse problems are solved to the end, since even a little mass
-    // can reveal that distant clusters must exchange some.
+    tolerated_ = static_cast<Mass>(share_to_leave(remainder_gap) * total_);
+  }
+
+  // Routing the last of the mass takes most of a phase, so a phase leaves some. Leaving too much
+  // only defers long paths to a smaller epsilon, where they take far longer.
+  POINTOPS_INLINE double share_to_leave(double remainder_gap) const {
     constexpr int kFewCells = 256;
+    constexpr double kMaxShare = 0.05;
     const int cells = sources().cells.size + sinks().cells.size;
-    const double share = (remainder_gap > 0 ? remainder_gap : epsilon_ / 4) / blind_cost_;
-    tolerated_ = cells <= kFewCells ? 0 : static_cast<Mass>(smaller(0.05, share) * total_);
+    // Even a little mass can reveal that distant clusters must exchange some.
+    if (cells <= kFewCells) return 0;
+    if (remainder_gap > 0) return smaller(remainder_gap / blind_cost_, kMaxShare);
+    // While epsilon is large, the next split upsets about this much by chance anyway.
+    const double by_chance = epsilon_ > typical_cost_ / 128 ? 0.3 / std::sqrt(1.0 * cells) : 0;
+    return smaller(larger(epsilon_ / 4 / blind_cost_, by_chance), kMaxShare);
   }
 
   // Needs the sources' candidates, and leaves new ones.
@@ -183,9 +200,15 @@ class Multiscale {
     const Sites& y = sinks().points;
     plan.assign_intervals();
     const double primal = team_.sum(plan.flows(), [&](int flow) {
+      // Kahan's summation, since a flow between duplicates has thousands of entries.
       double sum = 0;
+      double lost = 0;
       plan.for_each_entry(flow, [&](int i, int j, Mass mass) {
-        sum += static_cast<double>(mass) * cost_between(x, i, y, j, network_.squared);
+        const double term =
+            static_cast<double>(mass) * cost_between(x, i, y, j, network_.squared) + lost;
+        const double before = sum;
+        sum += term;
+        lost = term - (sum - before);
       });
       return sum;
     }) / total_;

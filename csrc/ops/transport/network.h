@@ -77,18 +77,17 @@ struct Network {
     double* const saved = clouds[kSinks].variances;  // Needed only while cutting.
     team.for_each(sinks.size, [&](int sink) {
       saved[sink] = sinks.potential(sink);
-      if (graph.distances[graph.sources + sink] != kUnreached) return;
+      if (graph.is_reached(graph.sources + sink)) return;
       sinks.potential(sink) = -kInfinity<double>;
     });
     sinks.fit(team);
-    team.for_each_group(
-        graph.sources, [&](int source) { return graph.distances[source] == kUnreached; },
-        [&](auto group, int source) {
-          int* const last = candidates_of(source) + kCandidates - 1;
-          group.search(sinks, {&cells(kSources).coordinate(source, 0), squared, 1, last, 0, 0});
-          group.sync();
-          if (group.lane() == 0 && lists(source, *last, kCandidates - 1)) *last = -1;
-        });
+    team.for_each_group(graph.sources, [&](auto group, int source) {
+      if (graph.is_reached(source)) return;
+      int* const last = candidates_of(source) + kCandidates - 1;
+      group.search(sinks, {&cells(kSources).coordinate(source, 0), squared, 1, last, 0, 0});
+      group.sync();
+      if (group.lane() == 0 && lists(source, *last, kCandidates - 1)) *last = -1;
+    });
     team.for_each(sinks.size, [&](int sink) { sinks.potential(sink) = saved[sink]; });
   }
 
@@ -184,7 +183,7 @@ struct Network {
   template <typename Team>
   POINTOPS_INLINE void connect(Team& team) const {
     const Graph g = graph;
-    int* const degrees = g.expanded_at;
+    int* const degrees = g.lists[0];
     team.for_each(g.nodes, [&](int node) { degrees[node] = 0; });
     // The first pass counts the arcs, and the second writes them. Each meets every edge once.
     POINTOPS_NO_UNROLL

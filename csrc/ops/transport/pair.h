@@ -9,7 +9,7 @@
 namespace pointops::transport {
 
 POINTOPS_INLINE Network make_network(Arena& arena, const Problem& problem) {
-  const Both<Clouds<double>>& clouds = problem.clouds;
+  const Both<Clouds<void>>& clouds = problem.clouds;
   return {arena, {clouds[0].capacity, clouds[1].capacity}, clouds[0].dims, problem.squared};
 }
 
@@ -32,8 +32,12 @@ class PairSolver {
       largest = larger(largest, inspect(side));
     }
     const bool is_finite = largest < kInfinity<double>;
-    clear_plan(0);
-    for (int side = 0; side < 2; ++side) {
+    if (problem_.has_proof()) clear_plan(0);
+    if (problem_.matches != nullptr) {
+      team_.for_each(problem_.clouds[kSources].capacity,
+                     [&](int i) { problem_.matches[slot(kSources, i)] = -1; });
+    }
+    for (int side = 0; side < 2 && problem_.has_proof(); ++side) {
       team_.for_each(problem_.clouds[side].capacity, [&](int i) {
         problem_.potentials[side][slot(side, i)] =
             is_finite || i >= length(side) ? 0 : kNaN<double>;
@@ -64,7 +68,7 @@ class PairSolver {
   }
 
   POINTOPS_INLINE void write_potentials() const {
-    for (int side = 0; side < 2; ++side) {
+    for (int side = 0; side < 2 && problem_.has_proof(); ++side) {
       const Cloud& cloud = network_.clouds[side];
       team_.for_each(cloud.length, [&](int i) {
         problem_.potentials[side][slot(side, cloud.order[i])] = unscaled(cloud.points.potential(i));
@@ -73,6 +77,7 @@ class PairSolver {
   }
 
   POINTOPS_NOINLINE void write_plan(const Plan<Team>& plan) const {
+    if (!problem_.has_proof()) return write_matches(plan);
     const auto total = static_cast<double>(total_mass());
     const int64_t first = int64_t{pair_} * problem_.plan_slots();
     const Mass entries = team_.prefix_sum(
@@ -93,6 +98,16 @@ class PairSolver {
   }
 
  private:
+  POINTOPS_INLINE void write_matches(const Plan<Team>& plan) const {
+    if (problem_.matches == nullptr) return;
+    team_.for_each(plan.flows(), [&](int flow) {
+      plan.for_each_entry(flow, [&](int i, int j, Mass /*mass*/) {
+        problem_.matches[slot(kSources, network_.clouds[kSources].order[i])] =
+            network_.clouds[kSinks].order[j];
+      });
+    });
+  }
+
   POINTOPS_INLINE int length(int side) const { return network_.clouds[side].length; }
 
   POINTOPS_INLINE int64_t slot(int side, int index) const {
@@ -117,26 +132,37 @@ class PairSolver {
     return is_uniform() ? Mass{length(kSources)} * length(kSinks) : Mass{1} << 56;
   }
 
+  // A function from an index and an axis to that coordinate, times `scale`.
+  POINTOPS_INLINE auto reader(int side, double scale) const {
+    const Clouds<void>& clouds = problem_.clouds[side];
+    const int64_t first = clouds.padded_slot(clouds.stored_index(pair_), 0);
+    return [=, points = clouds.points, dims = clouds.dims, is_float = problem_.is_float](int index,
+                                                                                         int axis) {
+      const int64_t i = (first + index) * dims + axis;
+      return scale * (is_float ? static_cast<const float*>(points)[i]
+                               : static_cast<const double*>(points)[i]);
+    };
+  }
+
   // Returns the largest magnitude of a coordinate, or infinity if any number is not finite.
   POINTOPS_INLINE double inspect(int side) const {
-    const Clouds<double>& clouds = problem_.clouds[side];
+    const auto coordinate = reader(side, 1);
     return team_.max(length(side), [&](int i) {
-      const double* point = clouds.point(pair_, i);
-      if (!is_finite(point, clouds.dims) || !std::isfinite(weight(side, i)))
-        return kInfinity<double>;
+      if (!std::isfinite(weight(side, i))) return kInfinity<double>;
       POINTOPS_DEVICE_ASSERT(weight(side, i) >= 0, "pointops: a weight must not be negative");
       double most = 0;
-      for (int axis = 0; axis < clouds.dims; ++axis) most = larger(most, std::abs(point[axis]));
+      for (int axis = 0; axis < problem_.clouds[side].dims; ++axis) {
+        const double value = coordinate(i, axis);
+        most = std::isnan(value) ? kInfinity<double> : larger(most, std::abs(value));
+      }
       return most;
     });
   }
 
   POINTOPS_NOINLINE void load(int side) {
     Cloud& cloud = network_.clouds[side];
-    const double* const input = problem_.clouds[side].point(pair_, 0);
     const int dims = cloud.points.dims;
-    const double scale = std::scalbn(1.0, exponent_);
-    const auto coordinate = [=](int index, int axis) { return input[index * dims + axis] * scale; };
+    const auto coordinate = reader(side, std::scalbn(1.0, exponent_));
     const auto has_mass = [&](int index) { return weight(side, index) > 0; };
 
     cloud.points.size = team_.for_each(cloud.length, [&](int i) {
@@ -185,7 +211,7 @@ class PairSolver {
 
     // The heaviest point makes up for the rounding.
     const Mass missing = total_mass() - team_.sum(size, rounded);
-    const int heaviest =
+    const auto heaviest =
         team_.max(size, [&](int i) { return weight(side, cloud.order[i]) == largest ? i : 0; });
     team_.prefix_sum(
         size + 1, [&](int i) { return i == size ? 0 : rounded(i) + (i == heaviest ? missing : 0); },
@@ -204,18 +230,26 @@ class PairSolver {
     });
   }
 
+  POINTOPS_INLINE void store(void* values, double value) const {
+    if (problem_.is_float) {
+      static_cast<float*>(values)[pair_] = static_cast<float>(value);
+    } else {
+      static_cast<double*>(values)[pair_] = value;
+    }
+  }
+
   POINTOPS_INLINE void write_summary(double cost, double lower_bound) const {
     // Convergence is judged on the rounded numbers that the caller sees, unless they overflow or
     // underflow.
     const auto seen = [&](double value) {
       value = unscaled(value);
-      if (!problem_.rounds_to_float) return value >= DBL_MIN && value <= DBL_MAX ? value : 0;
+      if (!problem_.is_float) return value >= DBL_MIN && value <= DBL_MAX ? value : 0;
       return value >= FLT_MIN && value <= FLT_MAX ? double{static_cast<float>(value)} : 0;
     };
     const bool are_seen = seen(cost) > 0 && seen(lower_bound) > 0;
     team_.for_each(1, [&](int /*only*/) {
-      problem_.costs[pair_] = unscaled(cost);
-      problem_.lower_bounds[pair_] = unscaled(lower_bound);
+      store(problem_.costs, unscaled(cost));
+      store(problem_.lower_bounds, unscaled(lower_bound));
       problem_.converged[pair_] =
           (are_seen ? seen(cost) : cost) <=
           (1 + problem_.tolerance) * (are_seen ? seen(lower_bound) : lower_bound);

@@ -24,6 +24,19 @@ POINTOPS_INLINE void discharge(Team& team, Group group, const Graph& g, int node
   // A node of many arcs would otherwise read them all for each one that it fills.
   const int tie_width = end - begin > 32 ? kEpsilon / 2 : 0;
   const auto value = [&](int arc) { return g.costs[arc] + g.prices[g.heads[arc]]; };
+
+  // A lane's latest push reaches its head only at the end, so that all lanes wait for that at once.
+  struct {
+    int head, reverse;
+    Mass amount;
+  } pushed{};
+  const auto deliver = [&] {
+    if (pushed.amount == 0) return;
+    const Mass old = team.atomic_add(g.excess + pushed.head, pushed.amount);
+    team.atomic_add(g.residuals + pushed.reverse, pushed.amount);
+    if (old <= 0 && old + pushed.amount > 0) receivers[team.count(0)] = pushed.head;
+  };
+
   Mass excess = g.excess[node];
   int price = g.prices[node];
   while (true) {
@@ -44,12 +57,12 @@ POINTOPS_INLINE void discharge(Team& team, Group group, const Graph& g, int node
       const Mass amount = smaller(room, excess - rooms.before);
       excess -= smaller(rooms.total, excess);
       if (amount <= 0) continue;
-      g.residuals[arc] -= amount;
-      g.residuals[g.reverses[arc]] += amount;
-      const Mass old = team.atomic_add(g.excess + g.heads[arc], amount);
-      if (old <= 0 && old + amount > 0) receivers[team.count(0)] = g.heads[arc];
+      g.residuals[arc] = room - amount;
+      deliver();
+      pushed = {g.heads[arc], g.reverses[arc], amount};
     }
   }
+  deliver();
   if (group.lane() != 0) return;
   g.excess[node] = excess;
   g.prices[node] = price;
@@ -64,39 +77,43 @@ POINTOPS_NOINLINE bool push_relabel(Team& team, const Graph g, Mass tolerated, b
   constexpr int kStepsPerCheck = 16;
   constexpr int kDischargesPerNode = 5;
 
-  // A third of a typical arc's cost: the geometric mean of a sample.
-  const int64_t bits = team.sum(g.sources, [&](int node) {
-    return int64_t{ceil_log2(g.costs[g.first_arc[node]] + kEpsilon)};
-  });
-  const int delta = larger((1 << static_cast<int>(bits / g.sources)) / 3, 1);
-
   PriceUpdate update{0, true};
   for (int updates = has_flows; updates <= kMaxUpdates; ++updates) {
-    if (updates > 0) update = update_prices(team, g, delta);
+    if (updates > 0) update = update_prices(team, g);
     int* const active = g.lists[0];
     int* const sinks = g.lists[1];
     int count = team.for_each(g.sources, [&](int node) {
-      if (g.excess[node] > 0 && (update.reached_all || g.distances[node] != kUnreached)) {
+      if (g.excess[node] > 0 && (update.reached_all || g.is_reached(node))) {
         active[team.count(0)] = node;
       }
     })[0];
 
-    // Pushing goes on for about as long as an update takes, in steps or in work.
-    const int max_steps = larger(kMinSteps, update.steps);
+    // Pushing goes on until the excess can have reached the end of its paths, or the work is about
+    // that of an update.
+    const int max_steps = larger(kMinSteps, update.longest_path);
     for (int steps = 0, work = 0; steps < max_steps && work < kDischargesPerNode * g.nodes;) {
-      if (team.sum(count, [&](int i) { return g.excess[active[i]]; }) <= tolerated) {
+      const auto listed = [&](int i) { return g.excess[active[i]]; };
+      if (count == 0 || (count <= tolerated && team.sum(count, listed) <= tolerated)) {
         // A source whose arcs are all full has left the list, and only an update finds it.
         const Mass left = team.sum(g.sources, [&](int node) { return g.excess[node]; });
         if (left <= tolerated || !update.reached_all) return left <= tolerated;
         break;
       }
-      for (const int end = steps + kStepsPerCheck; steps < end; ++steps) {
-        const int* from = steps % 2 == 0 ? active : sinks;
-        int* to = steps % 2 == 0 ? sinks : active;
-        work += count;
-        count = team.for_each_group(
-            count, [&](auto group, int i) { discharge(team, group, g, from[i], to); })[0];
-      }
+      const Counts counts = team.sized_for(count, [&](Team& part) {
+        int left = count;
+        int discharges = 0;
+        for (int step = 0; step < kStepsPerCheck && left > 0; ++step) {
+          const int* from = step % 2 == 0 ? active : sinks;
+          int* to = step % 2 == 0 ? sinks : active;
+          discharges += left;
+          left = part.for_each_group(
+              left, [&](auto group, int i) { discharge(part, group, g, from[i], to); })[0];
+        }
+        return Counts{{left, discharges}};
+      });
+      count = counts[0];
+      work += counts[1];
+      steps += kStepsPerCheck;
     }
   }
   return update.reached_all;

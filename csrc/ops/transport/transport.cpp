@@ -11,7 +11,7 @@
 namespace pointops {
 namespace {
 
-void check_weights_on_cpu(const char* name, const double* weights, const Clouds<double>& clouds) {
+void check_weights_on_cpu(const char* name, const double* weights, const Clouds<void>& clouds) {
   for (int cloud = 0; cloud < clouds.count; ++cloud) {
     const double* begin = weights + clouds.padded_slot(cloud, 0);
     const double* end = begin + clouds.length(cloud);
@@ -23,15 +23,20 @@ void check_weights_on_cpu(const char* name, const double* weights, const Clouds<
   }
 }
 
-// As contiguous float64, or undefined. `wide` is the cloud in float64.
+Clouds<void> view_of(const CloudBatch& batch) {
+  return batch.points.scalar_type() == at::kFloat ? transport::untyped(batch.view<float>())
+                                                  : transport::untyped(batch.view<double>());
+}
+
+// As contiguous float64, or undefined.
 Tensor checked_weights(const char* name, const MaybeTensor& weights, Argument cloud,
-                       const CloudBatch& wide) {
+                       const CloudBatch& batch) {
   if (!weights.has_value() || !weights->defined()) return {};
   check_floating({cloud, {name, *weights}});
-  check_shape({name, *weights}, wide.per_point());
+  check_shape({name, *weights}, batch.per_point());
   Tensor checked = weights->to(at::kDouble).contiguous();
   if (checked.is_cpu()) {
-    check_weights_on_cpu(name, checked.const_data_ptr<double>(), wide.view<double>());
+    check_weights_on_cpu(name, checked.const_data_ptr<double>(), view_of(batch));
   }
   return checked;
 }
@@ -46,13 +51,12 @@ Tensors8 certified_transport(const Tensor& x, const Tensor& y, const MaybeTensor
                              const MaybeTensor& y_weights, const MaybeTensor& x_lengths,
                              const MaybeTensor& y_lengths, bool squared, double tolerance) {
   check_tolerance(tolerance);
-  CloudPair pair = checked_pair(x, y, x_lengths, y_lengths);
-  for (CloudBatch* side : {&pair.x, &pair.y}) {
+  const CloudPair pair = checked_pair(x, y, x_lengths, y_lengths);
+  for (const CloudBatch* side : {&pair.x, &pair.y}) {
     TORCH_CHECK_VALUE(side->capacity() <= transport::kMaxPoints,
                       "certified transport takes at most ", transport::kMaxPoints,
                       " points in a cloud, got ", side->capacity());
     check_count("coordinates in a cloud", round_up(side->capacity(), 64) * (x.size(-1) + 1));
-    side->points = side->points.to(at::kDouble);
   }
   const Tensor x_checked = checked_weights("x_weights", x_weights, {"x", x}, pair.x);
   const Tensor y_checked = checked_weights("y_weights", y_weights, {"y", y}, pair.y);
@@ -62,8 +66,8 @@ Tensors8 certified_transport(const Tensor& x, const Tensor& y, const MaybeTensor
   };
   at::DimVector per_slot = pair.x.per_cloud();
   per_slot.push_back(transport::kPlanSlotsPerPoint * (pair.x.capacity() + pair.y.capacity()));
-  const Tensor costs = empty(pair.x.per_cloud());
-  const Tensor lower_bounds = empty(pair.x.per_cloud());
+  const Tensor costs = empty(pair.x.per_cloud(), x.scalar_type());
+  const Tensor lower_bounds = empty(pair.x.per_cloud(), x.scalar_type());
   const Tensor converged = empty(pair.x.per_cloud(), at::kBool);
   const Tensor sources = empty(per_slot, at::kLong);
   const Tensor targets = empty(per_slot, at::kLong);
@@ -71,26 +75,19 @@ Tensors8 certified_transport(const Tensor& x, const Tensor& y, const MaybeTensor
   const Tensor x_potentials = empty(pair.x.per_point());
   const Tensor y_potentials = empty(pair.y.per_point());
   const transport::Problem problem{
-      {pair.x.view<double>(), pair.y.view<double>()},
+      x.scalar_type() == at::kFloat,
+      {view_of(pair.x), view_of(pair.y)},
       {data_or_uniform(x_checked), data_or_uniform(y_checked)},
       squared,
       tolerance,
-      x.scalar_type() == at::kFloat,
-      costs.mutable_data_ptr<double>(),
-      lower_bounds.mutable_data_ptr<double>(),
+      costs.mutable_data_ptr(),
+      lower_bounds.mutable_data_ptr(),
       converged.mutable_data_ptr<bool>(),
       {sources.mutable_data_ptr<int64_t>(), targets.mutable_data_ptr<int64_t>()},
       masses.mutable_data_ptr<double>(),
       {x_potentials.mutable_data_ptr<double>(), y_potentials.mutable_data_ptr<double>()}};
   on_device(x.device(), [&](const auto& backend) { transport::solve(backend, problem); });
-  return {costs.to(x.scalar_type()),
-          lower_bounds.to(x.scalar_type()),
-          converged,
-          sources,
-          targets,
-          masses,
-          x_potentials,
-          y_potentials};
+  return {costs, lower_bounds, converged, sources, targets, masses, x_potentials, y_potentials};
 }
 
 TORCH_LIBRARY_FRAGMENT(pointops, library) {

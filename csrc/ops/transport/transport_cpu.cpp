@@ -2,6 +2,7 @@
 
 #include "core/interrupt.h"
 #include "ops/transport/pair.h"
+#include "ops/transport/shortest_paths_cpu.h"
 
 #define POINTOPS_KERNELS "ops/transport/search_simd.h"
 #include "core/for_each_isa.h"
@@ -47,18 +48,17 @@ class SerialTeam {
     return counts_;
   }
 
-  template <typename Keep, typename Body>
-  Counts for_each_group(int count, Keep keep, Body body) {
+  template <typename Body>
+  Counts for_each_group(int count, Body body) {
     return for_each(count, [&](int i) {
-      if (!keep(i)) return;
       interrupts_.step();
       body(OneLane{}, i);
     });
   }
 
   template <typename Body>
-  Counts for_each_group(int count, Body body) {
-    return for_each_group(count, [](int /*i*/) { return true; }, body);
+  Counts sized_for(int /*nodes*/, Body body) {
+    return body(*this);
   }
 
   template <typename Term>
@@ -90,13 +90,15 @@ class SerialTeam {
     return std::exchange(*address, *address + value);
   }
 
-  static int atomic_min(int* address, int value) {
-    return std::exchange(*address, std::min(*address, value));
+  friend void find_paths(SerialTeam& team, const Graph& graph) {
+    check_interrupt();
+    find_paths(team.heap_, graph);
   }
 
  private:
   Counts counts_{};
   InterruptCounter interrupts_;
+  RadixHeap heap_;
 };
 
 }  // namespace
@@ -105,6 +107,7 @@ void solve(Cpu /*cpu*/, const Problem& problem) {
   constexpr int64_t kCostPerSlot = 3000;
   parallel_for(problem.clouds[kSources].count, kCostPerSlot * problem.plan_slots(),
                [&](int64_t pair) {
+                 if (problem.skipped != nullptr && problem.skipped[pair]) return;
                  Scratch scratch;
                  SerialTeam team;
                  const Arena arena(scratch.take<char>(bytes_per_pair(problem)));
