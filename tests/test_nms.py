@@ -59,6 +59,15 @@ def test_odd_scores_and_boxes(backend):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("size", [2**15, 2**15 + 1])
+def test_ties_go_by_index_on_both_sides_of_the_switch_to_a_sort(device, size):
+    scores = torch.tensor([math.nan, -math.inf, -0.0, 0, 1, math.inf])[torch.randint(6, (size,))]
+    keep, count = nms(in_a_row(torch.arange(size) * 5, device), scores.to(device), 0.5)
+    order = scores.argsort(descending=True, stable=True)
+    assert keep[:count].tolist() == order[~scores[order].isnan()].tolist()
+    assert (keep[count:] == -1).all()
+
+
 def test_200000_boxes_in_linear_memory(device):
     """Each of 20,000 places has ten boxes, of which the best stays."""
     boxes = in_a_row(torch.arange(200_000) // 10 * 5.0 + torch.rand(200_000) / 2, device)

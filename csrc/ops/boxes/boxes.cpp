@@ -2,7 +2,6 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
 #include "torch/checks.h"
@@ -130,23 +129,30 @@ Tensors2 nms(const Tensor& boxes, const Tensor& scores, double threshold, const 
 
   auto shape = scores.sizes().vec();
   shape.back() = slots;
-  const Tensor keep = at::full(shape, -1, boxes.options().dtype(at::kLong));
+  const Tensor keep = at::empty(shape, boxes.options().dtype(at::kLong));
   shape.pop_back();
-  const Tensor counts = at::zeros(shape, keep.options());
-  if (keep.numel() == 0 || count == 0) return {keep, counts};
+  const Tensor counts = at::empty(shape, keep.options());
+  const bool is_empty = keep.numel() == 0 || count == 0;
+  const bool sorts = !boxes.is_cuda() || !boxes::ranks_by_counting(scenes, count);
+  if (is_empty || sorts) {
+    keep.fill_(-1);
+    counts.zero_();
+  }
+  if (is_empty) return {keep, counts};
 
-  const Tensors2 sorted = scores.contiguous().sort(/*stable=*/true, -1, /*descending=*/true);
+  const Tensor ranked = scores.contiguous();
+  const Tensor order = sorts ? ranked.argsort(/*stable=*/true, -1, /*descending=*/true) : Tensor();
   const Tensor values = boxes.contiguous();
   const Tensor classes = labels ? labels->contiguous() : Tensor();
   dispatch(boxes, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
     boxes::suppress<T>(
-        backend,
-        {values.const_data_ptr<T>(), std::get<0>(sorted).const_data_ptr<T>(),
-         std::get<1>(sorted).const_data_ptr<int64_t>(), labels ? indices_of(classes) : Indices{},
-         static_cast<int>(scenes), static_cast<int>(count), bev, static_cast<T>(threshold),
-         static_cast<T>(lowest), static_cast<int>(slots), keep.mutable_data_ptr<int64_t>(),
-         counts.mutable_data_ptr<int64_t>()});
+        backend, {values.const_data_ptr<T>(), ranked.const_data_ptr<T>(),
+                  sorts ? order.const_data_ptr<int64_t>() : nullptr,
+                  labels ? indices_of(classes) : Indices{}, static_cast<int>(scenes),
+                  static_cast<int>(count), bev, static_cast<T>(threshold), static_cast<T>(lowest),
+                  static_cast<int>(slots), keep.mutable_data_ptr<int64_t>(),
+                  counts.mutable_data_ptr<int64_t>()});
   });
   return {keep, counts};
 }

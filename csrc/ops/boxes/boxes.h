@@ -67,30 +67,35 @@ struct Detection : PreparedBox<T> {
 
 template <typename T>
 struct Nms {
-  const T* boxes;          // (scenes, count, 7)
-  const T* sorted_scores;  // (scenes, count), falling,
-  const int64_t* order;    // and the box that each belongs to.
-  Indices labels;          // (scenes, count), or null.
+  const T* boxes;        // (scenes, count, 7)
+  const T* scores;       // (scenes, count)
+  const int64_t* order;  // (scenes, count): by falling score. Null if `ranks_by_counting`.
+  Indices labels;        // (scenes, count), or null.
   int scenes;
   int count;
   bool is_bev;
   T threshold;  // Not negative, so only boxes that overlap suppress each other.
   T min_score;
   int max_keep;
-  int64_t* keep;    // (scenes, max_keep), already filled with -1.
-  int64_t* counts;  // (scenes,), already zero.
+  int64_t* keep;    // (scenes, max_keep). Already filled with -1 if there is an `order`,
+  int64_t* counts;  // (scenes,), and this with 0.
 
-  POINTOPS_INLINE Detection<T> detection(int scene, int rank) const {
+  POINTOPS_INLINE Detection<T> detection(int scene, int64_t index) const {
     const int64_t first = int64_t{scene} * count;
-    const int64_t box = first + order[first + rank];
+    const int64_t box = first + index;
     auto prepared = PreparedBox<T>::from_values(boxes + box * kBoxValues, is_bev);
-    const bool is_eligible =
-        sorted_scores[first + rank] >= min_score && !std::isnan(prepared.footprint.extent_x);
+    const bool is_eligible = scores[box] >= min_score && !std::isnan(prepared.footprint.extent_x);
     if (!is_eligible) prepared.footprint.extent_x = -kInfinity<T>;
     return {prepared, labels.values == nullptr ? 0 : labels[box],
-            is_eligible ? static_cast<int>(box - first) : -1};
+            is_eligible ? static_cast<int>(index) : -1};
   }
 };
+
+// Whether CUDA compares all pairs of scores. Up to this size, that is quicker than the two dozen
+// launches of a sort.
+inline bool ranks_by_counting(int64_t scenes, int64_t count) {
+  return count <= 1 << 15 && scenes * count * count <= 1 << 30;
+}
 
 template <typename T>
 void suppress(Cpu cpu, const Nms<T>& nms);

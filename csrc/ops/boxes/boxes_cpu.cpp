@@ -45,7 +45,7 @@ void suppress_in_scene(const Nms<T>& nms, int scene) {
   for (int start = 0; start < nms.count && count < capacity; start += kChunkSize) {
     const int size = std::min(kChunkSize, nms.count - start);
     parallel_for(size, kCostToPrepare + count, [&](int64_t i) {
-      chunk[i] = nms.detection(scene, start + static_cast<int>(i));
+      chunk[i] = nms.detection(scene, nms.order[int64_t{scene} * nms.count + start + i]);
       if (!stays(chunk[i], 0)) chunk[i].index = -1;
     });
     const int earlier = count;

@@ -35,7 +35,60 @@ __global__ void prepare_candidates(const __grid_constant__ State<T> state) {
   const int count = state.nms.count;
   if (thread_index() >= int64_t{state.nms.scenes} * count) return;
   const int slot = thread_index();
-  state.candidates[slot] = state.nms.detection(slot / count, slot % count);
+  state.candidates[slot] = state.nms.detection(slot / count, state.nms.order[slot]);
+}
+
+constexpr int kRankingWarps = 8;
+
+// The same without an order, and it clears the results. A lane takes a box and counts those that
+// come before it, and the block's warps share out the scores. NaN ranks as the lowest score.
+template <typename T>
+__global__ void __launch_bounds__(kRankingWarps* kWarpSize)
+    rank_candidates(const __grid_constant__ State<T> state) {
+  constexpr int kTile = kRankingWarps * kWarpSize * 4;
+  __shared__ alignas(16) T tile[kTile];
+  __shared__ int ranks[kWarpSize];
+  wait_for_prior_grid();
+  const Nms<T>& nms = state.nms;
+  const int blocks = ceil_div(nms.count, kWarpSize);  // For each scene.
+  const int64_t scene = blockIdx.x / blocks;
+  const int first_own = blockIdx.x % blocks * kWarpSize;
+  for (int64_t i = first_own * kRankingWarps + threadIdx.x; i < nms.max_keep;
+       i += blocks * blockDim.x) {
+    nms.keep[scene * nms.max_keep + i] = -1;
+  }
+  if (first_own == 0 && threadIdx.x == 0) nms.counts[scene] = 0;
+  if (threadIdx.x < kWarpSize) ranks[threadIdx.x] = 0;
+
+  const auto score_of = [&](int index) {
+    return index < nms.count ? max(nms.scores[scene * nms.count + index], -kInfinity<T>) : kNaN<T>;
+  };
+  const T own = score_of(first_own + lane_index());
+  int rank = 0;
+  for (int first = 0; first < nms.count; first += kTile) {
+    __syncthreads();
+    for (int i = threadIdx.x; i < kTile; i += blockDim.x) tile[i] = score_of(first + i);
+    __syncthreads();
+    for (int run = uniform_warp_index() * kWarpSize; run < kTile; run += blockDim.x) {
+      const auto count = [&](auto comes_before) {
+#pragma unroll
+        for (int i = 0; i < kWarpSize; ++i) rank += comes_before(tile[run + i], i);
+      };
+      // Ties go by index.
+      if (first + run < first_own) {
+        count([&](T score, int /*i*/) { return score >= own; });
+      } else if (first + run > first_own) {
+        count([&](T score, int /*i*/) { return score > own; });
+      } else {
+        count([&](T score, int i) { return i < lane_index() ? score >= own : score > own; });
+      }
+    }
+  }
+  atomicAdd(ranks + lane_index(), rank);
+  __syncthreads();
+  if (threadIdx.x >= min(nms.count - first_own, kWarpSize)) return;
+  state.candidates[scene * nms.count + ranks[threadIdx.x]] =
+      nms.detection(scene, first_own + threadIdx.x);
 }
 
 // Returns a bit for each of up to 32 `others` that suppresses this thread's candidate, among those
@@ -164,7 +217,12 @@ void suppress(const Cuda& cuda, const Nms<T>& nms) {
                        cuda.scratch.take<Detection<T>>(scenes * nms.count),
                        cuda.scratch.take<Detection<T>>(scenes * kept_capacity),
                        cuda.scratch.take<unsigned>(scenes * chunk_size * chunk_size / kWarpSize)};
-  launch(cuda, prepare_candidates<T>, thread_per_item(scenes * nms.count).dependent(), state);
+  if (nms.order != nullptr) {
+    launch(cuda, prepare_candidates<T>, thread_per_item(scenes * nms.count).dependent(), state);
+  } else {
+    const Grid grid{scenes * ceil_div(nms.count, kWarpSize), kRankingWarps * kWarpSize};
+    launch(cuda, rank_candidates<T>, grid.dependent(), state);
+  }
 
   constexpr int kMaxShares = 256;  // Of the kept boxes. This many fill the GPU for one scene.
   for (int start = 0; start < nms.count; start += kChunkSize) {
