@@ -21,8 +21,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pointops import NeighborIndex, group, knn, nearest_neighbor, radius_neighbors
 
-# Both sides of a leaf, of the switch from brute force, of each level of a BVH, and of a chunk.
-SIZES = [1, 2, *(edge + step for edge in (32, 128, 1024, 2048, 32768) for step in (-1, 0, 1))]
+# Both sides of a leaf, of each switch from brute force, of each level of a BVH, and of a chunk.
+EDGES = 32, 128, 1024, 2048, 4096, 32768
+SIZES = [1, 2, *(edge + step for edge in EDGES for step in (-1, 0, 1))]
 KS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 257, 700]
 
 
@@ -55,7 +56,7 @@ def assert_rows(found, x, y, k, question, first_index=0):
 
 
 def assert_exact(x, y, k, question):
-    """With an index, even the smallest clouds go through a BVH."""
+    """With an index, even the smallest clouds go through a BVH, except by index in 3D on CUDA."""
     found = search(x, y, k, **question)
     assert_rows(found, x, y, k, question)
     assert_same(search(x, NeighborIndex(y), k, **question), found)
@@ -216,6 +217,19 @@ def test_radius_neighbors_against_scipy(device):
     assert_same(found.idx.cpu(), torch.where(dist.isfinite(), idx, -1))
 
 
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("question", [{}, {"radius": 0.4}, {"radius": 0}])
+def test_many_queries_with_few_neighbours(device, k, question):
+    sizes = [(9000, 1500), (40, 2), (0, 9), (33, 0), (8000, 9000)]
+    xs, ys = (
+        [on_a_grid(n, 3, cells=12).to(device) for n in side] for side in zip(*sizes, strict=True)
+    )
+    xs[0][0] = xs[1][7] = ys[0][3] = torch.nan
+    for targets in (ys, xs):
+        assert_padded_is_exact(xs, targets, k, question)
+        assert_packed_is_exact(xs, targets, k, question)
+
+
 def test_many_queries_among_many_targets(device):
     """From these sizes on, CUDA sorts the queries too."""
     x, y = (torch.randn(size, 3, dtype=torch.float64) for size in (2**16 + 5, 2**14 + 5))
@@ -270,6 +284,10 @@ def test_non_finite_points_are_nobodys_neighbour(backend, size):
         assert dist[0].tolist() == [3, 12, 0]
         assert dist[1:].isnan().all()
         assert all(used.sum() == used[0] == 2 for used in count)
+    dist, idx, count = radius_neighbors(x, y, math.inf, 3, order="index")
+    assert idx[:3].tolist() == [[2, 3, -1], [-1] * 3, [-1] * 3]
+    assert dist[1:].isnan().all()
+    assert count.sum() == count[0] == 2
 
 
 def test_one_neighbour_is_the_nearest(backend):

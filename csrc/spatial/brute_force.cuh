@@ -17,6 +17,10 @@ void find_nearest(const Cuda& cuda, const NearestSearch<T>& search);
 template <typename T>
 void find_top_k(const Cuda& cuda, const TopKSearch<T>& search);
 
+// The same for Order::kByIndex in 3D, where it can stop early.
+template <typename T>
+void scan_in_order(const Cuda& cuda, const TopKSearch<T>& search);
+
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 

@@ -85,6 +85,14 @@ MaybeBvhs<T> build_if_worthwhile(Cpu cpu, const Direction<T>& direction, const v
   return build_bvhs(cpu.scratch, direction, y_bvh);
 }
 
+// Up to some hundreds of vectors of targets, a scan is quicker for each query than the tree.
+template <typename T>
+bool scan_pays(const TopKSearch<T>& search) {
+  const Clouds<T>& targets = search.direction.targets;
+  const int lanes = vector_bytes(current_isa()) / int{sizeof(T)};
+  return search.order == Order::kByIndex && targets.dims == 3 && targets.capacity <= 256 * lanes;
+}
+
 // For padding, and for queries into an empty cloud.
 template <typename T>
 void store_nothing(const Direction<T>& direction, int pair, int begin, int end, int k,
@@ -96,20 +104,21 @@ void store_nothing(const Direction<T>& direction, int pair, int begin, int end, 
   if (counts != nullptr) std::fill(counts + first, counts + last, 0);
 }
 
+constexpr int kMaxTileBits = 8;
+
 // Fills the k results of every slot, by `body(tile)` where there is something to search. The
 // queries are side `side` of the BVHs.
 template <typename T, typename Body>
 void for_each_tile(const Direction<T>& direction, const MaybeBvhs<T>& bvhs, int side, int k,
-                   int64_t* counts, Body body) {
-  constexpr int kMaxBits = 8;
+                   int64_t* counts, int min_bits, Body body) {
   constexpr double kCostPerTile = 1 << 14;  // From here on, setting one up costs next to nothing.
   const Clouds<T>& queries = direction.queries;
   const auto slots = static_cast<double>(queries.slots());
   if (slots == 0) return;
   const double cost =
       (bvhs ? traversal_cost(direction) : brute_force_cost(direction)) + kCostPerResult * k * slots;
-  int bits = kLeafBits;
-  while (bits < kMaxBits && cost / slots * (1 << bits) < kCostPerTile) ++bits;
+  int bits = min_bits;
+  while (bits < kMaxTileBits && cost / slots * (1 << bits) < kCostPerTile) ++bits;
   const int64_t tiles = queries.tiles(bits);
   parallel_for(tiles, static_cast<int64_t>(cost / static_cast<double>(tiles)), [&](int64_t task) {
     const auto [pair, begin] = queries.tile(static_cast<int>(task), bits);
@@ -135,7 +144,7 @@ NearestSearcher<Cpu, T> prepare_nearest(Cpu cpu, const NearestSearch<T>& search)
   const MaybeBvhs<T> bvhs = build_if_worthwhile(cpu, search.directions[0], search.y_bvh, saving);
   return [bvhs](Cpu /*cpu*/, const NearestSearch<T>& selected) {
     for (int side = 0; side < selected.direction_count; ++side) {
-      for_each_tile(selected.directions[side], bvhs, side, 1, nullptr,
+      for_each_tile(selected.directions[side], bvhs, side, 1, nullptr, kLeafBits,
                     [&](const QueryTile<T>& tile) {
                       POINTOPS_CURRENT_ISA(find_nearest_in_tile(tile, selected.norm));
                     });
@@ -148,14 +157,21 @@ void find_top_k(Cpu cpu, const TopKSearch<T>& search) {
   // Brute force meets the targets in no useful order, so its lists change far more often.
   constexpr double kBruteForcePenalty = 3;
   const Direction<T>& direction = search.direction;
+  if (scan_pays(search)) {
+    // Each tile transposes the targets anew, so tiles are large.
+    return for_each_tile(
+        direction, MaybeBvhs<T>{}, 0, search.k, search.counts, kMaxTileBits,
+        [&](const QueryTile<T>& tile) { POINTOPS_CURRENT_ISA(scan_tile(tile, search)); });
+  }
   const double saving =
       kBruteForcePenalty * brute_force_cost(direction) - traversal_cost(direction);
   const MaybeBvhs<T> bvhs = build_if_worthwhile(cpu, direction, search.y_bvh, saving);
-  for_each_tile(direction, bvhs, 0, search.k, search.counts, [&](const QueryTile<T>& tile) {
-    with_constant<Order::kByDistance, Order::kByIndex>(search.order, [&](auto order) {
-      POINTOPS_CURRENT_ISA(find_top_k_in_tile<decltype(order)::value>(tile, search));
-    });
-  });
+  for_each_tile(direction, bvhs, 0, search.k, search.counts, kLeafBits,
+                [&](const QueryTile<T>& tile) {
+                  with_constant<Order::kByDistance, Order::kByIndex>(search.order, [&](auto order) {
+                    POINTOPS_CURRENT_ISA(find_top_k_in_tile<decltype(order)::value>(tile, search));
+                  });
+                });
 }
 
 template NearestSearcher<Cpu, float> prepare_nearest(Cpu, const NearestSearch<float>&);

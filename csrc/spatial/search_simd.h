@@ -7,6 +7,7 @@
 #include "spatial/top_k_simd.h"
 #include "spatial/brute_force_simd.h"
 #include "spatial/traversal_simd.h"
+#include "spatial/ordered_scan_simd.h"
 // clang-format on
 
 // The tile counts places in the queries' k-d order.

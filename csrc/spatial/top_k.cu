@@ -3,8 +3,11 @@
 // A warp serves one query at a time, so that a leaf's 32 distances, an insertion and the stores of
 // the results each take one step. A block owns a tile of queries. Where those have a tree too, the
 // tile is a part of one leaf, and its queries find each other's nodes in the cache.
+//
+// Many queries with a very small k, as in three-point interpolation, take a lane each instead.
 
 #include "spatial/brute_force.cuh"
+#include "spatial/nearest_packet.cuh"
 #include "spatial/top_k.cuh"
 #include "spatial/traversal.cuh"
 
@@ -81,11 +84,66 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   }
 }
 
+constexpr int kPacketK = 4;
+
+// A warp takes a leaf of the queries' tree, as in nearest.cu.
+__global__ void __launch_bounds__(kWarps* kWarpSize, 8)
+    top_k_of_leaf(const __grid_constant__ TopKSearch<float> search,
+                  const __grid_constant__ Both<BvhBatch<float, 3>> batches) {
+  __shared__ BvhPoint<float, 3> staged[kWarps][kWarpSize];
+  wait_for_prior_grid();
+  const Direction<float>& direction = search.direction;
+  const CloudTile tile = direction.queries.tile(blockIdx.x, bits_for(kWarps * kWarpSize));
+  const Bvh<float, 3> queries(batches[0], direction.queries, tile.cloud);
+  const Bvh<float, 3> targets(batches[1], direction.targets, tile.cloud);
+
+  const int leaf = tile.first / kWarpSize + uniform_warp_index();
+  const auto query = queries.point_or_invalid(leaf * kWarpSize + lane_index());
+  NearestPacket<float, 3, Norm::kSquared, kPacketK> packet(
+      query, queries.node_or_empty(0, leaf).box, staged[warp_index()]);
+  packet.limit(search.k, search.max_distance);
+  const unsigned lanes = ballot(query.is_valid());
+  if (lanes != 0) traverse(targets, packet, lanes);
+  if (query.index >= direction.queries.extent(tile.cloud)) return;
+
+  const int64_t slot = direction.queries.slot(tile.cloud, query.index);
+  const bool is_nan = !query.is_valid() && direction.is_searched(tile.cloud, query.index);
+  int used = 0;
+#pragma unroll
+  for (int i = 0; i < kPacketK; ++i) {
+    const int entry = i - (kPacketK - search.k);
+    if (entry < 0) continue;
+    used += packet.best(i).index != kNotFound;
+    direction.results.store(slot * search.k + entry, packet.best(i),
+                            direction.targets.first_index(tile.cloud), is_nan);
+  }
+  if (search.counts != nullptr) search.counts[slot] = used;
+}
+
+constexpr int kQueriesToFill = 1 << 14;
+
+// A packet's queries share their leaves only if they lie about as densely as the targets.
+bool packets_pay(const TopKSearch<float>& search) {
+  const Clouds<float>& queries = search.direction.queries;
+  return search.k <= kPacketK && search.order == Order::kByDistance &&
+         search.norm == Norm::kSquared && queries.dims <= 3 && queries.slots() >= kQueriesToFill &&
+         queries.capacity >= search.direction.targets.capacity / 2;
+}
+
 template <typename T>
 bool bvh_pays(const TopKSearch<T>& search) {
   constexpr int kFewTargets = 128;
   const Clouds<T>& targets = search.direction.targets;
-  return targets.dims <= kMaxBvhDims && (search.y_bvh != nullptr || targets.capacity > kFewTargets);
+  return targets.dims <= kMaxBvhDims &&
+         (search.y_bvh != nullptr || targets.capacity > kFewTargets ||
+          search.direction.queries.slots() >= kQueriesToFill);
+}
+
+// Up to a few thousand targets, a scan is quicker for each query than the tree.
+template <typename T>
+bool scan_pays(const TopKSearch<T>& search) {
+  const Clouds<T>& targets = search.direction.targets;
+  return search.order == Order::kByIndex && targets.dims == 3 && targets.capacity <= 4096;
 }
 
 // Sorting the queries pays when it is free, or when there are many and the targets outgrow the
@@ -114,7 +172,17 @@ void find_top_k(const Cuda& cuda, const TopKSearch<T>& search) {
   const Clouds<T>& x = search.direction.queries;
   const Clouds<T>& y = search.direction.targets;
   if (x.slots() == 0) return;
+  if (scan_pays(search)) return brute_force::scan_in_order(cuda, search);
   if (!bvh_pays(search)) return brute_force::find_top_k(cuda, search);
+
+  if constexpr (std::is_same_v<T, float>) {
+    if (packets_pay(search)) {
+      const Both<const void*> trees = scratch_bvhs(cuda, x, y, search.y_bvh);
+      const Grid grid{x.tiles(bits_for(kWarps * kWarpSize)), kWarps * kWarpSize};
+      return launch(cuda, top_k_of_leaf, grid.dependent(), search,
+                    Both<BvhBatch<T, 3>>{{{x, trees[0]}, {y, trees[1]}}});
+    }
+  }
 
   Both<const void*> buffers{nullptr, search.y_bvh};
   if (sorts_queries(search.direction)) {
