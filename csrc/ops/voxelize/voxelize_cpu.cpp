@@ -19,17 +19,22 @@ int number_voxels(const Voxelization<T>& job, int cloud) {
   constexpr int kBlockSize = 64;  // Points whose slots are prefetched together.
   const int size = job.clouds.extent(cloud);
   const Probing probing(std::min(size, job.max_voxels));
-  std::vector<int> table(probing.slots);  // A voxel's number plus 1.
-  std::vector<int64_t> voxel_keys;
-  voxel_keys.reserve(std::min(size, job.max_voxels));
+  std::vector<int> table(probing.slots);  // A voxel's number plus 1, as an index of the keys.
+  Scratch scratch;
+  auto* const voxel_keys = scratch.take<int64_t>(std::min(size, job.max_voxels) + int64_t{2});
+  voxel_keys[0] = kOutside;
+  int voxels = 0;
+  // Whether a voxel is new cannot be predicted, so only a collision takes a branch.
   const auto number_of = [&](int64_t key) {
     uint32_t slot = probing.first(key);
-    while (table[slot] != 0 && voxel_keys[table[slot] - 1] != key) slot = probing.next(slot);
-    if (table[slot] == 0 && voxel_keys.size() < static_cast<size_t>(job.max_voxels)) {
-      voxel_keys.push_back(key);
-      table[slot] = static_cast<int>(voxel_keys.size());
+    while (std::min<uint64_t>(table[slot], voxel_keys[table[slot]] ^ key) != 0) {
+      slot = probing.next(slot);
     }
-    return table[slot] - 1;
+    const int is_new =
+        static_cast<int>(table[slot] == 0) & static_cast<int>(voxels < job.max_voxels);
+    voxel_keys[voxels + 1] = key;
+    voxels += is_new;
+    return (table[slot] += is_new * voxels) - 1;
   };
 
   for (int first = 0; first < size; first += kBlockSize) {
@@ -39,7 +44,7 @@ int number_voxels(const Voxelization<T>& job, int cloud) {
     for (int i = 0; i < count; ++i) __builtin_prefetch(&table[probing.first(keys[i])]);
     for (int i = 0; i < count; ++i) keys[i] = keys[i] == kOutside ? -1 : number_of(keys[i]);
   }
-  return static_cast<int>(voxel_keys.size());
+  return voxels;
 }
 
 template <typename T>
@@ -49,14 +54,21 @@ void write_voxels(const Voxelization<T>& job, int cloud, int64_t start, int64_t 
   const int first_row = job.clouds.first_index(cloud);
   const int size = job.clouds.extent(cloud);
   int64_t* inverse = job.inverse + first_row;
+  // Each voxel's first point, found without a branch: every point claims the next new voxel.
+  std::vector<int> firsts(end - start + 1);
+  int64_t next = 0;
   for (int i = 0; i < size; ++i) {
     if (inverse[i] < 0) continue;
+    firsts[next] = i;
+    next += static_cast<int>(inverse[i] == next);
     const int64_t voxel = inverse[i] += start;
     const int64_t earlier = voxels.counts[voxel]++;
     if (earlier < job.max_points) voxels.indices[voxel * job.max_points + earlier] = first_row + i;
-    if (earlier == 0) {
-      job.lattice.store_coords(cloud, job.clouds.point(cloud, i), voxels.coords + 4 * voxel);
-    }
+  }
+  const Lattice<T> lattice = job.lattice;
+  const T* const points = job.clouds.point(cloud, 0);
+  for (int64_t i = 0; i < end - start; ++i) {
+    lattice.store_coords(cloud, points + int64_t{3} * firsts[i], voxels.coords + 4 * (start + i));
   }
 }
 
