@@ -15,6 +15,10 @@ class NearestPacket {
   static constexpr int kFewQueries = kCount == 1 ? 6 : 3;
 
  public:
+  // A packet may span a gap. Once one side is served, the order that suited it is bad for the
+  // other.
+  static constexpr bool kReorders = true;
+
   struct Child {
     int priority;
     T gap;            // From the child's box to the box around the packet.
@@ -36,16 +40,20 @@ class NearestPacket {
     }
   }
 
+  __device__ Child rate(const Node& node, int /*level*/, int /*index*/, unsigned lanes) const {
+    Child child{0, node.box.template distance_to<kNorm>(box_), (lanes >> lane_index() & 1) != 0};
+    child.priority = priority_now(node, child);
+    return child;
+  }
+
   // Children are visited by their distance from the query whose candidate is worst. If several tie,
   // as all do at first, it is one from the middle of the packet, which is near all the others.
-  __device__ Child rate(const Node& node, int /*level*/, int /*index*/, unsigned lanes) const {
-    const bool is_entered = lanes >> lane_index() & 1;
-    const T radius = search_radius(is_entered);
-    const unsigned worst = ballot(is_entered && best().distance == radius);
+  __device__ int priority_now(const Node& node, const Child& child) const {
+    const T radius = search_radius(child.is_entered);
+    const unsigned worst = ballot(child.is_entered && best().distance == radius);
     const unsigned upper_half = worst & 0xffff0000;
     const Point focus = query_of(lowest_bit(upper_half != 0 ? upper_half : worst));
-    return {priority_of(node.box.template distance_to<kNorm>(focus.at)),
-            node.box.template distance_to<kNorm>(box_), is_entered};
+    return priority_of(node.box.template distance_to<kNorm>(focus.at));
   }
 
   // A rough test of 32 children at once, each against the whole packet.

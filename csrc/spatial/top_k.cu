@@ -19,6 +19,8 @@ constexpr int kWarps = 4;
 // The collector that feeds a `TopK`.
 template <typename T, int kDims, Norm kNorm, Order kOrder, int kPerLane>
 struct TopKCollector {
+  static constexpr bool kReorders = false;
+
   struct Child {
     int priority;
     T gap;  // From the query to the child's box.
@@ -122,12 +124,14 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 8)
 
 constexpr int kQueriesToFill = 1 << 14;
 
-// A packet's queries share their leaves only if they lie about as densely as the targets.
+// A packet's queries share their leaves only if they lie about as densely as the targets. In a
+// large tree a few packets take long, and it takes many others to hide that.
 bool packets_pay(const TopKSearch<float>& search) {
   const Clouds<float>& queries = search.direction.queries;
+  const int targets = search.direction.targets.capacity;
   return search.k <= kPacketK && search.order == Order::kByDistance &&
          search.norm == Norm::kSquared && queries.dims <= 3 && queries.slots() >= kQueriesToFill &&
-         queries.capacity >= search.direction.targets.capacity / 2;
+         queries.capacity >= targets / 2 && (targets <= 1 << 15 || queries.slots() >= 1 << 18);
 }
 
 template <typename T>

@@ -13,6 +13,8 @@
 //       What to remember of this lane's child, node `index` of `level`. `Child::priority` orders
 //       the visits, lowest first, and is not negative. `lanes` is a bitmask of the queries that
 //       entered the parent.
+//   int priority_now(node, child)
+//       Only if `kReorders`: a new priority, asked for after the visit of an inner sibling.
 //   bool may_matter(child)
 //       Whether this lane's child could still change an answer. Asked anew before every visit,
 //       since answers improve. It may say yes wrongly, but never no.
@@ -63,6 +65,12 @@ __device__ void traverse(const Bvh<T, kDims>& bvh, Collector& collector,
       child = stack[++level];
       first = (first >> kWarpBits) & ~kLaneMask;  // The first of the parent's siblings.
       siblings = &bvh.node(level, first);
+      if constexpr (Collector::kReorders) {
+        const bool is_left = collector.may_matter(child) && child.priority != kSkip;
+        if (__popc(ballot(is_left)) < 2) continue;
+        const int priority = collector.priority_now(siblings[is_left ? lane_index() : 0], child);
+        if (is_left) child.priority = (priority & ~kLaneMask) | lane_index();
+      }
       continue;
     }
     if (child.priority == next) child.priority = kSkip;

@@ -12,6 +12,8 @@ class BlockerSearch {
   using Point = BvhPoint<T, kDims>;
 
  public:
+  static constexpr bool kReorders = false;
+
   struct Child {
     int priority;
     bool may_block;
