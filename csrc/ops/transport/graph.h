@@ -66,8 +66,10 @@ struct Graph {
   // price these are. That path takes the reverse arc, and so is none if that is closed.
   POINTOPS_INLINE Label label_through(int arc, Label label, int price) const {
     const int length = larger(price - costs[arc] - prices[heads[arc]] + kEpsilon / 2, 0);
-    const Label distance = smaller(distance_of(label) + length, kMaxPrice);
-    return residuals[reverses[arc]] > 0 ? distance << 32 | ((label & UINT32_MAX) + 2) : kNoPath;
+    const Label longer = label + (Label{length} << 32) + 2;
+    // Paths beyond the largest price all get one label, so that no order of expansions shows.
+    constexpr Label kFarthest = Label{kMaxPrice} << 32 | kPending;
+    return residuals[reverses[arc]] > 0 ? smaller(longer, kFarthest) : kNoPath;
   }
 
   POINTOPS_INLINE int arc_between(int tail, int head) const {

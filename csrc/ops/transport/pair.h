@@ -1,9 +1,10 @@
-// Solves one pair of clouds: checks and scales the points and weights, runs the solver, and writes
+// Solves one pair of clouds: loads them, runs the solver, and writes
 // the results. A position is a point's rank in k-d order, and an index is its row in the input.
 #pragma once
 
 #include <cfloat>
 
+#include "ops/transport/input.h"
 #include "ops/transport/multiscale.h"
 
 namespace pointops::transport {
@@ -23,47 +24,38 @@ template <typename Team>
 class PairSolver {
  public:
   POINTOPS_INLINE PairSolver(Team& team, const Problem& problem, int pair, Arena arena)
-      : team_(team), problem_(problem), pair_(pair), network_(make_network(arena, problem)) {}
+      : team_(team),
+        problem_(problem),
+        pair_(pair),
+        network_(make_network(arena, problem)),
+        inputs_{{team, problem, pair, kSources}, {team, problem, pair, kSinks}} {}
 
   POINTOPS_NOINLINE void solve() {
     double largest = 0;
     for (int side = 0; side < 2; ++side) {
       network_.clouds[side].length = problem_.clouds[side].length(pair_);
-      largest = larger(largest, inspect(side));
+      largest = larger(largest, inputs_[side].inspect());
     }
     const bool is_finite = largest < kInfinity<double>;
-    if (problem_.has_proof()) clear_plan(0);
-    if (problem_.matches != nullptr) {
-      team_.for_each(problem_.clouds[kSources].capacity,
-                     [&](int i) { problem_.matches[slot(kSources, i)] = -1; });
-    }
-    for (int side = 0; side < 2 && problem_.has_proof(); ++side) {
-      team_.for_each(problem_.clouds[side].capacity, [&](int i) {
-        problem_.potentials[side][slot(side, i)] =
-            is_finite || i >= length(side) ? 0 : kNaN<double>;
-      });
-    }
+    clear_results(is_finite);
     if (!is_finite) return write_summary(kNaN<double>, kNaN<double>);
     if (length(kSources) == 0 || length(kSinks) == 0) return write_summary(0, 0);
 
     // The largest coordinate becomes about 2^400. A cost times a mass then cannot overflow, and
     // there is room below for differences that are far smaller.
     exponent_ = largest == 0 ? 0 : smaller(400 - std::ilogb(largest), 1000);
-    for (int side = 0; side < 2; ++side) load(side);
+    auto* const nodes = reinterpret_cast<Range*>(network_.candidates);  // Not yet in use.
+    for (int side = 0; side < 2; ++side) {
+      inputs_[side].load(network_.clouds[side], std::scalbn(1.0, exponent_), total_mass(), nodes);
+    }
     Multiscale<Team, PairSolver> solver(team_, network_, *this, problem_.tolerance);
     solver.run();
     write_summary(solver.cost, smaller(solver.lower_bound, solver.cost));
   }
 
-  // With the weights as given, not as rounded to masses, so that the bound is the caller's.
   POINTOPS_INLINE double weighted_potentials() const {
     double sum = 0;
-    for (int side = 0; side < 2; ++side) {
-      const Cloud& cloud = network_.clouds[side];
-      sum += team_.sum(cloud.points.size, [&](int i) {
-        return relative_weight(side, cloud.order[i]) * cloud.points.potential(i);
-      }) / weight_sums_[side];
-    }
+    for (int side = 0; side < 2; ++side) sum += inputs_[side].mean_potential(network_.clouds[side]);
     return sum;
   }
 
@@ -98,6 +90,20 @@ class PairSolver {
   }
 
  private:
+  POINTOPS_INLINE void clear_results(bool is_finite) const {
+    if (problem_.has_proof()) clear_plan(0);
+    if (problem_.matches != nullptr) {
+      team_.for_each(problem_.clouds[kSources].capacity,
+                     [&](int i) { problem_.matches[slot(kSources, i)] = -1; });
+    }
+    for (int side = 0; side < 2 && problem_.has_proof(); ++side) {
+      team_.for_each(problem_.clouds[side].capacity, [&](int i) {
+        problem_.potentials[side][slot(side, i)] =
+            is_finite || i >= length(side) ? 0 : kNaN<double>;
+      });
+    }
+  }
+
   POINTOPS_INLINE void write_matches(const Plan<Team>& plan) const {
     if (problem_.matches == nullptr) return;
     team_.for_each(plan.flows(), [&](int flow) {
@@ -114,15 +120,6 @@ class PairSolver {
     return problem_.clouds[side].padded_slot(pair_, index);
   }
 
-  POINTOPS_INLINE double weight(int side, int index) const {
-    return problem_.weights[side] == nullptr ? 1 : problem_.weights[side][slot(side, index)];
-  }
-
-  // Scaled by a power of two, so that the largest is about 1.
-  POINTOPS_INLINE double relative_weight(int side, int index) const {
-    return std::scalbn(weight(side, index), -weight_exponents_[side]);
-  }
-
   POINTOPS_INLINE bool is_uniform() const {
     return problem_.weights[kSources] == nullptr && problem_.weights[kSinks] == nullptr;
   }
@@ -130,92 +127,6 @@ class PairSolver {
   // Uniform masses are exact. A warp's worth of arcs, each as wide as the total, must add up.
   POINTOPS_INLINE Mass total_mass() const {
     return is_uniform() ? Mass{length(kSources)} * length(kSinks) : Mass{1} << 56;
-  }
-
-  // A function from an index and an axis to that coordinate, times `scale`.
-  POINTOPS_INLINE auto reader(int side, double scale) const {
-    const Clouds<void>& clouds = problem_.clouds[side];
-    const int64_t first = clouds.padded_slot(clouds.stored_index(pair_), 0);
-    return [=, points = clouds.points, dims = clouds.dims, is_float = problem_.is_float](int index,
-                                                                                         int axis) {
-      const int64_t i = (first + index) * dims + axis;
-      return scale * (is_float ? static_cast<const float*>(points)[i]
-                               : static_cast<const double*>(points)[i]);
-    };
-  }
-
-  // Returns the largest magnitude of a coordinate, or infinity if any number is not finite.
-  POINTOPS_INLINE double inspect(int side) const {
-    const auto coordinate = reader(side, 1);
-    return team_.max(length(side), [&](int i) {
-      if (!std::isfinite(weight(side, i))) return kInfinity<double>;
-      POINTOPS_DEVICE_ASSERT(weight(side, i) >= 0, "pointops: a weight must not be negative");
-      double most = 0;
-      for (int axis = 0; axis < problem_.clouds[side].dims; ++axis) {
-        const double value = coordinate(i, axis);
-        most = std::isnan(value) ? kInfinity<double> : larger(most, std::abs(value));
-      }
-      return most;
-    });
-  }
-
-  POINTOPS_NOINLINE void load(int side) {
-    Cloud& cloud = network_.clouds[side];
-    const int dims = cloud.points.dims;
-    const auto coordinate = reader(side, std::scalbn(1.0, exponent_));
-    const auto has_mass = [&](int index) { return weight(side, index) > 0; };
-
-    cloud.points.size = team_.for_each(cloud.length, [&](int i) {
-      cloud.order[i] = i;
-      cloud.diagonals[i] = 0;
-      if (has_mass(i)) team_.count(0);
-    })[0];
-    POINTOPS_DEVICE_ASSERT(cloud.points.size > 0, "pointops: a cloud's weights must not all be 0");
-    if (cloud.points.size < cloud.length) {
-      team_.for_each_group(1, [&](auto group, int /*only*/) {
-        cloud.partition(group, {0, cloud.length}, has_mass);
-      });
-    }
-    auto* const nodes = reinterpret_cast<Range*>(network_.candidates);  // Not yet in use.
-    POINTOPS_NO_UNROLL
-    for (int part = 0; part < 2; ++part) {
-      const Range range =
-          part == 0 ? Range{0, cloud.points.size} : Range{cloud.points.size, cloud.length};
-      cloud.sort(team_, range, {nodes, nodes + cloud.length}, coordinate);
-    }
-    team_.for_each(cloud.length, [&](int i) {
-      for (int axis = 0; axis < dims; ++axis) {
-        cloud.points.coordinate(i, axis) = coordinate(cloud.order[i], axis);
-      }
-    });
-    load_masses(side);
-  }
-
-  // Rounds the weights to masses with the common total. No positive weight becomes 0, and equal
-  // weights in any order become equal masses, so that a cloud lies at exactly 0 from itself.
-  POINTOPS_INLINE void load_masses(int side) {
-    const Cloud& cloud = network_.clouds[side];
-    const int size = cloud.points.size;
-    const double largest = team_.max(cloud.length, [&](int i) { return weight(side, i); });
-    weight_exponents_[side] = std::ilogb(largest);
-    const auto relative = [&](int i) { return relative_weight(side, cloud.order[i]); };
-    weight_sums_[side] = team_.sum(size, relative);
-
-    const auto total = static_cast<double>(total_mass());
-    const double to_fixed = std::scalbn(1.0, 60 - std::ilogb(weight_sums_[side]));
-    const Mass fixed_sum = team_.sum(size, [&](int i) { return Mass(relative(i) * to_fixed); });
-    const double to_mass = total / (static_cast<double>(fixed_sum) / to_fixed);
-    const auto rounded = [&](int i) {
-      return larger<Mass>(std::llround(relative(i) * to_mass), 1);
-    };
-
-    // The heaviest point makes up for the rounding.
-    const Mass missing = total_mass() - team_.sum(size, rounded);
-    const auto heaviest =
-        team_.max(size, [&](int i) { return weight(side, cloud.order[i]) == largest ? i : 0; });
-    team_.prefix_sum(
-        size + 1, [&](int i) { return i == size ? 0 : rounded(i) + (i == heaviest ? missing : 0); },
-        [&](int i, Mass before) { cloud.mass_before[i] = before; });
   }
 
   POINTOPS_INLINE double unscaled(double cost) const {
@@ -260,9 +171,8 @@ class PairSolver {
   const Problem& problem_;
   const int pair_;
   Network network_;
+  Input<Team> inputs_[2];
   int exponent_ = 0;  // Coordinates are multiplied by 2 to this power.
-  int weight_exponents_[2] = {};
-  double weight_sums_[2] = {};
 };
 
 }  // namespace pointops::transport

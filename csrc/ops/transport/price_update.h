@@ -7,8 +7,9 @@
 // above its tail's price, plus half an epsilon. That half is the slope of the paths, and it keeps
 // the invariant of push_relabel.h.
 //
-// Each device has its own `find_paths`, which searches backwards from those sinks and may end once
-// it has reached all excess. Labels up to the largest of a node with excess are then exact.
+// `find_paths` (shortest_paths.cuh, shortest_paths_cpu.h) searches backwards from those sinks and
+// may end once it has reached all excess. Labels up to the largest of a node with excess are then
+// exact.
 #pragma once
 
 #include "ops/transport/graph.h"

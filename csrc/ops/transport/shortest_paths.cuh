@@ -2,8 +2,9 @@
 //
 // Paths have hundreds of arcs, and a barrier for each would take most of the time. So every warp
 // watches its own nodes for a while, and expands any whose label has fallen. The labels end as the
-// least possible ones, whatever the timing. As in delta-stepping, a rising threshold holds back
-// the distant nodes, whose labels are likely to fall again.
+// least possible ones, whatever the timing. As in delta-stepping, only nodes within a window above
+// the nearest pending one are expanded, since the labels of distant ones are likely to fall again.
+// The window opens during a step, and adapts between steps so that all warps have some work.
 #pragma once
 
 #include "ops/transport/graph.h"
@@ -23,7 +24,12 @@ __device__ void for_each_own_node(const GridTeam& team, int nodes, Visit visit) 
 }
 
 inline __device__ __noinline__ void find_paths(GridTeam& shared_team, const Graph g) {
-  enum Counter : uint8_t { kExpanded, kWaiting, kUnsettled, kNearness };
+  enum Counter : uint8_t {
+    kExpanded,   // During a step. The others are of its last look at the nodes.
+    kWaiting,    // Pending nodes.
+    kUnsettled,  // Nodes with excess that lie beyond the window.
+    kNearness,   // kMaxPrice minus the least distance of a pending node.
+  };
   constexpr unsigned kCyclesPerStep = 32000;
   const auto label_of = [&](int node) {
     __builtin_assume(__isGlobal(g.labels));

@@ -1,12 +1,12 @@
 // Optimal transport between weighted clouds of any sizes, with a proof of its accuracy: a feasible
 // plan, feasible potentials, and the gap between their values. Start at multiscale.h.
 //
-//   pair.h           from two clouds to the solver's state, and from that to the results
+//   pair.h           from two clouds, by way of input.h, to the solver's results
 //   multiscale.h     the main loop: from coarse cells to fine ones, with a shrinking epsilon
 //   cloud.h          a cloud's points as integer masses in k-d order, and its cells
 //   sites.h          points with potentials, in a BVH; searched by search.cuh and search_simd.h
 //   network.h        the problem between cells, and the choice of arcs for its sparse graph.h
-//   push_relabel.h   the minimum-cost flow on that graph, with price_update.h and shortest_paths*
+//   push_relabel.h   the minimum-cost flow on that graph, with price_update.h
 //   plan.h           from flows between cells to a plan between points
 //
 // The solver is written once for both devices, as bulk-synchronous steps of a team: the threads
@@ -76,6 +76,7 @@ struct Problem {
   void* costs;  // (B,), as are the next two.
   void* lower_bounds;
   bool* converged;
+
   // The proof. All null if it is not wanted.
   Both<int64_t*> ends{};       // (B, P): the plan's indices into x and y.
   double* masses = nullptr;    // (B, P)
