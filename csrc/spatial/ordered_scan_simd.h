@@ -4,7 +4,8 @@
 template <typename T>
 void scan_tile(const QueryTile<T>& tile, const TopKSearch<T>& search) {
   constexpr int kDims = 3;
-  constexpr int kStep = 4 * kLanes<T>;  // Targets between two looks at the count.
+  constexpr int kVectors = 4;  // Between two looks at the count.
+  constexpr int kStep = kVectors * kLanes<T>;
   const Direction<T>& direction = tile.direction;
   const int length = direction.targets.length(tile.pair);
   const int padded = round_up(length, kStep);
@@ -29,16 +30,26 @@ void scan_tile(const QueryTile<T>& tile, const TopKSearch<T>& search) {
     const bool is_nan = !is_finite(at, kDims);
     int count = 0;
     for (int first = 0; first < padded && count < k && !is_nan; first += kStep) {
+      Vec<T> sums[kVectors] = {};
+      uint32_t hits[kVectors];
+      uint32_t any_hits = 0;
       POINTOPS_UNROLL
-      for (int step = 0; step < kStep; step += kLanes<T>) {
-        Vec<T> sum{};
+      for (int v = 0; v < kVectors; ++v) {
+        POINTOPS_UNROLL
         for (int axis = 0; axis < kDims; ++axis) {
-          sum = add_axis(sum, at[axis] - load(targets + axis * padded + first + step));
+          const Vec<T> row = load(targets + axis * padded + first + v * kLanes<T>);
+          sums[v] = add_axis(sums[v], at[axis] - row);
         }
-        const uint32_t hits = movemask(sum <= max_distance);
-        store(distances.data() + count, compress(sum, hits));
-        store(indices.data() + count, compress(lane_numbers<T>() + first + step, hits));
-        count += count_bits(hits);
+        hits[v] = movemask(sums[v] <= max_distance);
+        any_hits |= hits[v];
+      }
+      if (any_hits == 0) continue;
+      POINTOPS_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const auto numbers = lane_numbers<T>() + first + v * kLanes<T>;
+        store(distances.data() + count, compress(sums[v], hits[v]));
+        store(indices.data() + count, compress(numbers, hits[v]));
+        count += count_bits(hits[v]);
       }
     }
 

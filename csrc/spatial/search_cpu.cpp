@@ -90,7 +90,8 @@ template <typename T>
 bool scan_pays(const TopKSearch<T>& search) {
   const Clouds<T>& targets = search.direction.targets;
   const int lanes = vector_bytes(current_isa()) / int{sizeof(T)};
-  return search.order == Order::kByIndex && targets.dims == 3 && targets.capacity <= 256 * lanes;
+  const int most = lanes >= 8 ? 4096 : 256 * lanes;
+  return search.order == Order::kByIndex && targets.dims == 3 && targets.capacity <= most;
 }
 
 // For padding, and for queries into an empty cloud.
