@@ -14,34 +14,31 @@ SCAN_POINTS = 125_000
 
 
 def headlines() -> Figure:
-    pattern = r"^\| (.+?) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|$"
+    pattern = r"^\| (.+?) \| ([\d.]+) \| ([\d.]+) \|$"
     rows = re.findall(pattern, (ROOT / "README.md").read_text(), re.MULTILINE)
-    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    gains = {case: float(original) / float(ours) for case, ours, original in rows}
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
     axes = figure.subplots()
-    for column, caller in enumerate(["torch.compile", "PyTorch"]):
-        gains = [float(row[2 + column]) / float(row[1]) for row in rows]
-        places = [place + 0.4 * column - 0.2 for place in range(len(rows))]
-        bars = axes.barh(places, gains, 0.38, color=COLOURS[caller], label=f"than {caller}")
-        axes.bar_label(bars, [f"{gain:.0f}x" for gain in gains], padding=3)
-    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
-    axes.set(xscale="log", xlim=(1, 10_000), xlabel="times faster, on one H100")
+    bars = axes.barh(list(gains), list(gains.values()), color=COLOURS["pointops"])
+    axes.bar_label(bars, fmt=lambda gain: f"{gain:.{int(gain < 10)}f}x", padding=3)
+    axes.set(xscale="log", xlim=(1, 5000), xlabel="times faster than the original, on one H100")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
     return figure
 
 
 def transport() -> Figure:
     pattern = r"^\| certified_transport, (?:(\d+) points of each scan|two scans) \| ([\d.]+) \|"
-    table = (ROOT / "docs" / "benchmarks.md").read_text().partition("\n## CPU")[2]
-    rows = [
-        (int(n or SCAN_POINTS), float(ms)) for n, ms in re.findall(pattern, table, re.MULTILINE)
-    ]
+    gpu, cpu = (ROOT / "docs" / "benchmarks.md").read_text().split("\n## CPU")
     figure = Figure(figsize=(6, 3.2), layout="constrained")
     axes = figure.subplots()
-    axes.loglog(*zip(*rows, strict=True), ".-", color=COLOURS["pointops"])
-    axes.set(xlabel="points of each scan", ylabel="ms, on one CPU core")
+    for table, device, style in [(cpu, "one CPU core", ".--"), (gpu, "one H100", ".-")]:
+        rows = re.findall(pattern, table, re.MULTILINE)
+        sizes, times = zip(*((int(n or SCAN_POINTS), float(ms)) for n, ms in rows), strict=True)
+        axes.loglog(sizes, times, style, color=COLOURS["pointops"], label=device)
+    axes.set(xlabel="points of each scan", ylabel="ms")
     axes.grid(True, alpha=0.25)
+    axes.legend(frameon=False)
     return figure
 
 
