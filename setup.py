@@ -134,8 +134,8 @@ def extension() -> Extension:
     # These let more loops be vectorised. They need no OpenMP runtime: the threads are PyTorch's.
     cxx += ["-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math"]
     # Python passes on flags that let integers wrap, which turns strided loops into gathers and
-    # hides overflows from UBSan.
-    cxx += ["-fno-wrapv", "-fstrict-overflow"]
+    # hides overflows from UBSan. GCC needs both flags; clang warns that the first is enough.
+    cxx += ["-fno-wrapv", "-fstrict-overflow", "-Wno-unused-command-line-argument"]
     nvcc = ["-O3", "-std=c++17"]  # C++20's standard headers would add seconds to every file.
     link = []
     if is_on("POINTOPS_NATIVE") and torch.backends.cpu.get_cpu_capability() != "AVX512":
