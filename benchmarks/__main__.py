@@ -6,13 +6,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import (
+from benchmarks.cases import (
     adapters,
-    approx_emd,
     boxes,
-    certified_emd,
     chamfer,
     correlation,
+    emd_approx,
+    emd_certified,
+    emd_transport,
     grouping,
     losses,
     neighbors,
@@ -21,8 +22,7 @@ from benchmarks import (
     roi,
     sampling,
     stereo,
-    transport,
-    voxel,
+    voxel_query,
     voxelize,
 )
 from benchmarks.data import Data
@@ -37,14 +37,14 @@ FAMILIES = [
     adapters,
     chamfer,
     losses,
-    approx_emd,
-    certified_emd,
-    transport,
+    emd_approx,
+    emd_certified,
+    emd_transport,
     pairwise,
     boxes,
     roi,
     voxelize,
-    voxel,
+    voxel_query,
     correlation,
     stereo,
 ]

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 import pointops
-from benchmarks.approx_emd import squared_distances
+from benchmarks.cases.emd_approx import squared_distances
 from benchmarks.data import Data
 from pointops.compat import msn
 

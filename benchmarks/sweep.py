@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 import pointops
-from benchmarks import approx_emd, chamfer
+from benchmarks.cases import chamfer
+from benchmarks.cases import emd_approx as approx_emd
 from benchmarks.measure import Call, milliseconds, plain_and_compiled, with_backward
 
 DIMENSIONS = [2, 3, 4, 8, 64]

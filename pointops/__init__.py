@@ -3,14 +3,15 @@
 import typing as _typing
 
 from pointops import metrics
-from pointops._approx_emd import approx_emd, approx_match, match_cost
-from pointops._boxes import KeptBoxes, box_iou, nms
-from pointops._certified_emd import CertifiedMatch, certified_emd, certified_match
-from pointops._chamfer import ChamferNeighbors, chamfer_distance, chamfer_neighbors
-from pointops._correlation import CorrPyramid, corr_index
-from pointops._grouping import group, interpolate, voxel_group
-from pointops._neighbor_index import NeighborIndex
-from pointops._neighbors import (
+from pointops._ops.boxes import KeptBoxes, box_iou, nms
+from pointops._ops.chamfer import ChamferNeighbors, chamfer_distance, chamfer_neighbors
+from pointops._ops.correlation import CorrPyramid, corr_index
+from pointops._ops.emd.approx import approx_emd, approx_match, match_cost
+from pointops._ops.emd.certified import CertifiedMatch, certified_emd, certified_match
+from pointops._ops.emd.transport import CertifiedTransport, certified_transport
+from pointops._ops.grouping import group, interpolate, voxel_group
+from pointops._ops.neighbors.index import NeighborIndex
+from pointops._ops.neighbors.search import (
     KNearestNeighbors,
     NearestNeighbor,
     RadiusNeighbors,
@@ -18,7 +19,7 @@ from pointops._neighbors import (
     nearest_neighbor,
     radius_neighbors,
 )
-from pointops._roi import (
+from pointops._ops.roi import (
     RoiPoints,
     points_in_boxes,
     roi_avg_pool,
@@ -27,11 +28,10 @@ from pointops._roi import (
     roi_points,
     roi_pool,
 )
-from pointops._sampling import FarthestPoints, farthest_points
-from pointops._stereo import StereoPyramid
-from pointops._transport import CertifiedTransport, certified_transport
-from pointops._voxel import VoxelGrid, VoxelQuery, voxel_query
-from pointops._voxelize import Voxels, voxelize
+from pointops._ops.sampling import FarthestPoints, farthest_points
+from pointops._ops.stereo import StereoPyramid
+from pointops._ops.voxel.query import VoxelGrid, VoxelQuery, voxel_query
+from pointops._ops.voxel.voxelize import Voxels, voxelize
 
 __version__ = "0.1.0"
 

@@ -6,7 +6,7 @@ import sys
 import torch
 
 from pointops import __version__
-from pointops._extension import _C
+from pointops._dispatch.extension import _C
 from pointops._self_check import CHECKS, failures
 
 _REINSTALL_WITH_CUDA = "POINTOPS_CUDA=1 pip install --force-reinstall --no-deps ."

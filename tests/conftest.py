@@ -5,7 +5,7 @@ import hypothesis
 import numpy as np
 import pytest
 import torch
-from device_limits import LIMITS
+from support.device_limits import LIMITS
 
 from pointops import _C
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "spatial/search.h"
+#include "spatial/search/search.h"
 #include "torch/dispatch.h"
 
 namespace pointops {

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from pointops import chamfer_distance, chamfer_neighbors, nearest_neighbor
-from pointops.compat._checks import check_shape
+from pointops.compat._shared.checks import check_shape
 
 __all__ = [
     "ChamferDistanceL1",

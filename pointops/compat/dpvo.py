@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pointops._arguments import check_type
-from pointops._lookup_checks import check_window
-from pointops.compat._checks import check_shape
-from pointops.compat._edges import correlate_edges, input_grads
+from pointops._dispatch.arguments import check_type
+from pointops._ops._shared.lookup_checks import check_window
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.edges import correlate_edges, input_grads
 
 __all__ = [
     "corr",

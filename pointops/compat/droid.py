@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from pointops import corr_index
-from pointops._clouds import widened
-from pointops._correlation import Pyramid, corr_index_backward_op
-from pointops._lookup_checks import check_maps
-from pointops.compat._checks import check_shape
-from pointops.compat._edges import correlate_edges, input_grads
+from pointops._ops._shared.clouds import widened
+from pointops._ops._shared.lookup_checks import check_maps
+from pointops._ops.correlation import Pyramid, corr_index_backward_op
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.edges import correlate_edges, input_grads
 
 __all__ = [
     "AltCorrBlock",

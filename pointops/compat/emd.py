@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from pointops._approx_emd import approx_emd_op, approx_match_op, match_cost, match_cost_op
-from pointops._clouds import fixed_match_backward, widened
+from pointops._ops._shared.clouds import fixed_match_backward, widened
+from pointops._ops.emd.approx import approx_emd_op, approx_match_op, match_cost, match_cost_op
 
 __all__ = [
     "approxmatch_forward",

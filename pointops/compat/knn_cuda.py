@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 import pointops
-from pointops.compat._checks import check_shape
+from pointops.compat._shared.checks import check_shape
 
 __all__ = ["KNN", "knn"]
 

@@ -6,9 +6,9 @@ Its auction stops early and is not one-to-one, so its cost may lie below the opt
 import torch
 from torch import Tensor
 
-from pointops._clouds import widened
-from pointops._grouping import group
-from pointops._op import NO_GRADIENT, Op
+from pointops._dispatch.op import NO_GRADIENT, Op
+from pointops._ops._shared.clouds import widened
+from pointops._ops.grouping import group
 
 __all__ = ["backward", "emdFunction", "emdModule", "forward"]
 

@@ -6,10 +6,10 @@ Its EMD is unsquared, has whole starting masses, and ends after nine of the matc
 import torch
 from torch import Tensor
 
-from pointops._approx_emd import approx_emd_op, approx_match_op, match_cost_op
-from pointops._chamfer import chamfer_neighbors
-from pointops._clouds import fixed_match_backward, widened
-from pointops._grouping import group
+from pointops._ops._shared.clouds import fixed_match_backward, widened
+from pointops._ops.chamfer import chamfer_neighbors
+from pointops._ops.emd.approx import approx_emd_op, approx_match_op, match_cost_op
+from pointops._ops.grouping import group
 
 __all__ = [
     "ApproxMatch",

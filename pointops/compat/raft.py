@@ -8,11 +8,16 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from pointops import CorrPyramid, StereoPyramid
-from pointops._clouds import widened
-from pointops._lookup_checks import check_maps
-from pointops._stereo import check_stereo_maps, stereo_lookup, stereo_lookup_backward, stereo_volume
-from pointops.compat._checks import check_shape
-from pointops.compat._edges import correlate_edges, input_grads
+from pointops._ops._shared.clouds import widened
+from pointops._ops._shared.lookup_checks import check_maps
+from pointops._ops.stereo import (
+    check_stereo_maps,
+    stereo_lookup,
+    stereo_lookup_backward,
+    stereo_volume,
+)
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.edges import correlate_edges, input_grads
 
 __all__ = [
     "AlternateCorrBlock",

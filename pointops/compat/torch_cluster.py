@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import pointops
-from pointops.compat._packed_sampling import sample
+from pointops.compat._shared.packed_sampling import sample
 
 __all__ = ["fps", "grid_cluster", "knn", "knn_graph", "nearest", "radius", "radius_graph"]
 

@@ -6,9 +6,9 @@ import operator
 import torch
 from torch import Tensor
 
-from pointops._arguments import check_type
-from pointops._clouds import widened
-from pointops._neighbors import nearest_neighbor
+from pointops._dispatch.arguments import check_type
+from pointops._ops._shared.clouds import widened
+from pointops._ops.neighbors.search import nearest_neighbor
 
 _RESOLUTIONS = range(3, 257)  # A grid of 2 has no node inside the sphere.
 

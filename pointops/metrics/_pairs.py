@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pointops import _neighbors_grad as neighbors_grad
-from pointops._chamfer import chamfer_distance_op, chamfer_neighbors
-from pointops._clouds import fake_loss_backward, widened
-from pointops._op import NO_GRADIENT, Gradient, Op
-from pointops._packed import cloud_maxima
+from pointops._dispatch.op import NO_GRADIENT, Gradient, Op
+from pointops._ops._shared.clouds import fake_loss_backward, widened
+from pointops._ops._shared.packed import cloud_maxima
+from pointops._ops.chamfer import chamfer_distance_op, chamfer_neighbors
+from pointops._ops.neighbors import gradient as neighbors_grad
 
 
 class FScore(NamedTuple):

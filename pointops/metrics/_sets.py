@@ -8,9 +8,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pointops import _onnx
-from pointops._arguments import check_type
-from pointops._clouds import widened
-from pointops._extension import _C
+from pointops._dispatch.arguments import check_type
+from pointops._dispatch.extension import _C
+from pointops._ops._shared.clouds import widened
 
 Distance = Literal["chamfer", "approx_emd", "certified_emd"]
 

@@ -2,7 +2,7 @@
 // that the metrics of a packed batch are made of. They run in float64 and in a fixed order.
 #pragma once
 
-#include "spatial/search.h"
+#include "spatial/search/search.h"
 
 namespace pointops::chamfer {
 

@@ -4,7 +4,7 @@
 // writes every point's gradient as a query. A second adds what it gets as a target.
 #pragma once
 
-#include "spatial/search.h"
+#include "spatial/search/search.h"
 
 namespace pointops {
 

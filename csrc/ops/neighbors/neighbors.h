@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "ops/neighbors/gradient.h"
-#include "spatial/search.h"
+#include "spatial/search/search.h"
 #include "torch/cloud_pair.h"
 #include "torch/define_op.h"
 #include "torch/dispatch.h"

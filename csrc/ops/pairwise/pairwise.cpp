@@ -3,10 +3,10 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/index_select.h>
 
-#include "ops/approx_emd/approx_emd.h"
-#include "ops/certified_emd/certified_emd.h"
 #include "ops/chamfer/chamfer.h"
-#include "ops/transport/certified_transport.h"
+#include "ops/emd/approx/approx_emd.h"
+#include "ops/emd/auction/certified_emd.h"
+#include "ops/emd/transport/certified_transport.h"
 #include "torch/dispatch.h"
 
 namespace pointops {

@@ -13,7 +13,7 @@
 
 #include "core/launch.cuh"
 #include "ops/roi/roi.h"
-#include "spatial/bvh.cuh"
+#include "spatial/tree/bvh.cuh"
 
 namespace pointops::roi {
 

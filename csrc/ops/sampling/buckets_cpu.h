@@ -5,7 +5,7 @@
 
 #include "core/backend.h"
 #include "spatial/clouds.h"
-#include "spatial/kd_order_cpu.h"
+#include "spatial/order/kd_order_cpu.h"
 
 namespace pointops::sampling {
 

@@ -16,7 +16,7 @@
 #pragma once
 
 #include "ops/sampling/sampling.cuh"
-#include "spatial/bvh.cuh"
+#include "spatial/tree/bvh.cuh"
 
 namespace pointops::sampling {
 

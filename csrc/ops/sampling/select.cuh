@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/sampling/rounds.cuh"
-#include "spatial/traversal.cuh"
+#include "spatial/search/traversal.cuh"
 
 namespace pointops::sampling {
 

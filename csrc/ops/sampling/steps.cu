@@ -9,7 +9,7 @@
 // Point i lies in lane i % 32, so that neighbours in a scan's order do not compete for a lane.
 
 #include "ops/sampling/sampling.cuh"
-#include "spatial/bvh.cuh"
+#include "spatial/tree/bvh.cuh"
 
 namespace pointops::sampling {
 namespace {

@@ -5,7 +5,7 @@ from .rows import Extension, Patch, PatchInstalled, Redirect, Replace
 _POINTNET2 = "pointops.compat.pointnet2"
 _PYTORCH3D = "pointops.compat.pytorch3d"
 _CLUSTER = "pointops.compat.torch_cluster"
-_PYG = "pointops.compat._pyg"
+_PYG = "pointops.compat._shared.pyg"
 
 _CLUSTER_SEARCHES = ["knn", "knn_graph", "nearest", "radius", "radius_graph"]
 
@@ -37,7 +37,7 @@ ROWS: list[Redirect] = [
         ],
     ),
     *(
-        Extension(name, "pointops.compat._chamfer_extension")
+        Extension(name, "pointops.compat._shared.chamfer_extension")
         for name in ["chamfer", *(f"chamfer_{dims}D" for dims in range(2, 7))]
     ),
     # GRNet's kernels are not offered, but PoinTr imports them whichever model it trains.

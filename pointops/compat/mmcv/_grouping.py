@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._detection import stacked
-from pointops.compat._detection.checks import check_choice, check_integers
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection import stacked
+from pointops.compat._shared.detection.checks import check_choice, check_integers
 from pointops.compat.mmcv._neighbors import ball_query, knn
 from pointops.compat.pointnet2 import pointnet2_utils as batched
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.boxes import bev_intersection
-from pointops.compat._detection.checks import check_choice
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.boxes import bev_intersection
+from pointops.compat._shared.detection.checks import check_choice
 from pointops.compat.pcdet.iou3d_nms.iou3d_nms_utils import boxes_iou3d_gpu
 
 

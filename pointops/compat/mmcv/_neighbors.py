@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._detection import stacked
-from pointops.compat._detection.filtered_search import filtered_neighbors
-from pointops.compat._detection.tensors import at_least_float32, constant
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection import stacked
+from pointops.compat._shared.detection.filtered_search import filtered_neighbors
+from pointops.compat._shared.detection.tensors import at_least_float32, constant
 from pointops.compat.pointnet2 import pointnet2_utils as batched
 
 

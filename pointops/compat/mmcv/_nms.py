@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.boxes import kept_boxes, without_heading
-from pointops.compat._detection.checks import check_choice
-from pointops.compat._detection.tensors import as_tensor, at_least_float32
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.boxes import kept_boxes, without_heading
+from pointops.compat._shared.detection.checks import check_choice
+from pointops.compat._shared.detection.tensors import as_tensor, at_least_float32
 from pointops.compat.mmcv._iou import from_rectangles
 
 

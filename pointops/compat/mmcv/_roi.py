@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.boxes import scene_of_each_box
-from pointops.compat._detection.checks import check_choice
-from pointops.compat._detection.tensors import at_least_float32
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.boxes import scene_of_each_box
+from pointops.compat._shared.detection.checks import check_choice
+from pointops.compat._shared.detection.tensors import at_least_float32
 from pointops.compat.pcdet.roiaware_pool3d.roiaware_pool3d_utils import RoIAwarePool3dFunction
 from pointops.compat.pcdet.roipoint_pool3d.roipoint_pool3d_utils import RoIPointPool3dFunction
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.checks import check_choice
-from pointops.compat._detection.sampling import farthest_sample
-from pointops.compat._detection.tensors import at_least_float32
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.checks import check_choice
+from pointops.compat._shared.detection.sampling import farthest_sample
+from pointops.compat._shared.detection.tensors import at_least_float32
 
 
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.checks import check_choice, check_integers
-from pointops.compat._detection.tensors import at_least_float32, constant, scatter_rows
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.checks import check_choice, check_integers
+from pointops.compat._shared.detection.tensors import at_least_float32, constant, scatter_rows
 
 
 def voxelization(

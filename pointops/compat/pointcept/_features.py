@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import pointops
-from pointops.compat._checks import check_shape
+from pointops.compat._shared.checks import check_shape
 from pointops.compat.pointcept._queries import ball_query, knn_query, with_leading_zero
 
 

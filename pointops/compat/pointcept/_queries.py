@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._packed_sampling import sample
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.packed_sampling import sample
 
 _UNUSED_DIST = 1e5
 _SAME_POINT = 1e-5  # A squared distance up to this is a hit, whatever the radii.

@@ -6,8 +6,8 @@ Those keep their two habits: no rotation, and no division.
 import torch
 from torch import Tensor
 
-from pointops._clouds import widened
-from pointops._roi import mask_pool_op, roi_mask_op
+from pointops._ops._shared.clouds import widened
+from pointops._ops.roi import mask_pool_op, roi_mask_op
 from pointops.compat.pointnet2 import pointnet2_modules, pointnet2_utils
 
 __all__ = ["pointnet2_modules", "pointnet2_utils", "roi_avg_pool", "roi_mask"]

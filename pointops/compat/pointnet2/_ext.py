@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from pointops.compat._channels_first import scatter
+from pointops.compat._shared.channels_first import scatter
 from pointops.compat.pointnet2 import pointnet2_utils
 
 __all__ = [

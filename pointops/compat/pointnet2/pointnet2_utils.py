@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 import pointops
-from pointops.compat import _channels_first
-from pointops.compat._checks import check_shape
+from pointops.compat._shared import channels_first as _channels_first
+from pointops.compat._shared.checks import check_shape
 
 __all__ = [
     "BallQuery",

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 import pointops
-from pointops._clouds import Reduction
+from pointops._ops._shared.clouds import Reduction
 from pointops.compat.pytorch3d._checks import check_norm, check_per_cloud
 
 __all__ = ["chamfer_distance"]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import pointops
-from pointops.compat._checks import check_shape
+from pointops.compat._shared.checks import check_shape
 from pointops.compat.pytorch3d._checks import check_norm, check_per_cloud
 
 __all__ = ["ball_query", "knn_gather", "knn_points", "sample_farthest_points"]

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.checks import check_values
-from pointops.compat._detection.tensors import scatter_rows
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.checks import check_values
+from pointops.compat._shared.detection.tensors import scatter_rows
 
 __all__ = ["bev_pool"]
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pointops.compat._detection.checks import check_integers
+from pointops.compat._shared.detection.checks import check_integers
 
 __all__ = ["IngroupIndicesFunction", "ingroup_inds"]
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.boxes import bev_intersection, kept_boxes, without_heading
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.boxes import bev_intersection, kept_boxes, without_heading
 from pointops.compat.pcdet.iou3d_nms.iou3d_nms_utils import boxes_iou_bev
 
 __all__ = [

@@ -5,9 +5,9 @@ from typing import Any, Literal
 from torch import Tensor
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.boxes import kept_boxes, without_heading
-from pointops.compat._detection.tensors import as_tensor
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.boxes import kept_boxes, without_heading
+from pointops.compat._shared.detection.tensors import as_tensor
 
 __all__ = [
     "boxes_aligned_iou3d_gpu",

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from pointops.compat._detection.checks import check_choice
+from pointops.compat._shared.detection.checks import check_choice
 
 
 def shared_mlp(widths: Sequence[int], dims: int = 2) -> nn.Sequential:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 import pointops
-from pointops._roi import roi_mask_op
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.checks import check_choice
-from pointops.compat._detection.tensors import as_tensor
+from pointops._ops.roi import roi_mask_op
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.checks import check_choice
+from pointops.compat._shared.detection.tensors import as_tensor
 
 __all__ = [
     "RoIAwarePool3d",

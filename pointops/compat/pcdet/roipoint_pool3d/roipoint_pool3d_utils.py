@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.boxes import scene_of_each_box
-from pointops.compat._detection.tensors import constant
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.boxes import scene_of_each_box
+from pointops.compat._shared.detection.tensors import constant
 
 __all__ = ["RoIPointPool3d", "RoIPointPool3dFunction"]
 

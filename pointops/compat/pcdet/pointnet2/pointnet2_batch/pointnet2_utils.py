@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from pointops.compat._checks import check_shape
-from pointops.compat._detection.sampling import farthest_sample
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection.sampling import farthest_sample
 from pointops.compat.pointnet2.pointnet2_utils import (
     BallQuery,
     GatherOperation,

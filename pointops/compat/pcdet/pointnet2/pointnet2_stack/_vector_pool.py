@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._detection import stacked
-from pointops.compat._detection.checks import check_choice
-from pointops.compat._detection.filtered_search import Block, filtered_neighbors
-from pointops.compat._detection.tensors import at_least_float32, constant, scatter_rows
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection import stacked
+from pointops.compat._shared.detection.checks import check_choice
+from pointops.compat._shared.detection.filtered_search import Block, filtered_neighbors
+from pointops.compat._shared.detection.tensors import at_least_float32, constant, scatter_rows
 
 _BALL = 1
 _MEAN, _FIRST = 0, 1

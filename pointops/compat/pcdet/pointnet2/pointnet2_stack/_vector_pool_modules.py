@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import pointops
-from pointops.compat._detection.checks import check_choice
+from pointops.compat._shared.detection.checks import check_choice
 from pointops.compat.pcdet.pointnet2 import _layers
 from pointops.compat.pcdet.pointnet2.pointnet2_stack import _vector_pool
 

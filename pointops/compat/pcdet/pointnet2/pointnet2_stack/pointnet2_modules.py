@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pointops.compat._detection.checks import check_choice
+from pointops.compat._shared.detection.checks import check_choice
 from pointops.compat.pcdet.pointnet2 import _layers
 from pointops.compat.pcdet.pointnet2.pointnet2_stack import pointnet2_utils
 from pointops.compat.pcdet.pointnet2.pointnet2_stack._vector_pool_modules import (

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 import pointops
-from pointops.compat._checks import check_shape
-from pointops.compat._detection import stacked
-from pointops.compat._detection.checks import check_values
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection import stacked
+from pointops.compat._shared.detection.checks import check_values
 from pointops.compat.pcdet.pointnet2.pointnet2_batch.pointnet2_utils import (
     FarthestPointSampling,
     farthest_point_sample,

@@ -1,0 +1,1 @@
+"""The cases to time, named after the families of ops."""

@@ -1,0 +1,86 @@
+// The certified EMD: a one-to-one matching between clouds of equal size, with a lower bound on the
+// optimal cost. Start at auction.h, which explains the algorithm and lists its parts.
+//
+//   pair.h                   turns two clouds into an auction, and the auction into results
+//   state.h                  the auction's arrays
+//   scan.cuh, scan_simd.h    the search for a bidder's best objects, which is most of the work
+//   gradient.h               from the matching to its gradients
+//
+// The auction is the quicker solver for plain pairs. It gives up on duplicates, tight clusters and
+// extreme scales, which are just what the cells and the float64 of transport.h are good at. That
+// solver then takes every pair that has not converged.
+//
+// The solver is written once for both devices, as bulk-synchronous steps of a thread team:
+// the threads that solve one pair. That is a block or a cluster on CUDA
+// (block_team.cuh), and one thread on the CPU (solve_cpu.cpp). No step depends on the order of its
+// items, so results repeat exactly.
+//
+// The steps, each of which ends with a barrier:
+//
+//   for_each(n, f)                 a thread for each of f(0) to f(n - 1); returns the append count
+//   sum(n, f)                      the same, but returns the sum of the results
+//   for_each_bidder(list, n, f)    a warp for each f(list[i]), or for f(i) if the list is null
+//
+// Inside `for_each`:
+//
+//   append(list, item)             adds to a list that starts empty; one list for each step
+//   clear_if_equal(word, value)    atomically zeroes the word if it has the value, and says so
+//
+// Inside `for_each_bidder`:
+//
+//   find_best(state, bidder, tolerance)        the best object, and the second-best reduced cost
+//   for_each_within(state, bidder, limit, g)   g(object, reduced cost) for all up to the limit
+//   is_writer()                                whether this lane may call the next two
+//   store(address, value)                      stores the warp's result
+//   store_max(word, value)                     the same, as an atomic maximum
+//
+// Inside both, from any thread: atomic_max(word, value).
+#pragma once
+
+#include "core/backend.h"
+#include "ops/emd/transport/transport.h"
+#include "spatial/order/hilbert.h"
+
+namespace pointops::certified {
+
+// An index must leave room for a score in a 32-bit key: see argmax_keys.h.
+constexpr int kMaxPoints = 1 << 20;
+
+// A pair with a point that is not finite gets NaN, and no assignment.
+template <typename T>
+struct Problem {
+  SortedClouds<T> x;
+  SortedClouds<T> y;
+  bool squared;
+  double tolerance;
+  T* costs;  // (B,), as are the next two.
+  T* lower_bounds;
+  bool* converged;
+  int64_t* assignments;  // (B, N). Null if not wanted, and then so are the gradients.
+  T* x_grads;            // (B, N, D): the gradient of the pair's cost.
+  T* y_grads;
+
+  transport::Problem as_transport(const bool* skipped) const {
+    transport::Problem problem{std::is_same_v<T, float>,
+                               {transport::untyped(x.clouds), transport::untyped(y.clouds)},
+                               {nullptr, nullptr},
+                               squared,
+                               tolerance,
+                               costs,
+                               lower_bounds,
+                               converged};
+    problem.matches = assignments;
+    problem.skipped = skipped;
+    return problem;
+  }
+};
+
+// Raises unless clouds of these sizes can be matched.
+void check_sizes(int64_t x_points, int64_t y_points, int64_t dims);
+
+template <typename T>
+void solve(Cpu cpu, const Problem<T>& problem);
+template <typename T>
+void solve(const Cuda& cuda, const Problem<T>& problem);
+
+}  // namespace pointops::certified

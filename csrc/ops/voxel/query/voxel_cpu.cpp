@@ -1,0 +1,56 @@
+// The CPU kernels. The build is serial, with the three steps of build.cu.
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "core/interrupt.h"
+#include "ops/voxel/query/sorted_grid.h"
+
+#define POINTOPS_KERNELS "ops/voxel/query/query_simd.h"
+#include "core/for_each_isa.h"
+
+namespace pointops::voxel {
+
+void build(Cpu /*cpu*/, const BuildArgs& args) {
+  const SparseGrid& grid = args.grid;
+  for (int point = 0; point < args.count; ++point) {
+    const auto [key, cell] = args.voxel(point);
+    uint32_t slot = grid.home_slot(key);
+    while (grid.runs[slot].key != 0 && grid.runs[slot].key != key) slot = grid.next_slot(slot);
+    grid.runs[slot].key = key;
+    grid.runs[slot].occupancy |= 1U << cell;
+  }
+  int allocated = 0;
+  for (uint32_t slot = 0; slot < grid.slots; ++slot) {
+    grid.runs[slot].offset = allocated;
+    allocated += count_bits(grid.runs[slot].occupancy);
+  }
+  // Backwards, so that a voxel keeps its lowest index.
+  for (int point = args.count - 1; point >= 0; --point) {
+    const auto [key, cell] = args.voxel(point);
+    grid.points[grid.find(key).offset_of(cell)] = point;
+  }
+}
+
+template <typename Grid, typename T>
+void query(Cpu /*cpu*/, const Grid& grid, const Query<T>& query) {
+  constexpr int kQueriesPerTask = 64;
+  const Window window = Window::largest(grid.shape, query.range);
+  const int64_t cost = 1000 + window.rows() * window.x.count;
+  parallel_for(ceil_div(query.queries, kQueriesPerTask), kQueriesPerTask * cost, [&](int64_t task) {
+    const int begin = static_cast<int>(task) * kQueriesPerTask;
+    POINTOPS_CURRENT_ISA(
+        query_range(grid, query, begin, std::min(begin + kQueriesPerTask, query.queries)));
+  });
+}
+
+template void query(Cpu, const SparseGrid&, const Query<float>&);
+template void query(Cpu, const SparseGrid&, const Query<double>&);
+template void query(Cpu, const SortedGrid&, const Query<float>&);
+template void query(Cpu, const SortedGrid&, const Query<double>&);
+template void query(Cpu, const DenseGrid&, const Query<float>&);
+template void query(Cpu, const DenseGrid&, const Query<double>&);
+
+}  // namespace pointops::voxel

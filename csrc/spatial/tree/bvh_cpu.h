@@ -1,0 +1,105 @@
+// The CPU's bounding volume hierarchy: k-d leaves of 16 points under wide nodes of 16 children.
+//
+// The tree is implicit. Node i of level 0 has leaves 16 i to 16 i + 15 as its children, and node i
+// of a higher level has those nodes of the level below. The shape follows from the cloud's length,
+// and a cloud's place in the buffer from its first slot, so the buffer holds no pointers.
+#pragma once
+
+#include <vector>
+
+#include "spatial/order/kd_order_cpu.h"
+#include "spatial/search/search.h"
+
+namespace pointops {
+
+constexpr int kFanout = kLeafSize;
+
+// A view of a wide node. Each row has a value for every child: two rows an axis for their AABBs,
+// and a row for their lowest indices. A child without finite points has an inverted, infinite box
+// and the index kNotFound, so no search enters it.
+template <typename T>
+struct WideNode {
+  T* values;
+  int dims;
+
+  static constexpr int64_t size(int dims) { return (2 * int64_t{dims} + 1) * kFanout; }
+
+  POINTOPS_INLINE T* low(int axis) const { return values + int64_t{axis} * 2 * kFanout; }
+  POINTOPS_INLINE T* high(int axis) const { return low(axis) + kFanout; }
+  POINTOPS_INLINE T* lowest_index_bits() const { return low(dims); }  // As a leaf's indices.
+};
+
+// A view of one cloud's tree.
+template <typename T>
+class CpuBvh {
+ public:
+  CpuBvh(T* leaves, T* nodes, int length, int dims) : leaves_(leaves), nodes_(nodes), dims_(dims) {
+    children_[0] = leaf_count(length);
+    for (; width(top_) > 1; ++top_) {
+      first_node_[top_ + 1] = first_node_[top_] + width(top_);
+      children_[top_ + 1] = width(top_);
+    }
+  }
+
+  POINTOPS_INLINE int dims() const { return dims_; }
+  POINTOPS_INLINE int top() const { return top_; }  // The root's level.
+
+  // The nodes of a level, and the children that they have between them.
+  POINTOPS_INLINE int width(int level) const { return ceil_div(children_[level], kFanout); }
+  POINTOPS_INLINE int children(int level) const { return children_[level]; }
+
+  POINTOPS_INLINE Leaf<T> leaf(int number) const { return Leaf<T>::at(leaves_, dims_, number); }
+
+  POINTOPS_INLINE WideNode<T> node(int level, int number) const {
+    return {nodes_ + (first_node_[level] + number) * WideNode<T>::size(dims_), dims_};
+  }
+
+ private:
+  static constexpr int kMaxLevels = 7;  // Enough for 2^31 points.
+
+  T* leaves_;
+  T* nodes_;
+  int dims_;
+  int top_ = 0;
+  int children_[kMaxLevels] = {};
+  int first_node_[kMaxLevels] = {};
+};
+
+// A view of a batch's buffer: all the leaves, then all the nodes.
+template <typename T>
+class CpuBvhBatch {
+ public:
+  // A cloud of n points has at most n / 2^bits + 1 nodes, as it has n / 2^kLeafBits + 1 leaves.
+  static constexpr int kPointsPerNodeBits = 7;
+
+  // Of a selection, the buffer holds the stored clouds.
+  CpuBvhBatch(const Clouds<T>& clouds, const void* buffer)
+      : clouds_(clouds.stored()), buffer_(static_cast<T*>(const_cast<void*>(buffer))) {}
+
+  const Clouds<T>& clouds() const { return clouds_; }
+
+  T* leaves(int cloud) const { return leaves_from(clouds_.slot(cloud, 0), cloud); }
+
+  CpuBvh<T> operator[](int cloud) const {
+    const int64_t first_node = (clouds_.slot(cloud, 0) >> kPointsPerNodeBits) + cloud;
+    T* nodes = leaves_from(clouds_.slots(), clouds_.count);
+    return {leaves(cloud), nodes + first_node * WideNode<T>::size(clouds_.dims),
+            clouds_.length(cloud), clouds_.dims};
+  }
+
+ private:
+  T* leaves_from(int64_t slot, int cloud) const {
+    return buffer_ + ((slot >> kLeafBits) + cloud) * Leaf<T>::size(clouds_.dims);
+  }
+
+  Clouds<T> clouds_;
+  T* buffer_;
+};
+
+// The BVHs of queries and of targets, built side by side in `scratch`. The targets' are in
+// `target_buffer` already unless that is null. Sides that are the same clouds share theirs.
+template <typename T>
+Both<CpuBvhBatch<T>> build_bvhs(Scratch& scratch, const Direction<T>& direction,
+                                const void* target_buffer);
+
+}  // namespace pointops

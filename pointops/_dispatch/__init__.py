@@ -1,0 +1,1 @@
+"""What connects a C++ op to autograd, the compiler and `torch.func`."""

@@ -1,0 +1,178 @@
+"""`Op` makes a registered C++ op work with autograd, torch.compile, torch.export and torch.func.
+
+The C++ side registers a schema and a kernel as `torch.ops.pointops.<name>`. `Op` adds what PyTorch
+also needs: a fake (the results' shapes, for tracing), a backward pass, and a rule for `vmap`.
+
+Calling `torch.ops` would be right almost everywhere, but its Python autograd wrapper takes more
+host time than a small kernel runs, and `torch.func.grad` cannot use it. So `Op.__call__` picks one
+of five ways in. All end at the same kernel, and all that differentiate share one backward pass.
+
+| When                     | Way in                                                                |
+|--------------------------|-----------------------------------------------------------------------|
+| Under torch.func.grad    | An `autograd.Function` with `setup_context`, which transforms require |
+| Directly under vmap      | The rule for `vmap`, which calls the op again on plain tensors        |
+| Compiling or tracing     | `torch.ops`, which a graph records as one node                        |
+| Eager, with autograd on  | An `autograd.Function` without `setup_context`, which applies faster  |
+| Eager, with autograd off | `_C.below_autograd`, straight into the dispatcher                     |
+
+Only `torch.onnx.export` never reaches the kernel: it records plain PyTorch, from `_onnx`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from pointops import _onnx
+from pointops._dispatch import vmap as _vmap
+from pointops._dispatch.arguments import Signature
+from pointops._dispatch.extension import _C
+from pointops._dispatch.gradient import NO_GRADIENT, AutogradRule, Gradient
+from pointops._dispatch.varying import VaryingFloats
+
+__all__ = ["NO_GRADIENT", "Gradient", "Op"]
+
+
+class Op:
+    """The op `torch.ops.pointops.<name>`, callable with positional arguments.
+
+    Args:
+        fake: Takes all the op's arguments, defaults included, and returns empty results of the
+            right shapes and types.
+        gradient: Its backward pass, or `NO_GRADIENT` if no result is differentiable. Leave it out
+            for an op that is itself a backward pass: differentiating that raises.
+        folds: Whether it is an op on batches of clouds, into which `vmap` can fold its axis.
+        varying: Whether compiled code may vary its float arguments. Neither the fake nor the
+            backward pass may then read them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        fake: Callable[..., Any],
+        gradient: Gradient | None = None,
+        *,
+        folds: bool = False,
+        varying: bool = False,
+    ) -> None:
+        self._name = name
+        self._fake = fake
+        self._folds = folds
+        self._registered = getattr(torch.ops.pointops, name).default
+        self._signature = Signature(self._registered._schema)
+        self._below_autograd = _C.below_autograd(name)
+
+        rule = AutogradRule(name, self._signature, gradient)
+        self._with_autograd = _eager_function(name, self._below_autograd, rule).apply
+        _FUNC_FUNCTIONS[name] = _func_function(name, self._registered, rule)
+
+        torch.library.register_fake(self._registered, self._checked_fake)
+        torch.library.register_vmap(self._registered, self._registered_map)
+        torch.library.register_autograd(self._registered, rule.backward, setup_context=rule.save)
+
+        self._varying = None
+        if varying:
+            self._varying = VaryingFloats(name, self._registered._schema, self._below_autograd)
+            overload = self._varying.overload
+            torch.library.register_fake(
+                overload, lambda *args: fake(*self._signature.with_defaults(args))
+            )
+            torch.library.register_autograd(overload, rule.backward, setup_context=rule.save)
+
+    def __call__(self, *inputs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            if _onnx.is_exporting():
+                return _onnx.call(self._name, inputs)
+            if _compiling_under_func():
+                return _call_under_func(self._name, *inputs)
+            if self._varying is not None and self._varying.any_varies(inputs):
+                return self._varying(*inputs)
+            return self._registered(*inputs)
+        if torch._C._are_functorch_transforms_active():
+            if _vmap.is_innermost():
+                return _vmap.apply_rule(self, self._map, inputs)
+            return _call_under_func(self._name, *inputs)
+        if torch._C._is_tracing():
+            if _onnx.is_exporting():
+                return _onnx.call(self._name, inputs)
+            return self._registered(*inputs)
+        try:
+            # Forward mode ignores `no_grad`. Send it through the Function, which raises, or it
+            # would silently lose its tangents.
+            if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+                return self._with_autograd(*inputs)
+            return self._below_autograd(*inputs)
+        except Exception:
+            # Types are checked only after a failure, so that a good call pays nothing for it.
+            self._signature.check(inputs)
+            raise
+
+    def _checked_fake(self, *inputs: Any) -> Any:
+        # One meta tensor among real ones leads here, past the kernel's own check of devices.
+        devices = {value.device for value in inputs if isinstance(value, Tensor)}
+        if len(devices) > 1:
+            raise ValueError(
+                f"all tensors must be on the same device, got {sorted(map(str, devices))}"
+            )
+        return self._fake(*self._signature.with_defaults(inputs))
+
+    def _registered_map(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
+        return self._map(self._registered, info.batch_size, in_dims, inputs)
+
+    def _map(
+        self, call: _vmap.Call, size: int, in_dims: Sequence[Any], inputs: Sequence[Any]
+    ) -> Any:
+        if self._folds:
+            return _vmap.folded(call, size, in_dims, inputs, self._signature.names)
+        return _vmap.in_a_loop(call, size, in_dims, inputs)
+
+
+Function = type[torch.autograd.Function]
+
+
+def _eager_function(name: str, below_autograd: Callable[..., Any], rule: AutogradRule) -> Function:
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = below_autograd(*inputs)
+        rule.save(ctx, inputs, output)
+        return output
+
+    return _function_class(name, forward=staticmethod(forward), backward=rule.backward)
+
+
+def _func_function(name: str, registered: Callable[..., Any], rule: AutogradRule) -> Function:
+    return _function_class(
+        name,
+        forward=staticmethod(lambda *inputs: registered(*inputs)),
+        setup_context=rule.save,
+        backward=rule.backward,
+        generate_vmap_rule=True,  # Runs all three under vmap, where they meet `Op._map`.
+    )
+
+
+def _function_class(name: str, **members: Any) -> Function:
+    """Named after the op, so that a result's `grad_fn` reads like `RoiPoolBackward`."""
+    return type(name.title().replace("_", ""), (torch.autograd.Function,), members)
+
+
+# Dynamo, the tracer of torch.compile, cannot trace into an autograd.Function under torch.func. It
+# records `_call_under_func` as one opaque call instead. Such a call takes only tensors and plain
+# values, so it finds its Function by name.
+_FUNC_FUNCTIONS: dict[str, Function] = {}
+
+
+def _call_under_func(name: str, *inputs: Any) -> Any:
+    return _FUNC_FUNCTIONS[name].apply(*inputs)
+
+
+def _compiling_under_func() -> bool:
+    """Dynamo runs this rather than tracing it, and takes the answer as a constant."""
+    torch.compiler.allow_in_graph(_call_under_func)
+    return torch._C._are_functorch_transforms_active()
+
+
+# As decorators, `allow_in_graph` and `assume_constant_result` would import Dynamo, which adds a
+# second to `import pointops`. So `allow_in_graph` is called during tracing, and this line replaces
+# `assume_constant_result`.
+_compiling_under_func._dynamo_marked_constant = True  # type: ignore[attr-defined]

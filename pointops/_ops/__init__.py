@@ -1,0 +1,1 @@
+"""The public ops, one file or folder for each family in `csrc/ops/`."""

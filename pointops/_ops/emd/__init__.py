@@ -1,0 +1,1 @@
+"""The earth mover's distances: approximate, certified, and transport between any weights."""

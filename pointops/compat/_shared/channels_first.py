@@ -1,0 +1,74 @@
+"""Grouping and interpolation of features (B, C, N), with contiguous results.
+
+The grouped tensor is many times larger than the features, so `torch.gather` writes it channels
+first, with no transpose. On CUDA the backward pass does transpose: the sum then needs no atomics,
+which a ball query's repeated indices would serialise.
+"""
+
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+import pointops
+from pointops import _onnx
+from pointops._ops.grouping import _group_backward
+from pointops.compat._shared.checks import check_shape
+
+__all__ = ["group", "interpolate", "scatter"]
+
+
+def group(features: Tensor, idx: Tensor) -> Tensor:
+    """(B, C, ...) from `features` (B, C, N) and `idx` (B, ...), which lies in [0, N)."""
+    check_shape("features", features, "B, C, N")
+    if idx.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"idx must be int32 or int64, got {idx.dtype}")
+    if idx.dim() < 2 or len(idx) != len(features):
+        raise ValueError(f"idx must have shape ({len(features)}, ...), got {tuple(idx.shape)}")
+    grouped: Tensor = _Group.apply(features, idx)
+    return grouped
+
+
+def interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
+    """(B, C, M) from `features` (B, C, N), and `idx` and `weight` (B, M, K)."""
+    check_shape("features", features, "B, C, N")
+    check_shape("idx", idx, "B, M, K")
+    return pointops.interpolate(features.mT, idx, weight).mT.contiguous()
+
+
+def scatter(grad: Tensor, idx: Tensor, weight: Tensor | None, points: int) -> Tensor:
+    """The gradient (B, C, points) of the features of `interpolate`, or with no weight `group`."""
+    rows: Tensor = _group_backward(
+        grad.movedim(1, -1), idx, weight, (len(grad), points, grad.shape[1])
+    )
+    return rows.mT.contiguous()
+
+
+class _Group(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, idx: Tensor) -> Tensor:
+        ctx.save_for_backward(idx)
+        ctx.points = features.shape[2]
+        # Written through a view, since callers edit the result in place, which a view forbids.
+        grouped = features.new_empty((*features.shape[:2], *idx.shape[1:]))
+        torch.gather(features, 2, _for_each_channel(idx, features), out=grouped.flatten(2))
+        return grouped
+
+    @staticmethod
+    def symbolic(*_: Any) -> NoReturn:
+        """The TorchScript exporter would miss the write through a view, and record zeros."""
+        raise _onnx.refusal("grouping_operation")
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        (idx,) = ctx.saved_tensors
+        if grad.is_cuda:
+            return scatter(grad, idx, None, ctx.points), None
+        # On the CPU, the transpose alone would take several times as long as this.
+        terms = grad.flatten(2).to(torch.promote_types(grad.dtype, torch.float32))
+        sums = terms.new_zeros((*grad.shape[:2], ctx.points))
+        return sums.scatter_add_(2, _for_each_channel(idx, grad), terms).to(grad.dtype), None
+
+
+def _for_each_channel(idx: Tensor, features: Tensor) -> Tensor:
+    return idx.long().flatten(1)[:, None].expand(-1, features.shape[1], -1)

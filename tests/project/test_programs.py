@@ -1,0 +1,137 @@
+"""The examples, the benchmarks and the code in the docs all run."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text()
+]
+
+
+def run(*arguments):
+    path = os.pathsep.join([str(ROOT), *sys.path])
+    command = [sys.executable, *map(str, arguments)]
+    # The other cores are busy with tests, and a small model's threads would mostly wait for them.
+    variables = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_samples_of_a_page(page):
+    namespace = {}
+    for sample in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(sample, page.name, "exec"), namespace)
+    assert "torch" in namespace
+
+
+@pytest.mark.slow
+def test_importing_says_what_is_wrong_and_honours_the_instruction_set(monkeypatch):
+    with pytest.raises(AssertionError, match=r"built for another PyTorch.*pip install"):
+        run("-c", "import torch; torch.__version__ = '2.0.0'; import pointops")
+    program = "import pointops; print(pointops._C.current_isa())"
+    monkeypatch.setenv("POINTOPS_CPU_ISA", "portable")
+    assert run("-c", program) == "portable\n"
+    monkeypatch.setenv("POINTOPS_CPU_ISA", "mmx")
+    with pytest.raises(AssertionError, match="POINTOPS_CPU_ISA must be one of portable"):
+        run("-c", program)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["chamfer", "emd"])
+def test_the_autoencoder_learns(tmp_path, loss):
+    arguments = ["--loss", loss, "--steps", 60, "--points", 128, "--picture", tmp_path / "a.png"]
+    if loss == "emd":
+        np.save(tmp_path / "shapes.npy", np.random.default_rng(0).random((3, 500, 3)) * 40)
+        arguments.append(tmp_path / "shapes.npy")
+    before, after = map(float, re.findall(r"\d\.\d{5}", run("examples/autoencoder.py", *arguments)))
+    assert after < before / 3
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_the_lidar_example_finds_its_cars(tmp_path):
+    output = run("examples/lidar_regions.py", "--picture", tmp_path / "a.png")
+    assert "3 kept" in output
+    assert [float(iou) > 0.5 for iou in re.findall(r"best IoU (\S+)", output)] == [True] * 3
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_the_lidar_example_reads_a_scan_without_labels(tmp_path):
+    np.random.default_rng(0).random((500, 4), np.float32).tofile(tmp_path / "a.bin")
+    output = run("examples/lidar_regions.py", tmp_path / "a.bin", "--picture", tmp_path / "a.png")
+    assert "500 points" in output
+
+
+@pytest.mark.slow
+def test_the_iou_loss_fits_boxes(tmp_path):
+    output = run("examples/fit_boxes.py", "--picture", tmp_path / "a.png")
+    before, after = map(float, re.findall(r"\d\.\d{3}", output))
+    assert before < 0.5
+    assert after > 0.98
+
+
+@pytest.mark.slow
+def test_the_pointnet_example_learns(tmp_path):
+    output = run("examples/pointnet2.py", "--picture", tmp_path / "a.png")
+    before, after = map(float, re.findall(r"([\d.]+)%", output))
+    assert before < 60
+    assert after > 90
+
+
+@pytest.mark.slow
+def test_the_raft_example_keeps_the_flow():
+    pytest.importorskip("torchvision")
+    output = run("examples/raft.py", "--device", "cpu", "--size", 128, 128)
+    assert float(output.split()[-1]) < 1e-3
+
+
+@pytest.mark.slow
+def test_the_scoring_example_tells_unlike_sets_apart(tmp_path):
+    files = tmp_path / "samples.npy", tmp_path / "references.npy"
+    for file, scale in zip(files, (0.2, 1), strict=True):
+        np.save(file, np.random.default_rng(0).random((4, 100, 3)) * scale)
+    output = run("examples/score_sets.py", *files)
+    assert re.findall(r"(\w+): MMD .* 1-NNA 100.0%", output) == ["chamfer", "approx_emd"]
+    with pytest.raises(AssertionError, match=r"error: .*missing\.npy"):
+        run("examples/score_sets.py", files[0], "missing.npy")
+
+
+@pytest.mark.slow
+def test_the_charts_are_drawn(tmp_path):
+    rows = [f"op,points,3,1,{points},pointops,{points / 10}" for points in (64, 128)]
+    (tmp_path / "a.csv").write_text("\n".join(["op,axis,dims,batch,points,caller,ms", *rows]))
+    run("-m", "benchmarks.charts", "--sweep", tmp_path / "a.csv", "--into", tmp_path)
+    for chart in ("speed.png", "sweep.png", "transport.png"):
+        assert (tmp_path / chart).read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_guides_show_the_pictures_that_can_be_drawn():
+    script = runpy.run_path(str(ROOT / "docs" / "draw.py"))
+    for draw in script["PICTURES"]:
+        panels = script["Figure"]().subplots(1, 3)
+        assert len(draw(panels)) == 3
+        assert all(axes.has_data() for axes in panels)
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    shown = set(re.findall(r"\(pictures/(\w+)\.png\)", pages))
+    assert shown == {draw.__name__ for draw in script["PICTURES"]}
+
+
+@pytest.mark.slow
+def test_the_benchmarks_run_on_stand_ins():
+    only = "two scans, 3D|match_cost|roi_mask|stride 8|corr_index,|iou, 3D|1 x 4096|voxelize"
+    output = run("-m", "benchmarks", "--device", "cpu", "--peers", "none", "--only", only)
+    assert "stand-ins" in output
+    assert len(re.findall(r"pointops +[\d.]+ ms", output)) == 10
