@@ -5,7 +5,8 @@ import torch
 from support import assert_near, assert_same, example_pair, random_pair, reference
 
 import pointops
-from pointops.compat import _chamfer_extension, chamfer, emd, pytorch3d
+from pointops.compat import chamfer, emd, pytorch3d
+from pointops.compat._shared import chamfer_extension as _chamfer_extension
 
 EMD_CASES = ["emd_64_64", "emd_100_37", "emd_37_100", "emd_96_48", "emd_1_5", "emd_65_65"]
 
