@@ -73,7 +73,7 @@ def grouping(panels: Sequence[Axes]) -> Sequence[str]:
     centres = pointops.group(cloud, pointops.farthest_points(cloud, 100))
     pooled = pointops.group(noisy, pointops.knn(centres, cloud, 32).idx).mean(1)
     dist, idx = pointops.knn(cloud, centres, 3)
-    spread = pointops.interpolate(pooled, idx, normalize(1 / (dist.sqrt() + 1e-8), p=1))
+    spread = pointops.interpolate(pooled, idx, pointops.inverse_distance_weights(dist, idx))
     dots(panels[0], cloud, noisy, 6)
     dots(panels[1], cloud, "#eeeeee", 6)
     dots(panels[1], centres, pooled, 60)

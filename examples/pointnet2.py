@@ -62,7 +62,7 @@ class FeaturePropagation(nn.Module):
 
     def forward(self, xyz: Tensor, coarse_xyz: Tensor, coarse: Tensor, *skipped: Tensor) -> Tensor:
         dist, idx = self.ops.knn(xyz, coarse_xyz, 3)
-        weight = functional.normalize(1 / (dist + 1e-8), p=1, dim=-1)
+        weight = self.ops.inverse_distance_weights(dist, idx, power=2)
         return self.mlp(torch.cat([self.ops.interpolate(coarse, idx, weight), *skipped], -1))
 
 

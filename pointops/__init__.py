@@ -19,6 +19,7 @@ from pointops._ops.neighbors.search import (
     nearest_neighbor,
     radius_neighbors,
 )
+from pointops._ops.packing import Packed, cloud_indices, pack
 from pointops._ops.roi import (
     RoiPoints,
     points_in_boxes,
@@ -32,6 +33,7 @@ from pointops._ops.sampling import FarthestPoints, farthest_points
 from pointops._ops.stereo import StereoPyramid
 from pointops._ops.voxel.query import VoxelGrid, VoxelQuery, voxel_query
 from pointops._ops.voxel.voxelize import Voxels, voxelize
+from pointops._ops.weights import inverse_distance_weights
 
 __version__ = "0.1.0"
 
@@ -45,6 +47,7 @@ __all__ = [
     "KeptBoxes",
     "NearestNeighbor",
     "NeighborIndex",
+    "Packed",
     "RadiusNeighbors",
     "RoiPoints",
     "StereoPyramid",
@@ -59,15 +62,18 @@ __all__ = [
     "certified_transport",
     "chamfer_distance",
     "chamfer_neighbors",
+    "cloud_indices",
     "corr_index",
     "farthest_points",
     "group",
     "interpolate",
+    "inverse_distance_weights",
     "knn",
     "match_cost",
     "metrics",
     "nearest_neighbor",
     "nms",
+    "pack",
     "points_in_boxes",
     "radius_neighbors",
     "roi_avg_pool",

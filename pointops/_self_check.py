@@ -170,6 +170,12 @@ CHECKS = {
         ),
         [15, [0, 0.5, 2]],
     ),
+    "inverse_distance_weights": Check(
+        lambda: pointops.inverse_distance_weights(tensor([1.0, 9, 0]), tensor([0, 1, -1])),
+        [[0.75, 0.25, 0]],
+    ),
+    "pack": Check(lambda: pointops.pack([tensor([7.0]), tensor([8.0, 9])]), [[7, 8, 9], [0, 1, 3]]),
+    "cloud_indices": Check(lambda: pointops.cloud_indices(tensor([0, 2, 2, 3]), 3), [[0, 0, 2]]),
     "roi_mask": Check(lambda: pointops.roi_mask(*_scene()), [[True, False, True]]),
     "points_in_boxes": Check(
         lambda: pointops.points_in_boxes(_scene()[0], _scene()[1][None]), [[0, -1, 0]]

@@ -41,6 +41,10 @@ class PlainOps:
         return features.gather(1, rows).unflatten(1, idx.shape[1:])
 
     @staticmethod
+    def inverse_distance_weights(dist: Tensor, idx: Tensor, power: float) -> Tensor:
+        return torch.nn.functional.normalize((dist + 1e-8) ** (-power / 2), p=1, dim=-1)
+
+    @staticmethod
     def interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
         return (PlainOps.group(features, idx) * weight[..., None]).sum(-2)
 

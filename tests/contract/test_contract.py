@@ -139,7 +139,7 @@ def test_a_batch_above_65535(op, device):
         op.assert_agree(([result[-3:] for result in actual[0]], ()), (last, ()))
 
 
-@each_op()
+@each_op(lambda op: not op.wrapped)
 def test_bad_arguments_are_named(op, device):
     inputs = op.inputs(device)
     for name, value in inputs.items():
@@ -169,7 +169,7 @@ def test_float64_mixes_only_between_features_and_coordinates(op, device, other):
                 assert {r.dtype for r in op(mixed)} <= {torch.float32, torch.int64, torch.bool}
 
 
-@each_op(lambda op: len(op.make(1, 1)) > 1)
+@each_op(lambda op: len(op.make(1, 1)) > 1 and not op.wrapped)
 @pytest.mark.parametrize("other", ["meta", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_devices_do_not_mix(op, other):
     inputs = op.inputs()
@@ -221,7 +221,13 @@ def test_a_second_derivative_is_right_or_raises(op, device):
             scalar(op.gradients(squares, inputs, create_graph=True)).backward()
 
 
-@each_op(has_gradients)
+@each_op(has_gradients, lambda op: not op.has_kernel)
+def test_forward_mode_is_right_without_a_kernel(op):
+    function, trained = as_function_of_trained(op, op.inputs("cpu", torch.float64, 2, 6))
+    assert torch.autograd.gradcheck(function, trained, check_forward_ad=True)
+
+
+@each_op(has_gradients, lambda op: op.has_kernel)
 @pytest.mark.parametrize("grad_enabled", [True, False])
 def test_forward_mode_raises(op, grad_enabled):
     inputs = op.inputs()

@@ -101,7 +101,7 @@ def test_inference_mode(op, device):
         assert_same(op(op.inputs(device)), expected)
 
 
-@each_op(compiles)
+@each_op(compiles, lambda op: op.has_kernel)
 def test_registered_ops_pass_opcheck(op, device):
     with Recorder() as recorder:
         op.run(op.inputs(device))

@@ -66,6 +66,11 @@ class Description:
     # False where only eager mode is promised, as when a result's size depends on the data. This
     # also leaves out the transforms, CUDA graphs and meta tensors.
     compiles: bool = True
+    # False for a call that is made of PyTorch's own ops. Its forward mode must be right.
+    has_kernel: bool = True
+    # True if the call's arguments are not the described tensors, as when it takes a list. Its
+    # family's tests must then check its errors.
+    wrapped: bool = False
 
     def variant(self, name):
         return replace(self, **{"fuzz": None, "variants": {}} | self.variants[name])
