@@ -1,102 +1,137 @@
-"""Prints the time and peak memory of each op beside its peers."""
+"""Times each op beside its peers, and saves the times and peak memory in benchmarks/results.
+
+A run replaces only the figures that it measures. `python -m benchmarks.publish` then puts them into
+the docs.
+"""
 
 import argparse
+import platform
 import re
+import sys
+import traceback
+from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 import torch
 
-from benchmarks.cases import (
-    adapters,
-    boxes,
-    chamfer,
-    correlation,
-    emd_approx,
-    emd_certified,
-    emd_transport,
-    grouping,
-    losses,
-    neighbors,
-    pairwise,
-    pointnet2,
-    roi,
-    sampling,
-    stereo,
-    voxel_query,
-    voxelize,
-)
+import pointops
+from benchmarks import records, selection
+from benchmarks.cases import FAMILIES, Entry, find_cases
 from benchmarks.data import Data
-from benchmarks.measure import Case, milliseconds, peak_megabytes
+from benchmarks.measure import QUICK_SECONDS, SECONDS, measure
+from benchmarks.records import OURS, Record
 from pointops import _C
-
-FAMILIES = [
-    neighbors,
-    sampling,
-    grouping,
-    pointnet2,
-    adapters,
-    chamfer,
-    losses,
-    emd_approx,
-    emd_certified,
-    emd_transport,
-    pairwise,
-    boxes,
-    roi,
-    voxelize,
-    voxel_query,
-    correlation,
-    stereo,
-]
 
 
 def parse_arguments() -> argparse.Namespace:
     has_gpu = torch.cuda.is_available() and _C.with_cuda
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "--data", type=Path, metavar="DIR", help="real data: see docs/benchmarks.md"
-    )
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if has_gpu else "cpu")
-    parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run")
-    parser.add_argument("--peers", default="", metavar="REGEX", help="the peers to run, or 'none'")
+    add = parser.add_argument
+    add("--data", type=Path, metavar="DIR", help="real shapes and scans: see docs/benchmarks.md")
+    add("--device", choices=["cpu", "cuda"], default="cuda" if has_gpu else "cpu")
+    add("--families", nargs="+", default=FAMILIES, metavar="NAME", help=", ".join(FAMILIES))
+    add("--only", type=regex, default="", metavar="REGEX", help="the cases to run")
+    add("--shown", action="store_true", help="run only the cases that the docs show")
+    add("--peers", type=regex, default="", metavar="REGEX", help="the peers to run, or 'none'")
+    add("--quick", action="store_true", help=f"time each caller for {QUICK_SECONDS} s, not 1 s")
+    add("--results", type=Path, metavar="CSV", help="the file to update, or to create")
     arguments = parser.parse_args()
+    if unknown := set(arguments.families) - set(FAMILIES):
+        parser.error(f"{min(unknown)} is none of the families: {', '.join(FAMILIES)}")
     if arguments.data and not (arguments.data / "shapes.npy").is_file():
         parser.error(f"{arguments.data} holds no shapes.npy")
     if arguments.device == "cuda" and not has_gpu:
         parser.error("--device cuda needs a GPU and a CUDA build of pointops")
+    if arguments.results is None:
+        # Times on made-up inputs cannot be compared with the published ones.
+        suffix = "" if arguments.data else "-stand-ins"
+        stem = "gpu" if arguments.device == "cuda" else "cpu"
+        arguments.results = records.FOLDER / f"{stem}{suffix}.csv"
+    if not arguments.results.parent.is_dir():
+        parser.error(f"{arguments.results.parent} is not a folder")
     return arguments
 
 
-def report(case: Case, device: str, peers: str) -> None:
-    chosen = {name: call for name, call in case.peers.items() if re.search(peers, name)}
+def regex(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
+
+
+def describe(device: str) -> tuple[str, str]:
+    """The machine and the software, as the docs name them."""
+    software = "PyTorch " + ".".join(torch.__version__.split(".")[:2])
+    if device == "cuda":
+        card = torch.cuda.get_device_name().removeprefix("NVIDIA ")
+        return card, f"{software}, CUDA {torch.version.cuda}"
+    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
+    threads = torch.get_num_threads()
+    return f"{processor}, {_C.current_isa()}, {threads} thread{'s' * (threads > 1)}", software
+
+
+def version_of(caller: str) -> str:
+    """Empty for a peer that is no package of its own, such as torch.compile."""
+    if caller == OURS:
+        return pointops.__version__
+    package = {"KeOps": "pykeops"}.get(caller, caller.partition(",")[0])
+    return next((found.version for found in metadata.distributions(name=package)), "")
+
+
+def time_callers(entry: Entry, arguments: argparse.Namespace) -> Iterator[Record]:
+    case, device = entry.make(), arguments.device
+    peers = {name: call for name, call in case.peers.items() if arguments.peers.search(name)}
+    if any("compile" in name for name in peers):
+        torch.compiler.reset()  # After eight shapes of a function, Dynamo would stop compiling it.
     ours = None
-    for name, call in {"pointops": case.ours, **chosen}.items():
+    for name, call in {OURS: case.ours, **peers}.items():
         try:
-            time = milliseconds(call, device, case.wall)
-            memory = f"{peak_megabytes(call):10.1f} MB" if device == "cuda" else ""
+            ms, mb = measure(call, device, case.wall, QUICK_SECONDS if arguments.quick else SECONDS)
         except torch.OutOfMemoryError:
             print(f"  {name:16}out of memory")
             continue
-        print(f"  {name:16}{time:10.3f} ms{memory}" + (f"{time / ours:9.1f}x" if ours else ""))
-        ours = ours or time
+        ours = ms if name == OURS else ours
+        memory = "" if mb is None else f"{mb:10.1f} MB"
+        ratio = f"{ms / ours:9.1f}x" if ours and name != OURS else ""
+        print(f"  {name:16}{ms:10.3f} ms{memory}{ratio}")
+        ms, mb = float(f"{ms:.4g}"), mb and round(mb, 1)
+        yield Record(entry.family, entry.name, name, ms, mb, *describe(device), version_of(name))
 
 
 def main() -> None:
     arguments = parse_arguments()
-    device = arguments.device
-    cpu = f"CPU, {torch.get_num_threads()} threads, {_C.current_isa()}"
-    print(
-        f"{torch.cuda.get_device_name() if device == 'cuda' else cpu}; PyTorch {torch.__version__}"
-    )
+    print(*describe(arguments.device), sep="; ")
     if arguments.data is None:
         print("No --data given: the shapes and scans are made-up stand-ins.")
-    data = Data(arguments.data)
-    for family in FAMILIES:
-        for name, make_case in family.cases(data, device):
-            if re.search(arguments.only, name):
-                print(name, flush=True)
-                torch.compiler.reset()
-                report(make_case(), device, arguments.peers)
+    entries = find_cases(Data(arguments.data), arguments.device)
+    families = {entry.name: entry.family for entry in entries}
+    tables = selection.tables(arguments.device, families)
+    shown = {case for table in tables.values() for case in table}
+    chosen = [
+        entry
+        for entry in entries
+        if entry.family in arguments.families
+        and arguments.only.search(entry.name)
+        and (entry.name in shown or not arguments.shown)
+    ]
+    if not chosen:
+        sys.exit(f"No case on {arguments.device} matches these options.")
+
+    failed = []
+    for entry in chosen:
+        print(entry.name, flush=True)
+        try:
+            measured = list(time_callers(entry, arguments))
+        except Exception:  # The other cases are still worth their time on the machine.
+            traceback.print_exc()
+            failed.append(entry.name)
+        else:
+            records.update(arguments.results, measured, list(families))
+    if failed:
+        sys.exit("These cases failed, and keep their old figures:\n  " + "\n  ".join(failed))
+    print(f"Saved in {arguments.results}")
 
 
 if __name__ == "__main__":

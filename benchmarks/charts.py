@@ -1,41 +1,41 @@
-"""Draws the charts of the docs, from their own tables and from the sweep's CSV."""
+"""Draws the charts of the docs. As a program, it draws what `benchmarks.sweep` printed."""
 
 import argparse
 import csv
-import re
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {"pointops": "#d1495b", "torch.compile": "#30638e", "PyTorch": "#a0a4a8"}
-SCAN_POINTS = 125_000
+
+Lines = dict[str, list[tuple[int, float]]]  # Each machine's sizes and times.
 
 
-def headlines() -> Figure:
-    pattern = r"^\| (.+?) \| ([\d.]+) \| ([\d.]+) \|$"
-    rows = re.findall(pattern, (ROOT / "README.md").read_text(), re.MULTILINE)
-    gains = {case: float(original) / float(ours) for case, ours, original in rows}
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
+class Gains(NamedTuple):
+    ratios: dict[str, float]
+    caption: str
+
+
+def headlines(gains: Gains) -> Figure:
+    labels, ratios = list(gains.ratios), list(gains.ratios.values())
+    figure = Figure(figsize=(8, 0.8 + 0.3 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(list(gains), list(gains.values()), color=COLOURS["pointops"])
+    bars = axes.barh(labels, ratios, color=COLOURS["pointops"])
     axes.bar_label(bars, fmt=lambda gain: f"{gain:.{int(gain < 10)}f}x", padding=3)
-    axes.set(xscale="log", xlim=(1, 5000), xlabel="times faster than the original, on one H100")
+    axes.set(xscale="log", xlim=(min(1, min(ratios) / 2), 3 * max(ratios)), xlabel=gains.caption)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
-def transport() -> Figure:
-    pattern = r"^\| certified_transport, (?:(\d+) points of each scan|two scans) \| ([\d.]+) \|"
-    gpu, cpu = (ROOT / "docs" / "benchmarks.md").read_text().split("\n## CPU")
+def transport(lines: Lines) -> Figure:
     figure = Figure(figsize=(6, 3.2), layout="constrained")
     axes = figure.subplots()
-    for table, device, style in [(cpu, "one CPU core", ".--"), (gpu, "one H100", ".-")]:
-        rows = re.findall(pattern, table, re.MULTILINE)
-        sizes, times = zip(*((int(n or SCAN_POINTS), float(ms)) for n, ms in rows), strict=True)
-        axes.loglog(sizes, times, style, color=COLOURS["pointops"], label=device)
+    for machine, points in lines.items():
+        axes.loglog(*zip(*points, strict=True), ".-", label=machine)
     axes.set(xlabel="points of each scan", ylabel="ms")
     axes.grid(True, alpha=0.25)
     axes.legend(frameon=False)
@@ -66,13 +66,10 @@ def sweep(times: Path) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.charts", description=__doc__)
-    parser.add_argument("--sweep", type=Path, metavar="CSV", help="what benchmarks.sweep printed")
+    parser.add_argument("--sweep", type=Path, metavar="CSV", required=True)
     parser.add_argument("--into", type=Path, default=ROOT / "docs", metavar="DIR")
     arguments = parser.parse_args()
-    headlines().savefig(arguments.into / "speed.png", dpi=110)
-    transport().savefig(arguments.into / "transport.png", dpi=110)
-    if arguments.sweep:
-        sweep(arguments.sweep).savefig(arguments.into / "sweep.png", dpi=90)
+    sweep(arguments.sweep).savefig(arguments.into / "sweep.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ import torch
 
 Call = Callable[[], object]
 
-MOST_CALLS = 30
-SECONDS_PER_CALLER = 1.0
+MOST_SAMPLES = 30
+SECONDS, QUICK_SECONDS = 1.0, 0.08  # For each caller of a case.
 L2_FLUSH_BYTES = 128 * 2**20
 HOST_HEAD_START_CYCLES = 2_000_000
 
@@ -33,25 +33,30 @@ def plain_and_compiled(function: Callable) -> dict[str, Callable]:
     return {"PyTorch": function, "torch.compile": torch.compile(function, dynamic=False)}
 
 
-def milliseconds(call: Call, device: str, wall: bool = False) -> float:
-    """The median of up to 30 samples; fewer for slow calls."""
-    sample = _cpu_sample if device == "cpu" else _wall_sample if wall else _gpu_sample
+def measure(
+    call: Call, device: str, wall: bool = False, seconds: float = SECONDS
+) -> tuple[float, float | None]:
+    """The median milliseconds of the samples that fit in `seconds`, and a GPU's peak megabytes."""
     call()
-    # Host time takes much longer to settle than GPU time does.
-    warm_at = time.perf_counter() + (SECONDS_PER_CALLER if wall else 0)
-    while time.perf_counter() < warm_at:
-        call()
-    first = sample(call)
-    count = min(MOST_CALLS, int(1000 * SECONDS_PER_CALLER / first))
-    return statistics.median([sample(call) for _ in range(count)] or [first])
-
-
-def peak_megabytes(call: Call) -> float:
-    """GPU memory above what was allocated before the call."""
+    if device == "cpu":
+        return _median(partial(_cpu_sample, call), seconds), None
+    flushed = torch.empty(L2_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    call()
-    return (torch.cuda.max_memory_allocated() - before) / 1e6
+    if wall:
+        _median(partial(_wall_sample, call), seconds)  # The host's time settles slowly.
+        ms = _median(partial(_wall_sample, call), seconds)
+    else:
+        ms = _median(partial(_gpu_sample, call, flushed), seconds)
+    return ms, (torch.cuda.max_memory_allocated() - before) / 1e6
+
+
+def _median(sample: Callable[[], float], seconds: float) -> float:
+    deadline = time.perf_counter() + seconds
+    samples = [sample()]
+    while len(samples) < MOST_SAMPLES and time.perf_counter() < deadline:
+        samples.append(sample())
+    return statistics.median(samples)
 
 
 def _cpu_sample(call: Call) -> float:
@@ -60,10 +65,10 @@ def _cpu_sample(call: Call) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def _gpu_sample(call: Call) -> float:
+def _gpu_sample(call: Call, flushed: torch.Tensor) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.zeros(L2_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
-    torch.cuda._sleep(HOST_HEAD_START_CYCLES)
+    flushed.zero_()
+    torch.cuda._sleep(HOST_HEAD_START_CYCLES)  # Meanwhile the host queues the call's kernels.
     start.record()
     call()
     end.record()

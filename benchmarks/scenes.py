@@ -1,6 +1,7 @@
 """LiDAR scenes with proposals, as a two-stage detector sees them."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -31,6 +32,7 @@ def proposals(rng: np.random.Generator, xyz: np.ndarray, count: int) -> np.ndarr
     return boxes
 
 
+@cache
 def roi_scene(data: Data, points: int, boxes: int) -> list[Tensor]:
     """xyz, 128 features, boxes and batch indices. The points keep the scanner's order."""
     rng = np.random.default_rng(0)

@@ -1,4 +1,11 @@
-"""Prints, as CSV, the GPU time of the two losses' work across sizes, beside plain PyTorch."""
+"""Prints, as CSV, the GPU time of Chamfer and the approximate EMD across sizes, beside PyTorch.
+
+`python -m benchmarks.charts --sweep CSV` draws it. The clouds are uniform and of unit size. Each
+call is replayed as a CUDA graph, and torch.compile compiles each shape anew. The peers stop where
+their table of distances would pass 2^30 entries, and pointops after a call of 0.7 s. In many
+dimensions, the EMD's time steps up where its distances outgrow the buffer that keeps them between
+rounds.
+"""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -10,7 +17,7 @@ from torch import Tensor
 import pointops
 from benchmarks.cases import chamfer
 from benchmarks.cases import emd_approx as approx_emd
-from benchmarks.measure import Call, milliseconds, plain_and_compiled, with_backward
+from benchmarks.measure import Call, measure, plain_and_compiled, with_backward
 
 DIMENSIONS = [2, 3, 4, 8, 64]
 POINTS_AT_ANY_BATCH = 1024
@@ -19,7 +26,7 @@ SHAPES = {
     "batch": [(2**power, POINTS_AT_ANY_BATCH) for power in range(9)],
 }
 TOO_SLOW_TO_DOUBLE_MS = 700
-# The most coordinate differences, or for compiled code distances, that a peer is given.
+# A peer's table holds at most so many coordinate differences or, once compiled, distances.
 LARGEST_TABLE = 2**30
 
 
@@ -55,11 +62,11 @@ def replay_time(call: Call) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
         call()
-    return milliseconds(graph.replay, "cuda")
+    return measure(graph.replay, "cuda")[0]
 
 
 def series(op: str, dims: int, axis: str, peers: bool) -> Iterator[tuple[int, int, str, float]]:
-    """The peers are slow to compile, so they skip every other size where the gap is wide."""
+    """The peers are slow to compile, so above 1024 points they run only every other size."""
     for step, (batch, points) in enumerate(SHAPES[axis]):
         torch.compiler.reset()
         torch.manual_seed(0)

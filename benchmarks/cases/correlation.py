@@ -1,7 +1,7 @@
 """Correlation cases, beside a volume and `grid_sample` on each level."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ class Setting(NamedTuple):
     dtype: torch.dtype
     scattered: bool = False
 
+    @lru_cache(maxsize=1)  # noqa: B019  # Drawing the maps takes longer than timing a case.
     def inputs(self, device: str) -> tuple[Tensor, Tensor, Tensor]:
         """Random maps, and coordinates that move smoothly or lie anywhere."""
         rng = np.random.default_rng(0)

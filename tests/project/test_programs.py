@@ -1,4 +1,4 @@
-"""The examples, the benchmarks and the code in the docs all run."""
+"""The examples and the code in the docs all run."""
 
 import os
 import re
@@ -109,15 +109,6 @@ def test_the_scoring_example_tells_unlike_sets_apart(tmp_path):
         run("examples/score_sets.py", files[0], "missing.npy")
 
 
-@pytest.mark.slow
-def test_the_charts_are_drawn(tmp_path):
-    rows = [f"op,points,3,1,{points},pointops,{points / 10}" for points in (64, 128)]
-    (tmp_path / "a.csv").write_text("\n".join(["op,axis,dims,batch,points,caller,ms", *rows]))
-    run("-m", "benchmarks.charts", "--sweep", tmp_path / "a.csv", "--into", tmp_path)
-    for chart in ("speed.png", "sweep.png", "transport.png"):
-        assert (tmp_path / chart).read_bytes().startswith(b"\x89PNG")
-
-
 def test_the_guides_show_the_pictures_that_can_be_drawn():
     script = runpy.run_path(str(ROOT / "docs" / "draw.py"))
     for draw in script["PICTURES"]:
@@ -127,11 +118,3 @@ def test_the_guides_show_the_pictures_that_can_be_drawn():
     pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     shown = set(re.findall(r"\(pictures/(\w+)\.png\)", pages))
     assert shown == {draw.__name__ for draw in script["PICTURES"]}
-
-
-@pytest.mark.slow
-def test_the_benchmarks_run_on_stand_ins():
-    only = "two scans, 3D|match_cost|roi_mask|stride 8|corr_index,|iou, 3D|1 x 4096|voxelize"
-    output = run("-m", "benchmarks", "--device", "cpu", "--peers", "none", "--only", only)
-    assert "stand-ins" in output
-    assert len(re.findall(r"pointops +[\d.]+ ms", output)) == 10

@@ -52,7 +52,7 @@ def draw_round(axes: Axes, points: np.ndarray, rounds: list[dict[int, float]], n
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.sampling_figure", description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--into", type=Path, default=ROOT / "docs", metavar="DIR")
     into = parser.parse_args().into
     points = np.random.default_rng(0).random((2500, 2))
