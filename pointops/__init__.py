@@ -2,14 +2,14 @@
 
 import typing as _typing
 
-from pointops import metrics
+from pointops import _migrations, _publish, metrics
 from pointops._ops.boxes import KeptBoxes, box_iou, nms
 from pointops._ops.chamfer import ChamferNeighbors, chamfer_distance, chamfer_neighbors
 from pointops._ops.correlation import CorrPyramid, corr_index
 from pointops._ops.emd.approx import approx_emd, approx_match, match_cost
 from pointops._ops.emd.certified import CertifiedMatch, certified_emd, certified_match
 from pointops._ops.emd.transport import CertifiedTransport, certified_transport
-from pointops._ops.grouping import group, interpolate, voxel_group
+from pointops._ops.grouping import group, interpolate
 from pointops._ops.neighbors.index import NeighborIndex
 from pointops._ops.neighbors.search import (
     KNearestNeighbors,
@@ -35,7 +35,7 @@ from pointops._ops.voxel.query import VoxelGrid, VoxelQuery, voxel_query
 from pointops._ops.voxel.voxelize import Voxels, voxelize
 from pointops._ops.weights import inverse_distance_weights
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CertifiedMatch",
@@ -81,10 +81,12 @@ __all__ = [
     "roi_mask",
     "roi_points",
     "roi_pool",
-    "voxel_group",
     "voxel_query",
     "voxelize",
 ]
+
+_publish.publish(__name__)
+_migrations.install()
 
 if not _typing.TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 

@@ -206,10 +206,6 @@ CHECKS = {
         lambda: _with_gradient(_look_up_row, torch.full((1, 1, 1, 1), 2.0)), [[4, 6], 5]
     ),
     "voxel_query": Check(_query_a_row_of_voxels, [[2, 0, 2], 2]),
-    "voxel_group": Check(
-        lambda: _with_gradient(pointops.voxel_group, _features()[0], tensor([[2, -1, 2]])),
-        [[5, 0, 5], [0, 0, 2]],
-    ),
 }
 
 

@@ -8,7 +8,6 @@ from torch import Tensor
 from pointops._dispatch.op import Gradient, Op
 from pointops._ops._shared.clouds import Reduction, empty_loss, fake_loss_backward, widened
 from pointops._ops.neighbors import gradient as neighbors_grad
-from pointops._ops.neighbors.search import NearestNeighbor, nearest_neighbor  # noqa: F401  For old pickles.
 
 
 class ChamferNeighbors(NamedTuple):

@@ -118,7 +118,3 @@ _group_backward = Op("group_backward", _fake_group_backward, Gradient(_group_bac
 _weight_backward = Op(
     "interpolate_weight_backward", _fake_weight_backward, Gradient(_weight_backward_gradient)
 )
-
-# Another name for `group`, which saved programs may hold as an op.
-voxel_group = group
-Op("voxel_group", _fake_group, Gradient(_group_gradient))

@@ -9,6 +9,7 @@ from support.descriptions import DESCRIPTIONS, OPS
 from support.descriptions._draw import Draw
 
 import pointops
+from pointops import _migrations
 
 
 def test_every_public_function_and_class_is_described():
@@ -31,8 +32,8 @@ def test_every_public_function_and_class_is_described():
 def registered_ops():
     names = torch._C._dispatch_get_all_op_names()
     names = [name for name in names if not name.endswith(".varying")]  # Those call the others.
-    # Only saved programs call this one: see test_saved_programs.py.
-    return {name for name in names if name.startswith("pointops::")} - {"pointops::voxel_group"}
+    migrated = {f"pointops::{schema.partition('(')[0]}" for schema in _migrations.OPS}
+    return {name for name in names if name.startswith("pointops::")} - migrated
 
 
 def called_ops(recorder):

@@ -53,4 +53,4 @@ def test_the_shapes_of(name):
 def test_the_reference_lists_every_public_name():
     page = Path(__file__).parents[2] / "docs" / "api.md"
     listed = re.findall(r"^::: (\S+)$", page.read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(PUBLIC.keys() - {"pointops.voxel_group"})  # An alias.
+    assert sorted(listed) == sorted(PUBLIC)

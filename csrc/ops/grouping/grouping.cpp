@@ -176,7 +176,6 @@ Tensor interpolate_weight_backward(const Tensor& grad, const Tensor& features, c
 
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
   define_op<group>(library, "group(Tensor features, Tensor idx) -> Tensor");
-  define_op<group>(library, "voxel_group(Tensor features, Tensor idx) -> Tensor");
   define_op<interpolate>(library,
                          "interpolate(Tensor features, Tensor idx, Tensor weight) -> Tensor");
   define_op<group_backward>(

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from pointops._dispatch.op import NO_GRADIENT, Op
 from pointops._ops._shared.clouds import widened
-from pointops._ops.grouping import voxel_group  # noqa: F401  For old pickles.
 
 
 class VoxelGrid:

@@ -1,5 +1,6 @@
 """The point, box, RoI and voxel ops of `mmcv.ops`, which mmdetection3d uses."""
 
+from pointops._publish import publish
 from pointops.compat.mmcv._grouping import (
     QueryAndGroup,
     assign_score_withk,
@@ -59,3 +60,5 @@ __all__ = [
     "three_nn",
     "voxelization",
 ]
+
+publish(__name__)

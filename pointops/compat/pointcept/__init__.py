@@ -4,6 +4,7 @@ Clouds are packed, (n, 3). An `offset` (B,) holds the end of each, with no leadi
 int32 rows of the packed tensor, and distances are not squared.
 """
 
+from pointops._publish import publish
 from pointops.compat.pointcept._features import (
     aggregation,
     attention_fusion_step,
@@ -45,3 +46,5 @@ __all__ = [
     "random_ball_query",
     "subtraction",
 ]
+
+publish(__name__)

@@ -14,10 +14,6 @@ def groups(batch, size):
     return {"features": torch.randn(batch, size, 4), "idx": torch.randint(-1, size, (batch, 7, 3))}
 
 
-def flat_groups(batch, size):
-    return {"features": torch.randn(size, 4), "idx": torch.randint(-1, size, (batch, 7))}
-
-
 def weighted_groups(batch, size):
     return groups(batch, size) | {"weight": torch.rand(batch, 7, 3)}
 
@@ -63,7 +59,6 @@ gather = partial(
 
 OPS = {
     "group": gather(pointops.group, groups, fuzz_group, same_on_all_devices=True),
-    "voxel_group": gather(pointops.voxel_group, flat_groups, fuzz_group),
     "interpolate": gather(
         pointops.interpolate,
         weighted_groups,

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pointops._publish import publish
 from pointops.compat._shared.detection.checks import check_choice
 from pointops.compat.pcdet.pointnet2 import _layers
 from pointops.compat.pcdet.pointnet2.pointnet2_stack import pointnet2_utils
@@ -103,3 +104,6 @@ class StackPointnetFPModule(nn.Module):
         if unknown_feats is not None:
             rows = torch.cat([rows, unknown_feats], 1)
         return _layers.on_rows(self.mlp, rows)
+
+
+publish(__name__)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import pointops
+from pointops._publish import publish
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection import stacked
 from pointops.compat._shared.detection.checks import check_values
@@ -165,3 +166,6 @@ class ThreeNNForVectorPoolByTwoStep:
 
 class VectorPoolWithVoxelQuery:
     apply = staticmethod(vector_pool_with_voxel_query_op)
+
+
+publish(__name__)

@@ -57,7 +57,7 @@ class VoxelQueryAndGrouping(nn.Module):
         firsts = torch.where(xyz_batch_cnt > 0, xyz_batch_cnt.cumsum(0) - xyz_batch_cnt, -1)
         fallback = firsts.repeat_interleave(new_xyz_batch_cnt, output_size=len(new_xyz))
         idx = torch.where(empty[:, None], fallback[:, None], idx)
-        grouped = [pointops.voxel_group(values, idx).mT.contiguous() for values in (features, xyz)]
+        grouped = [pointops.group(values, idx).mT.contiguous() for values in (features, xyz)]
         return grouped[0], grouped[1], empty
 
 
