@@ -29,9 +29,8 @@ inline int device_attribute(cudaDeviceAttr attribute) {
   return value;
 }
 
-inline int multiprocessor_count() {
-  return smaller(device_attribute(cudaDevAttrMultiProcessorCount), device_caps.multiprocessors);
-}
+// The multiprocessors that run the stream's kernels: all the device's, or a green context's share.
+int multiprocessor_count(const Cuda& cuda);
 
 // The most shared memory that a launch of `kernel` on the current device may ask for.
 template <typename Kernel>
@@ -62,20 +61,23 @@ static inline bool runs_hopper_code() {
 }
 
 // The most blocks that a cluster may have, even if each fills a multiprocessor. A partition of a
-// GPU, such as a MIG slice, may allow fewer than the whole one.
+// GPU, such as a MIG slice or a green context, may allow fewer than the whole one.
 static inline int max_cluster_size(const Cuda& cuda) {
   if (!runs_hopper_code()) return 1;
   thread_local int known_device = -1;
+  thread_local int known_multiprocessors = 0;
   thread_local int answer = 1;
   int device = 0;
   check_cuda(cudaGetDevice(&device));
-  if (device != known_device) {
+  const int multiprocessors = multiprocessor_count(cuda);
+  if (device != known_device || multiprocessors != known_multiprocessors) {
     const int bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     check_cuda(cudaFuncSetAttribute(probe, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
     const cudaLaunchConfig_t config{dim3(kLargestCluster), dim3(1024), static_cast<size_t>(bytes),
                                     cuda.stream,           nullptr,    0};
     check_cuda(cudaOccupancyMaxPotentialClusterSize(&answer, probe, &config));
     known_device = device;
+    known_multiprocessors = multiprocessors;
   }
   return larger(1, smaller(answer, smaller(kLargestCluster, device_caps.cluster)));
 }

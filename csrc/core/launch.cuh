@@ -79,13 +79,13 @@ void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
   check_cuda(cudaLaunchKernelEx(LaunchConfig(cuda, kernel, grid).get(), kernel, arguments...));
 }
 
-// A cooperative grid of up to `blocks` blocks: as many as the device can hold at once.
+// A cooperative grid of up to `blocks` blocks: as many as can run at once on the stream.
 template <typename Kernel>
-Grid cooperative_grid(Kernel kernel, int64_t blocks, int threads) {
+Grid cooperative_grid(const Cuda& cuda, Kernel kernel, int64_t blocks, int threads) {
   int per_multiprocessor = 0;
   check_cuda(
       cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, kernel, threads, 0));
-  Grid grid{smaller<int64_t>(blocks, per_multiprocessor * multiprocessor_count()), threads};
+  Grid grid{smaller<int64_t>(blocks, per_multiprocessor * multiprocessor_count(cuda)), threads};
   grid.is_cooperative = true;
   return grid;
 }

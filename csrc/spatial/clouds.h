@@ -1,6 +1,7 @@
 // A batch of point clouds as kernels see it, padded or packed.
 #pragma once
 
+#include "core/binary_search.h"
 #include "core/portable.h"
 #include "geometry/metric.h"
 
@@ -94,12 +95,8 @@ struct Clouds {
       return {number / per_cloud, number % per_cloud << bits};
     }
     const auto first_tile = [&](int cloud) { return (offsets[cloud] >> bits) + cloud; };
-    int low = 0;
-    for (int high = count; high - low > 1;) {
-      const int middle = low + (high - low) / 2;
-      (first_tile(middle) <= number ? low : high) = middle;
-    }
-    return {low, static_cast<int>(number - first_tile(low)) << bits};
+    const int cloud = partition_point(1, count, [&](int i) { return first_tile(i) <= number; }) - 1;
+    return {cloud, static_cast<int>(number - first_tile(cloud)) << bits};
   }
 };
 

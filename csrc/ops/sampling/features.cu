@@ -105,7 +105,7 @@ void sample_features(const Cuda& cuda, const Sampling<T>& sampling) {
   Grid grid{clouds.count, threads_for(clouds.capacity)};
   if (int64_t{usual_length} * clouds.dims > kCoordinatesPerBarrier) {
     const int64_t blocks = int64_t{clouds.count} * ceil_div(usual_length, kTeamThreads);
-    Grid teams = cooperative_grid(sample_cloud<T>, blocks, kTeamThreads);
+    Grid teams = cooperative_grid(cuda, sample_cloud<T>, blocks, kTeamThreads);
     teams.blocks -= teams.blocks % clouds.count;
     if (teams.blocks * teams.threads > grid.blocks * grid.threads) grid = teams;
   }

@@ -67,11 +67,11 @@ __global__ void __launch_bounds__(kGroupSize)
 
 // The largest blocks with which every group still has its own.
 template <typename Kernel>
-Grid grid_for(Kernel kernel, int64_t groups) {
+Grid grid_for(const Cuda& cuda, Kernel kernel, int64_t groups) {
   constexpr int kFewestThreads = 128;
-  Grid grid = cooperative_grid(kernel, groups, kGroupSize);
+  Grid grid = cooperative_grid(cuda, kernel, groups, kGroupSize);
   while (grid.blocks < groups && grid.threads > kFewestThreads) {
-    grid = cooperative_grid(kernel, groups, grid.threads / 2);
+    grid = cooperative_grid(cuda, kernel, groups, grid.threads / 2);
   }
   return grid;
 }
@@ -110,7 +110,7 @@ void sample_in_rounds(const Cuda& cuda, const Sampling<T>& sampling, int max_len
     // Many short clouds have many tiles, but only those beyond `max_length` have groups.
     const int64_t long_clouds = clouds.slots() / (max_length + 1);
     const int64_t most_groups = smaller(groups, (clouds.slots() >> kGroupBits) + long_clouds);
-    launch(cuda, run_rounds<T, kDims>, grid_for(run_rounds<T, kDims>, most_groups), rounds);
+    launch(cuda, run_rounds<T, kDims>, grid_for(cuda, run_rounds<T, kDims>, most_groups), rounds);
     store_by_rank(cuda, sampling, rounds.pick_ranks, rounds.pick_counts);
   });
 }

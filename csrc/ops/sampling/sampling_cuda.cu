@@ -8,7 +8,7 @@ namespace {
 
 // The length up to which steps are quicker. The times are microseconds on an H100.
 template <typename T>
-int longest_stepped(const Sampling<T>& sampling) {
+int longest_stepped(const Cuda& cuda, const Sampling<T>& sampling) {
   constexpr double kPerStep = 0.155;
   constexpr double kPerStepAndPoint = 4e-5;
   constexpr double kForRounds = 270;
@@ -16,7 +16,7 @@ int longest_stepped(const Sampling<T>& sampling) {
   constexpr int kAlwaysStepped = 1024;
 
   const Clouds<T>& clouds = sampling.clouds;
-  const int waves = ceil_div(clouds.count, multiprocessor_count());
+  const int waves = ceil_div(clouds.count, multiprocessor_count(cuda));
   const double rounds = kForRounds + kForRoundsPerPoint * static_cast<double>(clouds.slots());
   int length = smaller(sampling::longest_for_steps<T>(clouds.dims), clouds.capacity);
   const auto steps = [&] {
@@ -32,7 +32,7 @@ template <typename T>
 void sample_farthest(const Cuda& cuda, const Sampling<T>& sampling) {
   const Clouds<T>& clouds = sampling.clouds;
   if (clouds.dims > kMaxBvhDims) return sampling::sample_features(cuda, sampling);
-  const int limit = longest_stepped(sampling);
+  const int limit = longest_stepped(cuda, sampling);
   const bool lengths_vary = clouds.is_packed() || clouds.lengths != nullptr;
   if (clouds.capacity <= limit || lengths_vary) sampling::sample_in_steps(cuda, sampling, limit);
   if (clouds.capacity > limit) sampling::sample_in_rounds(cuda, sampling, limit);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "core/aosoa.h"
+#include "core/arena.h"
 #include "spatial/clouds.h"
 
 namespace pointops::certified {
@@ -82,17 +83,17 @@ struct State {
         squared(squared),
         leaves(ceil_div(size, kLeafSize)) {
     const int slots = round_up(capacity, kLeafSize);
-    objects = {take<R>(memory, slots * (dims + 1)), dims + 1};
-    bounds = {take<R>(memory, round_up(slots / kLeafSize, kLeafSize) * (2 * dims + 1)),
-              2 * dims + 1};
-    bidder_coords = take<R>(memory, slots * dims);
-    bidder_values = take<R>(memory, slots);
-    assignment = take<int>(memory, slots);
-    owners = take<int>(memory, slots);
-    winners = take<uint32_t>(memory, slots);
-    distances = take<int>(memory, slots);
-    unassigned = take<int>(memory, slots);
-    temporary = take<int>(memory, slots);
+    Arena arena(memory);
+    objects = {arena.take<R>(slots * (dims + 1)), dims + 1};
+    bounds = {arena.take<R>(round_up(slots / kLeafSize, kLeafSize) * (2 * dims + 1)), 2 * dims + 1};
+    bidder_coords = arena.take<R>(slots * dims);
+    bidder_values = arena.take<R>(slots);
+    assignment = arena.take<int>(slots);
+    owners = arena.take<int>(slots);
+    winners = arena.take<uint32_t>(slots);
+    distances = arena.take<int>(slots);
+    unassigned = arena.take<int>(slots);
+    temporary = arena.take<int>(slots);
   }
 
   POINTOPS_INLINE int axes() const { return kDims == kDynamicDims ? dims : kDims; }
@@ -140,13 +141,6 @@ struct State {
   }
 
  private:
-  template <typename Value>
-  POINTOPS_INLINE static Value* take(char*& memory, int count) {
-    auto* values = reinterpret_cast<Value*>(memory);
-    memory += count * sizeof(Value);
-    return values;
-  }
-
   // A thread takes a leaf. Each starts at another lane, to avoid shared memory bank conflicts.
   template <bool kMaximum>
   POINTOPS_INLINE R extremum(int leaf, int field) const {

@@ -123,7 +123,7 @@ void run_auction(const Cuda& cuda, const Auction<T>& auction) {
                        scratch.take<T>(slots),
                        scratch.take<unsigned long long>(slots),
                        scratch.take<int>(1)};
-  launch(cuda, iterate<T>, cooperative_grid(iterate<T>, ceil_div(slots, kWarpSize), kThreads),
+  launch(cuda, iterate<T>, cooperative_grid(cuda, iterate<T>, ceil_div(slots, kWarpSize), kThreads),
          state);
 }
 

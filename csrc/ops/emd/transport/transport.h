@@ -29,7 +29,9 @@
 // `sized_for(n, f)` returns the `Counts` of f(team), where that team suits steps of n nodes.
 #pragma once
 
+#include "core/arena.h"
 #include "core/backend.h"
+#include "core/binary_search.h"
 #include "spatial/clouds.h"
 
 namespace pointops::transport {
@@ -97,40 +99,5 @@ struct Problem {
 void solve(Cpu cpu, const Problem& problem);
 // Solves fewer pairs at once if their working memory would exceed `max_bytes`.
 void solve(const Cuda& cuda, const Problem& problem, int64_t max_bytes = INT64_MAX);
-
-// Lays arrays out one after another. With no memory, it only measures them.
-class Arena {
- public:
-  POINTOPS_INLINE explicit Arena(char* memory) : memory_(memory) {}
-
-  template <typename T>
-  POINTOPS_INLINE T* take(int64_t count) {
-    T* values = memory_ == nullptr ? nullptr : reinterpret_cast<T*>(memory_ + bytes_);
-    bytes_ += round_up(count * int64_t{sizeof(T)}, kAlignment);
-    return values;
-  }
-
-  POINTOPS_INLINE int64_t bytes() const { return bytes_; }
-
- private:
-  static constexpr int kAlignment = 64;
-
-  char* memory_;
-  int64_t bytes_ = 0;
-};
-
-// The first i in [begin, end) for which `is_before(i)` fails, or `end`.
-template <typename Predicate>
-POINTOPS_INLINE int partition_point(int begin, int end, Predicate is_before) {
-  while (begin < end) {
-    const int middle = begin + (end - begin) / 2;
-    if (is_before(middle)) {
-      begin = middle + 1;
-    } else {
-      end = middle;
-    }
-  }
-  return begin;
-}
 
 }  // namespace pointops::transport

@@ -31,7 +31,8 @@ void solve(const Cuda& cuda, const Problem& problem, int64_t max_bytes) {
   if (pairs == 0) return;
   const int points = problem.clouds[kSources].capacity + problem.clouds[kSinks].capacity;
   const int64_t bytes = bytes_per_pair(problem);
-  Grid grid = cooperative_grid(solve_pairs, INT_MAX, smaller(threads_for(points), kMaxThreads));
+  Grid grid =
+      cooperative_grid(cuda, solve_pairs, INT_MAX, smaller(threads_for(points), kMaxThreads));
   const int teams = std::min<int64_t>({pairs, grid.blocks, larger<int64_t>(max_bytes / bytes, 1)});
   const int blocks_per_team =
       points <= kFewPoints ? 1 : smaller<int>(grid.blocks / teams, points / kPointsPerBlock);

@@ -20,13 +20,7 @@ __global__ void insert_cells(const __grid_constant__ BuildArgs args, int* alloca
   const SparseGrid& grid = args.grid;
   grid.points[point] = args.count;  // Above every index, for the atomicMin of `scatter_points`.
   const auto [key, cell] = args.voxel(point);
-  for (uint32_t slot = grid.home_slot(key);; slot = grid.next_slot(slot)) {
-    const auto found =
-        atomicCAS(reinterpret_cast<unsigned long long*>(&grid.runs[slot].key), 0, key);
-    if (found != 0 && found != key) continue;
-    atomicOr(&grid.runs[slot].occupancy, 1U << cell);
-    return;
-  }
+  atomicOr(&grid.runs.insert(key).occupancy, 1U << cell);
 }
 
 // A block-wide prefix sum lets one atomic add allocate for all of the block's runs.
@@ -35,11 +29,11 @@ __global__ void __launch_bounds__(1024)
   __shared__ int start;
   wait_for_prior_grid();
   const int64_t slot = thread_index();
-  const int cells = slot < grid.slots ? __popc(grid.runs[slot].occupancy) : 0;
+  const int cells = slot < grid.runs.slots ? __popc(grid.runs.entries[slot].occupancy) : 0;
   const auto [before, total] = block_exclusive_scan(cells);
   if (threadIdx.x == 0) start = atomicAdd(allocated, total);
   __syncthreads();
-  if (cells > 0) grid.runs[slot].offset = start + before;
+  if (cells > 0) grid.runs.entries[slot].offset = start + before;
 }
 
 __global__ void scatter_points(const __grid_constant__ BuildArgs args) {
@@ -47,7 +41,7 @@ __global__ void scatter_points(const __grid_constant__ BuildArgs args) {
   const int64_t point = thread_index();
   if (point >= args.count) return;
   const auto [key, cell] = args.voxel(point);
-  atomicMin(&args.grid.points[args.grid.find(key).offset_of(cell)], static_cast<int>(point));
+  atomicMin(&args.grid.points[args.grid.runs.find(key).offset_of(cell)], static_cast<int>(point));
 }
 
 }  // namespace
@@ -58,7 +52,7 @@ void build(const Cuda& cuda, const BuildArgs& args) {
   int* allocated = cuda.scratch.take<int>(1);
   launch(cuda, insert_cells, thread_per_item(args.count), args, allocated);
   launch(cuda, allocate_segments,
-         Grid{ceil_div(int64_t{args.grid.slots}, kThreads), kThreads}.dependent(), args.grid,
+         Grid{ceil_div(int64_t{args.grid.runs.slots}, kThreads), kThreads}.dependent(), args.grid,
          allocated);
   launch(cuda, scatter_points, thread_per_item(args.count).dependent(), args);
 }

@@ -3,6 +3,7 @@
 // its time is bounded by the number of points.
 #pragma once
 
+#include "core/binary_search.h"
 #include "ops/voxel/query/voxel.h"
 
 namespace pointops::voxel {
@@ -31,25 +32,17 @@ struct SortedGrid {
     const int64_t from = window.x.first - (ranks[slot] - row * table.runs_along_x()) * kRunCells;
     const int64_t to = from + (window.x.count - 1);
     if (y < 0 || y >= window.y.count || from >= kRunCells || to < 0) return {0, 0};
-    return table.runs[slot].segment(
+    return table.runs.entries[slot].segment(
         CellMask::between(static_cast<int>(larger<int64_t>(from, 0)),
                           static_cast<int>(smaller<int64_t>(to, kRunCells - 1))));
   }
 
  private:
-  // A binary search for the first slot in this row or a later one.
+  // The first slot in this row or a later one.
   POINTOPS_INLINE int64_t first_slot_of(int64_t row) const {
     const int64_t rank = row * table.runs_along_x();
-    int64_t low = 0;
-    for (int64_t high = table.slots; low < high;) {
-      const int64_t middle = (low + high) / 2;
-      if (ranks[middle] < rank) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
+    return partition_point<int64_t>(0, table.runs.slots,
+                                    [&](int64_t i) { return ranks[i] < rank; });
   }
 };
 

@@ -46,7 +46,8 @@ void check_range(at::IntArrayRef range, at::IntArrayRef grid_shape) {
 }
 
 SparseGrid sparse_view(voxel::GridShape shape, const Tensor& runs, const Tensor& points) {
-  return {shape, static_cast<voxel::Run*>(runs.data_ptr()), static_cast<uint32_t>(runs.size(0)),
+  return {shape,
+          {static_cast<voxel::Run*>(runs.data_ptr()), static_cast<uint32_t>(runs.size(0))},
           points.data_ptr<int>()};
 }
 
@@ -55,7 +56,7 @@ bool is_worth_sorting(const SparseGrid& grid, at::IntArrayRef range) {
   constexpr int64_t kFewLookups = 4096;
   const auto window = voxel::Window::largest(grid.shape, range.data());
   const int64_t lookups = window.rows() * ceil_div(int64_t{window.x.count}, voxel::kRunCells);
-  return lookups > std::max<int64_t>(grid.slots, kFewLookups);
+  return lookups > std::max<int64_t>(grid.runs.slots, kFewLookups);
 }
 
 // Returns the `ranks` and the runs of a `SortedGrid`. It undoes `key_of`, in which y is faster than
@@ -85,8 +86,8 @@ Tensors2 voxel_grid(const Tensor& coords, at::IntArrayRef grid_shape) {
   }
   const Tensor contiguous_coords = coords.contiguous();
   const Tensor points = at::empty({count}, coords.options().dtype(at::kInt));
-  const Tensor runs =
-      at::zeros({SparseGrid::slots_for(count), kWordsPerRun}, coords.options().dtype(at::kLong));
+  const Tensor runs = at::zeros({SparseGrid::Table::slots_for(count), kWordsPerRun},
+                                coords.options().dtype(at::kLong));
   on_device(coords.device(), [&](const auto& backend) {
     voxel::build(backend, {sparse_view(shape, runs, points), indices_of(contiguous_coords),
                            static_cast<int>(count)});
@@ -108,7 +109,7 @@ Tensors2 voxel_query(const Tensor& xyz, const Tensor& grid, const MaybeTensor& r
   check_shape({"new_coords", new_coords}, "(M, 4)", {new_xyz.size(0), 4});
   if (runs) {
     check_device({"runs", *runs}, first);
-    check_shape({"runs", *runs}, {SparseGrid::slots_for(xyz.size(0)), kWordsPerRun});
+    check_shape({"runs", *runs}, {SparseGrid::Table::slots_for(xyz.size(0)), kWordsPerRun});
     TORCH_CHECK_TYPE(runs->scalar_type() == at::kLong && runs->is_contiguous(),
                      "runs must come from voxel_grid");
   } else {

@@ -14,6 +14,7 @@
 
 #include "core/backend.h"
 #include "core/features.h"
+#include "core/hash_table.h"
 #include "spatial/clouds.h"
 
 namespace pointops::voxel {
@@ -58,18 +59,12 @@ struct alignas(16) Run {
 };
 
 struct SparseGrid {
-  // Linear probing, with a stride. Eight runs that are consecutive in y hash to consecutive slots,
-  // since a query reads them together, and a probe steps over such a group.
-  static constexpr int kProbeStride = 8;
+  // A query reads runs that are consecutive in y together, so eight of them share a group.
+  using Table = HashTable<Run, 8>;
 
   GridShape shape;
-  Run* runs;       // Zeroed before the build.
-  uint32_t slots;  // Odd, so that probing reaches every slot. The load factor is below 1/2.
-  int* points;     // (N,)
-
-  static constexpr int64_t slots_for(int64_t points) {
-    return 2 * points + 2 * int64_t{kProbeStride} + 1;
-  }
+  Table runs;
+  int* points;  // (N,)
 
   // `run` is x / kRunCells. Keys are consecutive in y, and start at 1.
   POINTOPS_INLINE uint64_t key_of(int64_t batch, int64_t z, int64_t y, int64_t run) const {
@@ -78,27 +73,9 @@ struct SparseGrid {
 
   POINTOPS_INLINE int64_t runs_along_x() const { return (shape.x - 1) / kRunCells + 1; }
 
-  // Fibonacci hashing, mapped to the table's size by a multiply and a shift.
-  POINTOPS_INLINE uint32_t home_slot(uint64_t key) const {
-    const uint64_t hash = key / kProbeStride * 0x9e3779b97f4a7c15 >> 32;
-    return static_cast<uint32_t>((hash * (slots - kProbeStride) >> 32) + key % kProbeStride);
-  }
-
-  POINTOPS_INLINE uint32_t next_slot(uint32_t slot) const {
-    return slot + kProbeStride - (slot + kProbeStride >= slots ? slots : 0);
-  }
-
-  // The run with this key, or an empty slot, which has no occupied cells.
-  POINTOPS_INLINE Run find(uint64_t key) const {
-    for (uint32_t slot = home_slot(key);; slot = next_slot(slot)) {
-      const Run run = runs[slot];
-      if (run.key == key || run.key == 0) return run;
-    }
-  }
-
-  // The points in a range of cells of the run with this key.
+  // The points in a range of cells of the run with this key. An absent run has none.
   POINTOPS_INLINE Segment segment(uint64_t key, CellMask cells) const {
-    return find(key).segment(cells);
+    return runs.find(key).segment(cells);
   }
 };
 

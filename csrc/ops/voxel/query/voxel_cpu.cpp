@@ -17,20 +17,17 @@ void build(Cpu /*cpu*/, const BuildArgs& args) {
   const SparseGrid& grid = args.grid;
   for (int point = 0; point < args.count; ++point) {
     const auto [key, cell] = args.voxel(point);
-    uint32_t slot = grid.home_slot(key);
-    while (grid.runs[slot].key != 0 && grid.runs[slot].key != key) slot = grid.next_slot(slot);
-    grid.runs[slot].key = key;
-    grid.runs[slot].occupancy |= 1U << cell;
+    grid.runs.insert(key).occupancy |= 1U << cell;
   }
   int allocated = 0;
-  for (uint32_t slot = 0; slot < grid.slots; ++slot) {
-    grid.runs[slot].offset = allocated;
-    allocated += count_bits(grid.runs[slot].occupancy);
+  for (uint32_t slot = 0; slot < grid.runs.slots; ++slot) {
+    grid.runs.entries[slot].offset = allocated;
+    allocated += count_bits(grid.runs.entries[slot].occupancy);
   }
   // Backwards, so that a voxel keeps its lowest index.
   for (int point = args.count - 1; point >= 0; --point) {
     const auto [key, cell] = args.voxel(point);
-    grid.points[grid.find(key).offset_of(cell)] = point;
+    grid.points[grid.runs.find(key).offset_of(cell)] = point;
   }
 }
 

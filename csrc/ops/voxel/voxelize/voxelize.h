@@ -1,12 +1,14 @@
 // Voxelization: the occupied cells of a regular grid, in the order of their first points.
 //
 // Each point's cell becomes a key, and a hash table with linear probing finds the first point of
-// each key. So memory follows the points, however large the grid.
+// each key. So memory follows the points, however large the grid. A slot holds only an index into
+// an array of keys, which makes the table a quarter of the size of a `HashTable`.
 #pragma once
 
 #include <functional>
 
 #include "core/backend.h"
+#include "core/hash_table.h"
 #include "spatial/clouds.h"
 
 namespace pointops::voxelization {
@@ -41,19 +43,6 @@ struct Lattice {
     coords[0] = cloud;
     for (int axis = 0; axis < 3; ++axis) coords[3 - axis] = cell_along(axis, point);
   }
-};
-
-// A table for some points is at most half full.
-struct Probing {
-  uint32_t slots;
-
-  POINTOPS_INLINE explicit Probing(int points) : slots(2U * points + 1) {}
-
-  // Fibonacci hashing, mapped to the table's size by a multiply and a shift.
-  POINTOPS_INLINE uint32_t first(int64_t key) const {
-    return (static_cast<uint64_t>(key) * 0x9e3779b97f4a7c15 >> 32) * slots >> 32;
-  }
-  POINTOPS_INLINE uint32_t next(uint32_t slot) const { return slot + 1 == slots ? 0 : slot + 1; }
 };
 
 // The results whose size depends on the points.

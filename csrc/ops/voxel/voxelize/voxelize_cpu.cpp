@@ -18,7 +18,7 @@ template <typename T>
 int number_voxels(const Voxelization<T>& job, int cloud) {
   constexpr int kBlockSize = 64;  // Points whose slots are prefetched together.
   const int size = job.clouds.extent(cloud);
-  const Probing probing(std::min(size, job.max_voxels));
+  const Probing<> probing{Probing<>::slots_for(std::min(size, job.max_voxels))};
   std::vector<int> table(probing.slots);  // A voxel's number plus 1, as an index of the keys.
   Scratch scratch;
   auto* const voxel_keys = scratch.take<int64_t>(std::min(size, job.max_voxels) + int64_t{2});

@@ -52,7 +52,7 @@ __global__ void insert_keys(const State state) {
   if (thread_index() >= state.total) return;
   const unsigned point = thread_index();
   const int64_t key = state.keys[point];
-  const Probing probing(state.total);
+  const Probing<> probing{Probing<>::slots_for(state.total)};
   unsigned slot = key == kOutside ? kEmpty : probing.first(key);
   for (; key != kOutside; slot = probing.next(slot)) {
     const unsigned owner = atomicCAS(state.table + slot, kEmpty, point);
@@ -113,7 +113,7 @@ template <typename T>
 void find_voxels(const Cuda& cuda, const Voxelization<T>& job, const Allocate& allocate) {
   const Clouds<T>& clouds = job.clouds;
   const auto total = static_cast<int>(clouds.slots());
-  const int64_t table_size = Probing(total).slots;
+  const int64_t table_size = Probing<>::slots_for(total);
   Scratch& scratch = cuda.scratch;
   const State state{total,
                     scratch.take<int64_t>(total),
