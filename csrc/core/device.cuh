@@ -45,20 +45,23 @@ int max_dynamic_shared_bytes(Kernel kernel) {
 // Never launched. Its attributes tell which of the compiled architectures the driver chose.
 static __global__ void probe() {}
 
-// Whether kernels run code for Hopper or later. A build for older GPUs does not, on any device.
-static inline bool runs_hopper_code() {
+// The architecture whose code runs, as 75 for Turing. In a build for older GPUs it is below the
+// device's own.
+static inline int running_architecture() {
   thread_local int known_device = -1;
-  thread_local bool answer = false;
+  thread_local int answer = 0;
   int device = 0;
   check_cuda(cudaGetDevice(&device));
   if (device != known_device) {
     cudaFuncAttributes attributes{};
     check_cuda(cudaFuncGetAttributes(&attributes, probe));
-    answer = attributes.ptxVersion >= 90;
+    answer = attributes.ptxVersion;
     known_device = device;
   }
   return answer;
 }
+
+static inline bool runs_hopper_code() { return running_architecture() >= 90; }
 
 // The most blocks that a cluster may have, even if each fills a multiprocessor. A partition of a
 // GPU, such as a MIG slice or a green context, may allow fewer than the whole one.
