@@ -28,7 +28,7 @@ template <typename F, int kWidth>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     copy_rows(const Layout layout, const RowReader reader, const Gather<F> job) {
   constexpr int kCopies = kCopiesPerThread<kWidth>;
-  const auto [team, column] = Place<kWidth>(layout);
+  const auto [team, column] = Place<kWidth>(layout.channels);
   int slots[kCopies];
 #pragma unroll
   for (int i = 0; i < kCopies; ++i) {
@@ -71,7 +71,7 @@ template <typename F, int kWidth>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     sum_few_slots(const Layout layout, const RowReader reader, const Interpolate<F> job,
                   int queries) {
-  const auto [team, column] = Place<kWidth>(layout);
+  const auto [team, column] = Place<kWidth>(layout.channels);
   int slots[kQueriesPerThread * kFewSlots];
 #pragma unroll
   for (int i = 0; i < kQueriesPerThread * kFewSlots; ++i) {
@@ -98,7 +98,7 @@ template <typename F, int kWidth>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     sum_many_slots(const Layout layout, const RowReader reader, const Interpolate<F> job,
                    int queries) {
-  const auto [query, column] = Place<kWidth>(layout);
+  const auto [query, column] = Place<kWidth>(layout.channels);
   if (query >= queries) return;
   const int end = (query + 1) * layout.slots_per_query;
   Pack<double, kWidth> total = {};
@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 template <typename F>
 void gather(const Cuda& cuda, const Layout& layout, const Gather<F>& job) {
-  with_pack_width<F>(layout, [&](auto width) {
+  with_pack_width<F>(layout.channels, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     const int teams = teams_for<kCopiesPerThread<kWidth>>(layout.slots());
     launch(cuda, copy_rows<F, kWidth>, grid_of_teams(teams, layout.channels / kWidth), layout,
@@ -173,7 +173,7 @@ void gather(const Cuda& cuda, const Layout& layout, const Gather<F>& job) {
 
 template <typename F>
 void interpolate(const Cuda& cuda, const Layout& layout, const Interpolate<F>& job) {
-  with_pack_width<F>(layout, [&](auto width) {
+  with_pack_width<F>(layout.channels, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     const int queries = layout.queries();
     const bool has_few = layout.slots_per_query <= kFewSlots;
@@ -185,7 +185,7 @@ void interpolate(const Cuda& cuda, const Layout& layout, const Interpolate<F>& j
 
 template <typename F>
 void dot_products(const Cuda& cuda, const Layout& layout, const DotProducts<F>& job) {
-  with_pack_width<F>(layout, [&](auto width) {
+  with_pack_width<F>(layout.channels, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     constexpr int kPacksPerLane = 4;  // Fewer lanes need fewer shuffles.
     const int lane_bits =

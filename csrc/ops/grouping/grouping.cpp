@@ -67,12 +67,11 @@ at::DimVector interpolated_shape(const Tensor& idx, at::IntArrayRef features_sha
 Layout layout_of(const Tensor& idx, at::IntArrayRef features_shape, int64_t slots_per_query) {
   const bool is_padded = features_shape.size() == 3;
   const int64_t clouds = is_padded ? features_shape[0] : 1;
-  return {indices_of(idx),
-          static_cast<int>(clouds),
-          static_cast<int>(features_shape[is_padded ? 1 : 0]),
-          static_cast<int>(idx.numel() / clouds),
-          static_cast<int>(slots_per_query),
-          static_cast<int>(features_shape.back())};
+  return {
+      {indices_of(idx), static_cast<int>(clouds),
+       static_cast<int>(features_shape[is_padded ? 1 : 0]), static_cast<int>(idx.numel() / clouds)},
+      static_cast<int>(slots_per_query),
+      static_cast<int>(features_shape.back())};
 }
 
 Tensor contiguous_and_aligned(const Tensor& rows) {

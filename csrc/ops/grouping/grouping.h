@@ -6,22 +6,15 @@
 // `gather` is the case of one slot for each query and no weights.
 #pragma once
 
-#include "core/backend.h"
-#include "core/features.h"
+#include "core/transpose.h"
 
 namespace pointops::grouping {
 
 // Flat features count as one cloud. No size is zero, except perhaps `rows_per_cloud`.
-struct Layout {
-  Indices idx;  // (slots,): a row within the slot's cloud, or -1 for an empty slot.
-  int clouds;
-  int rows_per_cloud;
-  int slots_per_cloud;
+struct Layout : IndexTable {
   int slots_per_query;
   int channels;
 
-  POINTOPS_INLINE int rows() const { return clouds * rows_per_cloud; }
-  POINTOPS_INLINE int slots() const { return clouds * slots_per_cloud; }
   POINTOPS_INLINE int queries() const { return slots() / slots_per_query; }
 };
 

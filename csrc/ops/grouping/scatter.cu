@@ -9,7 +9,6 @@
 // rest on the top one.
 
 #include "ops/grouping/rows.cuh"
-#include "ops/grouping/transpose.cuh"
 
 namespace pointops::grouping {
 namespace {
@@ -93,7 +92,7 @@ template <typename F, int kWidth>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     sum_level(const Layout layout, const __grid_constant__ Tree<F> tree, int level) {
   wait_for_prior_grid();
-  const auto [node, column] = Place<kWidth>(layout);
+  const auto [node, column] = Place<kWidth>(layout.channels);
   const auto& [offsets, slots, row_of_slot] = tree.transposed;
   const int bits = kFanOutBits * level;
   if (node >= offsets[layout.rows()] >> bits) return;
@@ -107,7 +106,7 @@ template <typename F, int kWidth>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     sum_rows(const Layout layout, const __grid_constant__ Tree<F> tree) {
   wait_for_prior_grid();
-  const auto [row, column] = Place<kWidth>(layout);
+  const auto [row, column] = Place<kWidth>(layout.channels);
   if (row >= layout.rows()) return;
   int begin = tree.transposed.offsets[row];
   int end = tree.transposed.offsets[row + 1];
@@ -134,7 +133,7 @@ void scatter(const Cuda& cuda, const Layout& layout, const Scatter<F>& job) {
                Divider(layout.slots_per_query),
                levels_for(layout.slots_per_cloud),
                {}};
-  with_pack_width<F>(layout, [&](auto width) {
+  with_pack_width<F>(layout.channels, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     const int packs = layout.channels / kWidth;
     for (int level = 1; level <= tree.levels; ++level) {

@@ -7,8 +7,8 @@
 #include <cub/device/device_scan.cuh>
 
 #include "core/cub.cuh"
+#include "core/transpose.h"
 #include "core/warp.cuh"
-#include "ops/grouping/transpose.cuh"
 #include "ops/voxel/voxelize/voxelize.h"
 
 namespace pointops::voxelization {
@@ -99,7 +99,7 @@ __global__ void write_voxels(const __grid_constant__ Voxelization<T> job, const 
 }
 
 // A thread owns an entry.
-__global__ void write_lists(const grouping::Transposed points, int64_t entries, int max_points,
+__global__ void write_lists(const Transposed points, int64_t entries, int max_points,
                             int64_t* indices) {
   if (thread_index() >= entries) return;
   const int voxel = thread_index() / max_points;
@@ -142,10 +142,9 @@ void find_voxels(const Cuda& cuda, const Voxelization<T>& job, const Allocate& a
 
   const int64_t entries = int64_t{count} * job.max_points;
   if (entries == 0) return;
-  const grouping::Layout by_voxel{{job.inverse, true}, 1, count, total, 1, 1};
-  launch(cuda, write_lists, thread_per_item(entries),
-         grouping::transpose(cuda, by_voxel, /*is_stable=*/true), entries, job.max_points,
-         voxels.indices);
+  const IndexTable by_voxel{{job.inverse, true}, 1, count, total};
+  launch(cuda, write_lists, thread_per_item(entries), transpose(cuda, by_voxel, /*is_stable=*/true),
+         entries, job.max_points, voxels.indices);
 }
 
 template void find_voxels(const Cuda&, const Voxelization<float>&, const Allocate&);

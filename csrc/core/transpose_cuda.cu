@@ -5,17 +5,17 @@
 #include <cub/device/device_scan.cuh>
 
 #include "core/cub.cuh"
+#include "core/row_reader.cuh"
+#include "core/transpose.h"
 #include "core/warp.cuh"
-#include "ops/grouping/rows.cuh"
-#include "ops/grouping/transpose.cuh"
 
-namespace pointops::grouping {
+namespace pointops {
 namespace {
 
 // Writes each slot's row and its rank in that row; with `is_stable`, its own number for a rank.
-__global__ void count_slots(const Layout layout, const RowReader reader, bool is_stable,
+__global__ void count_slots(const IndexTable table, const RowReader reader, bool is_stable,
                             int* counts, int* row_of_slot, int* ranks) {
-  const int slot = thread_index() < layout.slots() ? static_cast<int>(thread_index()) : -1;
+  const int slot = thread_index() < table.slots() ? static_cast<int>(thread_index()) : -1;
   int found[1];
   reader.read({slot}, found);
   const int row = found[0];
@@ -32,32 +32,32 @@ __global__ void count_slots(const Layout layout, const RowReader reader, bool is
   const int rank = shuffle(first_rank, last_lane) + lane - first_lane;
 
   if (slot < 0) return;
-  row_of_slot[slot] = row < 0 ? layout.rows() : row;
+  row_of_slot[slot] = row < 0 ? table.rows() : row;
   ranks[slot] = is_stable ? slot : rank;
 }
 
-__global__ void place_slots(const Layout layout, const int* offsets, const int* row_of_slot,
+__global__ void place_slots(const IndexTable table, const int* offsets, const int* row_of_slot,
                             const int* ranks, int* sorted) {
   wait_for_prior_grid();
-  if (thread_index() >= layout.slots()) return;
+  if (thread_index() >= table.slots()) return;
   const int slot = static_cast<int>(thread_index());
   const int row = row_of_slot[slot];
   const int rank = ranks[slot];
-  if (row < layout.rows()) sorted[offsets[row] + rank] = slot;
+  if (row < table.rows()) sorted[offsets[row] + rank] = slot;
 }
 
 }  // namespace
 
-Transposed transpose(const Cuda& cuda, const Layout& layout, bool is_stable) {
-  const int slots = layout.slots();
-  const int bounds = layout.rows() + 1;
+Transposed transpose(const Cuda& cuda, const IndexTable& table, bool is_stable) {
+  const int slots = table.slots();
+  const int bounds = table.rows() + 1;
   int* offsets = cuda.scratch.take<int>(bounds);
   int* row_of_slot = cuda.scratch.take<int>(slots);
   int* ranks = cuda.scratch.take<int>(slots);
   int* sorted = cuda.scratch.take<int>(slots);
 
   check_cuda(cudaMemsetAsync(offsets, 0, bounds * sizeof(int), cuda.stream));
-  launch(cuda, count_slots, thread_per_item(slots), layout, RowReader(layout), is_stable, offsets,
+  launch(cuda, count_slots, thread_per_item(slots), table, RowReader(table), is_stable, offsets,
          row_of_slot, ranks);
   run_cub(cuda, [&](void* storage, size_t& bytes) {
     return cub::DeviceScan::ExclusiveSum(storage, bytes, offsets, offsets, bounds, cuda.stream);
@@ -70,10 +70,10 @@ Transposed transpose(const Cuda& cuda, const Layout& layout, bool is_stable) {
           sorted, slots, 0, bits_for(bounds), cuda.stream);
     });
   } else {
-    launch(cuda, place_slots, thread_per_item(slots).dependent(), layout, offsets, row_of_slot,
+    launch(cuda, place_slots, thread_per_item(slots).dependent(), table, offsets, row_of_slot,
            ranks, sorted);
   }
   return {offsets, sorted, row_of_slot};
 }
 
-}  // namespace pointops::grouping
+}  // namespace pointops
