@@ -1,5 +1,8 @@
 """The interfaces of ChamferDistancePytorch, and of PoinTr's `extensions.chamfer_dist`."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -72,42 +75,51 @@ class ChamferFunction:
 
 
 class _ChamferLoss(nn.Module):
-    """With `ignore_zeros`, a batch of one pair loses the points whose coordinates sum to 0."""
+    """With `ignore_zeros`, each pair is scored without its points at the origin."""
 
     def __init__(self, ignore_zeros: bool = False) -> None:
         super().__init__()
         self.ignore_zeros = ignore_zeros
 
-    def _clouds(self, xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor]:
+    def _mean(self, loss: Callable[[Tensor, Tensor], Tensor], xyz1: Tensor, xyz2: Tensor) -> Tensor:
         check_shape("xyz1", xyz1, "B, N, 3")
-        check_shape("xyz2", xyz2, "B, M, 3")
-        if self.ignore_zeros and len(xyz1) == len(xyz2) == 1:
-            return xyz1[:, xyz1[0].sum(1) != 0], xyz2[:, xyz2[0].sum(1) != 0]
-        return xyz1, xyz2
+        check_shape("xyz2", xyz2, f"{len(xyz1)}, M, 3")
+        if not self.ignore_zeros or len(xyz1) == 0:
+            return loss(xyz1, xyz2)
+        pairs = zip(xyz1, xyz2, strict=True)
+        return torch.stack([loss(x[x.any(1)], y[y.any(1)]) for x, y in pairs]).mean(0)
 
 
 class ChamferDistanceL2(_ChamferLoss):
     def forward(self, xyz1: Tensor, xyz2: Tensor) -> Tensor:
         """The sum of the two directions' mean squared distances."""
-        return chamfer_distance(*self._clouds(xyz1, xyz2))
+        return self._mean(chamfer_distance, xyz1, xyz2)
 
 
 class ChamferDistanceL2_split(_ChamferLoss):
     def forward(self, xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor]:
         """Each direction's mean squared distance."""
-        dist1, dist2 = ChamferFunction.apply(*self._clouds(xyz1, xyz2))
-        return dist1.mean(), dist2.mean()
+        means = self._mean(_each_way, xyz1, xyz2)
+        return means[0], means[1]
 
 
 class ChamferDistanceL1(_ChamferLoss):
     def forward(self, xyz1: Tensor, xyz2: Tensor) -> Tensor:
         """The average of the two directions' mean unsquared distances."""
-        return chamfer_distance(*self._clouds(xyz1, xyz2), squared=False) / 2
+        return self._mean(partial(chamfer_distance, squared=False), xyz1, xyz2) / 2
 
 
 class ChamferDistanceL1_PM(_ChamferLoss):
     def forward(self, xyz1: Tensor, xyz2: Tensor) -> Tensor:
         """The mean unsquared distance from `xyz1` to `xyz2`."""
-        dist = nearest_neighbor(*self._clouds(xyz1, xyz2)).dist
-        # The mask stops the square root's infinite slope at 0 from reaching the points.
-        return dist.masked_fill(dist == 0, 0).sqrt().mean()
+        return self._mean(_one_way, xyz1, xyz2)
+
+
+def _each_way(x: Tensor, y: Tensor) -> Tensor:
+    return torch.stack([dist.mean() for dist in ChamferFunction.apply(x, y)])
+
+
+def _one_way(x: Tensor, y: Tensor) -> Tensor:
+    dist = nearest_neighbor(x, y).dist
+    # The mask stops the square root's infinite slope at 0 from reaching the points.
+    return dist.masked_fill(dist == 0, 0).sqrt().mean()

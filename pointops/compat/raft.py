@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from pointops import CorrPyramid, StereoPyramid
+from pointops._ops._shared.checks import check_values
 from pointops._ops._shared.clouds import widened
 from pointops._ops._shared.lookup_checks import check_maps
 from pointops._ops.stereo import (
@@ -75,12 +76,9 @@ class CorrBlock:
 
 def _check_undilated(dilation: Tensor) -> None:
     check_shape("dilation", dilation, "B, 1, H, W")
-    message = "dilation must be None or all ones: pointops has no dilated windows"
-    all_ones = (dilation == 1).all()
-    if dilation.is_cuda:
-        torch._assert_async(all_ones, message)
-    elif not all_ones:
-        raise ValueError(message)
+    check_values(
+        dilation == 1, "dilation must be None or all ones: pointops has no dilated windows"
+    )
 
 
 class AlternateCorrBlock:

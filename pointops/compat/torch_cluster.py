@@ -7,8 +7,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 import pointops
+from pointops._ops._shared.checks import check_values
+from pointops._ops._shared.clouds import widened
 from pointops.compat._shared.packed_sampling import sample
 
 __all__ = ["fps", "grid_cluster", "knn", "knn_graph", "nearest", "radius", "radius_graph"]
@@ -28,7 +31,7 @@ def fps(
     else:
         (offsets,) = _offsets(batch_size, batch=(src, batch))
     sizes = offsets.diff()
-    # The product is rounded as the original's is, since the count can turn on that.
+    # The product is taken in the original's type, since its rounding can change the count.
     real_sizes = sizes.to(torch.promote_types(src.dtype, torch.float32))
     share = ratio.to(real_sizes) if isinstance(ratio, Tensor) else 0.5 if ratio is None else ratio
     if not isinstance(share, Tensor) and not 0 <= share < float("inf"):
@@ -52,7 +55,7 @@ def knn(
     """Edges (2, E), from each row of `y` to its `k` nearest rows of `x`, nearest first.
 
     Giving `batch_size` saves a wait for the GPU.
-    """  # PyTorch Geometric looks for that argument's name in this docstring.
+    """  # PyTorch Geometric passes `batch_size` only if it finds that word in this docstring.
     offsets = _offsets(batch_size, batch_x=(x, batch_x), batch_y=(y, batch_y))
     return _edges(_knn(x, y, k, *offsets, cosine=cosine))
 
@@ -71,7 +74,7 @@ def knn_graph(
     _check_flow(flow)
     (offsets,) = _offsets(batch_size, batch=(x, batch))
     idx = _knn(x, x, k if loop else k + 1, offsets, offsets, cosine=cosine)
-    return _edges(idx if loop else _without_self(idx), reverse=flow == "source_to_target")
+    return _edges(idx if loop else _without_self(idx, k), reverse=flow == "source_to_target")
 
 
 def radius(
@@ -122,16 +125,26 @@ def nearest(
 def grid_cluster(
     pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None
 ) -> Tensor:
-    """The number of each point's cell, first axis fastest. By default the grid spans `pos`."""
-    pos = _rows(pos)
+    """The number of each point's cell, first axis fastest. By default the grid spans `pos`.
+
+    A point outside the grid gets the nearest cell.
+    """
+    pos, size = widened(_rows(pos), size)
     if size.shape != pos.shape[1:]:
         raise ValueError(f"size must have shape ({pos.shape[1]},), got {tuple(size.shape)}")
     if len(pos) == 0:
         return pos.new_empty(0, dtype=torch.int64)
-    start = pos.amin(0) if start is None else start
-    end = pos.amax(0) if end is None else end
-    cells = ((end - start) / size).long() + 1
-    return (((pos - start) / size).long() * (cells.cumprod(0) // cells)).sum(1)
+    start, end = widened(
+        pos.amin(0) if start is None else start, pos.amax(0) if end is None else end
+    )
+    last = ((end - start) / size).trunc()
+    check_values(
+        (last >= 0).all() & ((last.double() + 1).prod() < 2.0**63) & pos.isfinite().all(),
+        "pos must be finite, and start, end and size must give between 1 and 2^63 cells",
+    )
+    cells = last.long() + 1
+    places = ((pos - start) / size).clamp(min=0).minimum(last).long()
+    return (places * (cells.cumprod(0) // cells)).sum(1)
 
 
 def _rows(points: Tensor) -> Tensor:
@@ -152,6 +165,10 @@ def _offsets(batch_size: int | None, **sides: tuple[Tensor, Tensor | None]) -> l
         batch_size = 1
     elif batch_size is None:
         batch_size = _count_clouds(batches)
+    else:
+        for name, batch in batches.items():
+            rises = pad(pad(batch, (1, 0)), (0, 1), value=max(batch_size - 1, 0)).diff() >= 0
+            check_values(rises, f"{name} must be sorted, and lie in [0, batch_size)")
     if missing and batch_size > 1:
         raise ValueError(f"{missing[0]} must be given for a batch of {batch_size} clouds")
     return [
@@ -161,22 +178,31 @@ def _offsets(batch_size: int | None, **sides: tuple[Tensor, Tensor | None]) -> l
 
 
 def _count_clouds(batches: dict[str, Tensor]) -> int:
-    """Also checks the order, which comes with the same wait for the GPU."""
-    used = {name: batch for name, batch in batches.items() if len(batch)}
-    facts = [fact for batch in used.values() for fact in (batch[-1], (batch.diff() < 0).sum())]
-    values: list[int] = torch.stack(facts).tolist() if facts else []
-    for name, descents in zip(used, values[1::2], strict=True):
+    """Reads the last index and the count of descents of every batch vector in one wait."""
+    padded = [pad(batch, (1, 0)) for batch in batches.values()]
+    facts = torch.stack(
+        [fact for batch in padded for fact in (batch[-1], (batch.diff() < 0).sum())]
+    )
+    values: list[int] = facts.tolist()
+    for name, descents in zip(batches, values[1::2], strict=True):
         if descents:
-            raise ValueError(f"{name} must be sorted")
-    return max(values[::2], default=0) + 1
+            raise ValueError(f"{name} must be sorted, and not negative")
+    return max(values[::2]) + 1
 
 
 def _knn(x: Tensor, y: Tensor, k: int, *offsets: Tensor | None, cosine: bool) -> Tensor:
     x, y = _rows(x), _rows(y)
     if cosine:  # On the unit sphere, distance rises as the cosine falls.
-        x, y = (points / points.norm(dim=1, keepdim=True) for points in (x, y))
+        x, y = map(_directions, widened(x, y))
     slots = min(k, max(len(x), 1))
     return pointops.knn(y, x, slots, x_offsets=offsets[1], y_offsets=offsets[0]).idx
+
+
+def _directions(rows: Tensor) -> Tensor:
+    """Unit vectors. A row of zeros has no direction: it becomes NaN, which gets no edges."""
+    rows = rows / rows.abs().amax(1, keepdim=True)  # The squares can then not leave the range.
+    directions: Tensor = rows / rows.norm(dim=1, keepdim=True)
+    return directions
 
 
 def _within(x: Tensor, y: Tensor, r: float, most: int, *offsets: Tensor, skip_self: bool) -> Tensor:
@@ -184,15 +210,15 @@ def _within(x: Tensor, y: Tensor, r: float, most: int, *offsets: Tensor, skip_se
     idx = pointops.radius_neighbors(
         _rows(y), _rows(x), r, slots, x_offsets=offsets[1], y_offsets=offsets[0], order="index"
     ).idx
-    if skip_self:
-        idx = _without_self(idx)
-        # The spare slot counts only in rows where the point itself took one.
-        idx[:, most:].masked_fill_((idx[:, :most] >= 0).all(1, keepdim=True), -1)
+    return _without_self(idx, most) if skip_self else idx
+
+
+def _without_self(idx: Tensor, most: int) -> Tensor:
+    """Keeps `most` slots of each row of `idx`, which has one to spare for the point itself."""
+    idx.masked_fill_(idx == torch.arange(len(idx), device=idx.device)[:, None], -1)
+    # Points of lower index may have taken all the slots, as duplicates do. The spare one then goes.
+    idx[:, most:].masked_fill_((idx[:, :most] >= 0).all(1, keepdim=True), -1)
     return idx
-
-
-def _without_self(idx: Tensor) -> Tensor:
-    return idx.masked_fill_(idx == torch.arange(len(idx), device=idx.device)[:, None], -1)
 
 
 def _edges(idx: Tensor, reverse: bool = False) -> Tensor:

@@ -83,9 +83,14 @@ def test_pointrs_losses(device, loss, expected, without_zeros):
     x, y = (cloud.requires_grad_() for cloud in example_pair(device))
     assert values(loss(), x, y).tolist() == pytest.approx(expected)
     assert values(loss(ignore_zeros=True), x, y).tolist() == pytest.approx(without_zeros)
-    twice = values(loss(ignore_zeros=True), x.repeat(2, 1, 1), y.repeat(2, 1, 1))
-    assert twice.tolist() == pytest.approx(expected)
-    (grad,) = torch.autograd.grad(twice.sum(), x)
+    padded = [torch.nn.functional.pad(cloud, (0, 0, 0, 2)) for cloud in (x, y)]
+    # The coordinates of this point sum to 0, but it is no padding.
+    points = padded[0].detach().clone(), padded[1].detach().clone()
+    points[0][0, 0] = points[1][0, 0] = x.new_tensor([0.5, -0.5, 0])
+    alone = values(loss(), points[0][:, :2], points[1][:, :3])
+    both = values(loss(ignore_zeros=True), *map(torch.cat, zip(padded, points, strict=True)))
+    assert both.tolist() == pytest.approx(((x.new_tensor(without_zeros) + alone) / 2).tolist())
+    (grad,) = torch.autograd.grad(values(loss(), x, y).sum(), x)
     assert grad[0, 0].tolist() == [0, 0, 0]  # At distance 0.
     assert grad[0, 1].norm() > 0
 

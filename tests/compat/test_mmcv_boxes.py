@@ -65,12 +65,13 @@ def test_nms_of_rotated_boxes(device):
     upright = boxes * boxes.new_tensor([1, 1, 1, 1, 1, 1, 0])
     assert mmcv.nms3d_normal(boxes, scores, 0.3).tolist() == greedy_nms(upright, scores, 0.3)
 
-    dets, keep = mmcv.nms_rotated(mirrored(flat), scores, 0.3, labels, clockwise=False)
+    dets, keep = mmcv.nms_rotated(mirrored(flat), scores, 0.3, clockwise=False)
     assert keep.tolist() == expected
     assert_same(dets, torch.cat([mirrored(flat), scores[:, None]], 1)[keep])
     assert mmcv.nms_rotated(flat[:0], scores[:0], 0.3)[1] is None
     _, keep = mmcv.batched_nms(flat, scores, labels, {"type": "nms_rotated", "iou_threshold": 0.3})
     assert keep.tolist() == greedy_nms(boxes, scores, 0.3, labels) != expected
+    assert_same(mmcv.nms_rotated(flat, scores, 0.3, labels.float())[1], keep)
 
 
 # The first two have an IoU of 1/3, or of 1/2 with an offset.

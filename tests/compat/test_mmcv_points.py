@@ -25,12 +25,18 @@ def test_ball_query(device, inner, count):
     expected = torch.tensor([(row + row[:1] * count)[:count] for row in hits]).view(2, 6, count)
     idx = mmcv.ball_query(inner, 1, count, xyz.to(device), centres.to(device))
     assert_same(idx.cpu(), expected.int())
+    stacked = [cloud.flatten(0, 1).to(device) for cloud in (xyz, centres)]
+    counts = torch.tensor([[400, 400], [6, 6]], device=device)
+    expected[1, 0, 0] = -1
+    assert_same(
+        mmcv.ball_query(inner, 1, count, *stacked, *counts).cpu(), expected.flatten(0, 1).int()
+    )
 
 
 def test_stacked_ball_query_and_grouping(device):
     xyz, centres = on_a_line(device, 0, 1, 5, 0.1, 0.2)[0], on_a_line(device, 1, 9, 0)[0]
     counts, centre_counts = torch.tensor([[2, 3], [1, 2]], device=device).int()
-    idx = mmcv.ball_query(0.3, 0.5, 3, xyz, centres, counts, centre_counts)
+    idx = mmcv.ball_query(0, 0.5, 3, xyz, centres, counts, centre_counts)
     assert_same(idx, counts.new_tensor([[1, 1, 1], [-1, 0, 0], [1, 2, 1]]))
     features = torch.arange(1.0, 6, device=device)[:, None]
     grouped = mmcv.grouping_operation(features, idx, counts, centre_counts)
@@ -199,3 +205,10 @@ XYZ = torch.ones(1, 4, 3)
 def test_bad_arguments(call, arguments, message):
     with pytest.raises(ValueError, match=message):
         call(*arguments)
+
+
+@pytest.mark.parametrize("aggregate", ["avg", "max"])
+def test_an_aggregate_that_would_be_ignored_is_refused(aggregate):
+    features, idx = torch.ones(1, 2, 2, 2), torch.zeros(1, 2, 2).long()
+    with pytest.raises(ValueError, match=f"aggregate must be one of 'sum', got '{aggregate}'"):
+        mmcv.assign_score_withk(features, features, features, idx, aggregate)

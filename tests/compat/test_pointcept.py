@@ -158,3 +158,16 @@ XYZ, OFFSET = torch.zeros(4, 3), torch.tensor([4])
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_interpolation_from_too_few_points_keeps_its_scale(device):
+    """In millimetres, the unused slots' distance of 1e5 is not far away."""
+    xyz, new_xyz = torch.zeros(2, 3, device=device), torch.full((1, 3), 2e4, device=device)
+    offset = torch.tensor([2], device=device)
+    found = pointcept.interpolation(xyz, new_xyz, xyz + 1, offset, offset - 1)
+    assert found.tolist() == [[1, 1, 1]]
+
+
+def test_an_unsorted_batch_has_no_offsets():
+    with pytest.raises(ValueError, match="batch must be sorted"):
+        pointcept.batch2offset(torch.tensor([0, 1, 0, 1]))

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from support import assert_trips_on_the_gpu
 
 from pointops.compat import torch_cluster as cluster
 
@@ -55,6 +56,28 @@ def test_cosine_ignores_length(device):
     assert cluster.knn(x, y, 3, cosine=True)[1].equal(expected.flatten())
 
 
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [(torch.half, 1e4), (torch.float32, 1e30), (torch.float32, 1e-30)]
+)
+def test_cosine_holds_where_a_squared_length_leaves_the_range(device, dtype, scale):
+    x = torch.tensor([[1, 0], [0, 1], [6 * scale, 5 * scale]], device=device, dtype=dtype)
+    assert cluster.knn(x, x.new_ones(1, 2), 1, cosine=True).tolist() == [[0], [2]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_gives_what_float32_gives(device, dtype):
+    x = (torch.rand(300, 3, device=device) + 3).to(dtype)
+    assert cluster.knn_graph(x, 3, cosine=True).equal(cluster.knn_graph(x.float(), 3, cosine=True))
+    size = x.new_full((3,), 0.003)
+    assert cluster.grid_cluster(x, size).equal(cluster.grid_cluster(x.float(), size.float()))
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+def test_duplicates_get_k_edges_each(device, cosine):
+    edges = cluster.knn_graph(torch.ones(4, 3, device=device), 1, cosine=cosine)
+    assert edges.tolist() == [[1, 0, 0, 0], [0, 1, 2, 3]]
+
+
 def test_numbers_are_points_and_nothing_gives_no_edges(device):
     x = torch.tensor([0.0, 5, 1], device=device)
     assert cluster.knn_graph(x, 1).tolist() == [[2, 2, 0], [0, 1, 2]]
@@ -86,6 +109,35 @@ def test_grid_cluster(device):
     assert cluster.grid_cluster(pos[:0], size).shape == (0,)
 
 
+def test_a_point_outside_the_grid_joins_the_nearest_cell(device):
+    pos = torch.tensor([[3.5, 0], [-1.5, 1], [0, 1e30]], device=device)
+    size = pos.new_ones(2)
+    assert cluster.grid_cluster(pos, size, size * 0, size * 2.5).tolist() == [2, 3, 6]
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+@pytest.mark.parametrize("wrong", [[0, 1, 0, 1], [-1, 0, 0, 1]])
+def test_every_call_checks_its_batch(batch_size, wrong):
+    x, right, wrong = torch.zeros(4, 3), torch.tensor([0, 0, 1, 1]), torch.tensor(wrong)
+    for call, *arguments in [
+        (cluster.fps, x, wrong),
+        (cluster.knn, x, x, 1, right, wrong),
+        (cluster.knn_graph, x, 1, wrong),
+        (cluster.radius, x, x, 1, wrong, right),
+        (cluster.radius_graph, x, 1, wrong),
+    ]:
+        with pytest.raises(ValueError, match=r"batch(_.)? must be sorted"):
+            call(*arguments, batch_size=batch_size)
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_an_unsorted_batch_of_known_size_trips_on_the_gpu():
+    statement = """from pointops.compat.torch_cluster import radius_graph
+radius_graph(torch.zeros(4, 3), 1, torch.tensor([0, 1, 0, 1]), batch_size=2)"""
+    assert_trips_on_the_gpu(statement, "batch must be sorted")
+
+
 X, BATCH = torch.zeros(3, 2), torch.tensor([0, 1, 1])
 
 
@@ -97,6 +149,9 @@ X, BATCH = torch.zeros(3, 2), torch.tensor([0, 1, 1])
         (lambda: cluster.knn_graph(X, 1, BATCH[:2]), r"batch must have shape \(3,\)"),
         (lambda: cluster.radius_graph(X, 1, flow="up"), "flow must be"),
         (lambda: cluster.nearest(X, X, BATCH, BATCH * 0), "the same clouds"),
+        (lambda: cluster.knn_graph(X, 1, BATCH, batch_size=1), r"lie in \[0, batch_size\)"),
+        (lambda: cluster.grid_cluster(torch.eye(3), torch.full((3,), 1e-7)), r"2\^63 cells"),
+        (lambda: cluster.grid_cluster(X + torch.nan, torch.ones(2)), "pos must be finite"),
         (lambda: cluster.fps(X, ratio=-1), "ratio must be"),
         (lambda: cluster.grid_cluster(X, torch.ones(3)), r"size must have shape \(2,\)"),
     ],

@@ -120,6 +120,18 @@ def test_group_and_interpolate(dynamo):
     check(gather, cases, dynamo, [(0, 1), (0, 1, 2), (0, 1, 2)])
 
 
+def test_the_weights_and_the_packing_helpers(dynamo):
+    def upsample(first, last):
+        rows, offsets = pointops.pack([first, last])
+        dist, idx = pointops.knn(rows, last, 3)
+        weight = pointops.inverse_distance_weights(dist, idx)
+        yield pointops.interpolate(last, idx, weight)
+        yield pointops.cloud_indices(offsets, rows.shape[0])
+
+    cases = [(torch.rand(n, 3), torch.rand(m, 3)) for n, m in [(9, 5), (4, 2)]]
+    check(upsample, cases, dynamo, [(0,), (0,)])
+
+
 def coordinates(batch, axes, height, width):
     coords = torch.rand(batch, axes, height, width) * (width + 8) - 4
     coords[0, 0, 0, :5] = torch.tensor([torch.nan, torch.inf, -1e30, 2, -1])

@@ -29,7 +29,7 @@ def correlate_edges(
     batch, _, channels, height, width = fmap1.shape
     check_shape("fmap2", fmap2, f"{batch}, F, {channels}, H, W")
     check_shape("coords", coords, f"{batch}, E, 2, {height}, {width}")
-    check_maps(fmap1[:0].flatten(0, 1), fmap2[:0].flatten(0, 1))  # Their frames may differ.
+    check_maps(fmap1[:0].flatten(0, 1), fmap2[:0].flatten(0, 1))  # Their batches may differ.
     edges = coords.shape[1]
     first, firsts = _frames("ii", fmap1, ii, edges)
     second, seconds = _frames("jj", fmap2, jj, edges)
@@ -39,16 +39,16 @@ def correlate_edges(
 
 
 def _frames(name: str, maps: Tensor, indices: Tensor, edges: int) -> tuple[Tensor, Tensor]:
-    """The maps to lay out for the kernel, and the place among them of each edge's, (B * E,)."""
+    """The maps that the kernel needs, and each edge's index among them, (B * E,)."""
     check_shape(name, indices, str(edges))
     if indices.dtype not in (torch.int32, torch.int64):
         raise TypeError(f"{name} must be torch.int32 or torch.int64, got {indices.dtype}")
     batch, frames = maps.shape[:2]
-    # On CUDA, index_select asserts the same.
+    # On CUDA, index_select checks the range with a device assertion.
     if indices.is_cpu and len(wrong := indices[(indices < 0) | (indices >= frames)]):
         raise ValueError(f"{name} must lie in [0, {frames - 1}], got {wrong[0].item()}")
     indices = indices.to(maps.device)
-    if edges < frames:  # A long video, of which these edges use little.
+    if edges < frames:  # In a long video, only the frames that the edges use are copied.
         places = torch.arange(batch * edges, device=maps.device)
         return maps.index_select(1, indices).flatten(0, 1), places
     places = torch.arange(batch * frames, device=maps.device).view(batch, frames)

@@ -49,9 +49,9 @@ def assign_score_withk(
 
     It weighs each neighbour's `point_features` minus the first neighbour's `center_features`, both
     (B, N, M, C), by `scores` (B, S, K, M). An index of `knn_idx` (B, S, K) that is out of range
-    gives zeros. As in the original, the result is a sum whatever `aggregate` is.
+    gives zeros. `aggregate` must be "sum", which the original computes whatever it is given.
     """
-    check_choice("aggregate", aggregate, "sum", "avg", "max")
+    check_choice("aggregate", aggregate, "sum")
     check_shape("point_features", point_features, "B, N, M, C")
     batch, size, kernels, channels = point_features.shape
     check_shape("center_features", center_features, f"{batch}, {size}, {kernels}, {channels}")
@@ -122,7 +122,7 @@ class QueryAndGroup(nn.Module):
         if self.return_grouped_xyz:
             results.append(grouped_xyz)
         if self.return_unique_cnt:
-            results.append(unique_cnt.float().cpu())  # Where the original leaves it.
+            results.append(unique_cnt.float().cpu())  # The original returns it on the CPU.
         if self.return_grouped_idx:
             results.append(idx)
         return tuple(results) if len(results) > 1 else results[0]

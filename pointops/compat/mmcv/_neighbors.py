@@ -24,21 +24,28 @@ def ball_query(
 
     Unused slots repeat the first. For `xyz` (B, N, 3) and `center_xyz` (B, M, 3) the result is
     (B, M, sample_num), and an empty ball holds zeros. With counts the batch is stacked:
-    `min_radius` is ignored, indices count within each cloud, and an empty ball starts with -1.
+    indices count within each cloud, and an empty ball starts with -1.
     """
     if not min_radius < max_radius:
         raise ValueError(f"min_radius must be below max_radius, got {min_radius} and {max_radius}")
     if xyz_batch_cnt is not None and center_xyz_batch_cnt is not None:
-        rows, idx = stacked.ball_rows(
-            max_radius, sample_num, xyz, xyz_batch_cnt, center_xyz, center_xyz_batch_cnt
-        )
+        clouds = xyz, xyz_batch_cnt, center_xyz, center_xyz_batch_cnt
+        if min_radius == 0:
+            rows, idx = stacked.ball_rows(max_radius, sample_num, *clouds)
+        else:
+            offsets = stacked.search_offsets(*clouds)
+            rows, idx = _shell_rows(min_radius, max_radius, sample_num, xyz, center_xyz, *offsets)
         idx[:, 0].masked_fill_(rows[:, 0] < 0, -1)
         return idx
     check_shape("xyz", xyz, "B, N, 3")
     check_shape("center_xyz", center_xyz, f"{len(xyz)}, M, 3")
     if min_radius == 0:
         return batched.ball_query(max_radius, sample_num, xyz, center_xyz)
-    return _shell_query(min_radius, max_radius, sample_num, xyz, center_xyz)
+    packed = xyz.flatten(0, 1), center_xyz.flatten(0, 1)
+    steps = torch.arange(len(xyz) + 1, device=xyz.device)
+    offsets = steps * xyz.shape[1], steps * center_xyz.shape[1]
+    _, idx = _shell_rows(min_radius, max_radius, sample_num, *packed, *offsets)
+    return idx.view(*center_xyz.shape[:2], sample_num)
 
 
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
@@ -61,24 +68,29 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     return dist.to(target.dtype), idx
 
 
-def _shell_query(inner: float, outer: float, count: int, xyz: Tensor, centres: Tensor) -> Tensor:
+def _shell_rows(
+    inner: float,
+    outer: float,
+    count: int,
+    xyz: Tensor,
+    centres: Tensor,
+    offsets: Tensor,
+    centre_offsets: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """As `stacked.ball_rows`, for the points of packed clouds that lie between two radii."""
     if count < 1:
         raise ValueError(f"sample_num must be positive, got {count}")
-    batch, size, _ = xyz.shape
-    per_cloud = centres.shape[1]
-    xyz, centres = (at_least_float32(cloud).flatten(0, 1) for cloud in (xyz, centres))
+    xyz, centres = at_least_float32(xyz), at_least_float32(centres)
     least, most = constant([inner, outer], xyz).square().unbind()
 
     def in_shell(local_xyz: Tensor) -> Tensor:
         dist = local_xyz.square().sum(2)
         return (dist == 0) | ((dist >= least) & (dist < most))
 
-    clouds = torch.arange(batch + 1, device=xyz.device)
-    idx = clouds.new_full((len(centres), count), -1)
-    for queries, rows, _ in filtered_neighbors(
-        xyz, clouds * size, centres, clouds * per_cloud, outer, in_shell, count
+    rows = offsets.new_full((len(centres), count), -1)
+    for queries, hits, _ in filtered_neighbors(
+        xyz, offsets, centres, centre_offsets, outer, in_shell, count
     ):
-        order = (rows < 0).byte().argsort(dim=1, stable=True)[:, :count]  # Hits first.
-        idx[queries, : order.shape[1]] = rows.gather(1, order)
-    idx = torch.where(idx < 0, idx[:, :1], idx).view(batch, per_cloud, count)
-    return (idx - size * clouds[:-1, None, None]).clamp_(min=0).int()
+        order = (hits < 0).byte().argsort(dim=1, stable=True)[:, :count]  # The hits come first.
+        rows[queries, : order.shape[1]] = hits.gather(1, order)
+    return stacked.filled_rows(rows, offsets, centre_offsets)

@@ -51,11 +51,12 @@ def nms_rotated(
 ) -> tuple[Tensor, Tensor | None]:
     """The kept boxes `[x, y, w, h, angle, score]` and their indices; for no boxes, `dets` and None.
 
-    As in the original, `labels` has no effect. `batched_nms` keeps classes apart.
+    With `labels` (N,), a box suppresses only those of its own class.
     """
     if len(dets) == 0:
         return dets, None
-    keep = _keep_rotated(dets, scores, None, iou_threshold, clockwise)
+    labels = None if labels is None else labels.long()
+    keep = _keep_rotated(dets, scores, labels, iou_threshold, clockwise)
     return _detections(dets, scores, keep), keep
 
 

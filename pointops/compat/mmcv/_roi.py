@@ -13,7 +13,7 @@ from pointops.compat._shared.detection.tensors import at_least_float32
 from pointops.compat.pcdet.roiaware_pool3d.roiaware_pool3d_utils import RoIAwarePool3dFunction
 from pointops.compat.pcdet.roipoint_pool3d.roipoint_pool3d_utils import RoIPointPool3dFunction
 
-_MARGIN = 1e-5  # By which `pointops.roi_mask` widens each side in x and y. mmcv has none.
+_MARGIN = 1e-5  # `pointops.roi_mask` widens a box by this much in x and y, and mmcv does not.
 _MODES = ("max", "avg")
 
 
@@ -47,7 +47,8 @@ class RoIAwarePool3d(nn.Module):
     def forward(self, rois: Tensor, pts: Tensor, pts_feature: Tensor) -> Tensor:
         """(R, x, y, z, C) for one scene's `rois` (R, 7), `pts` (N, 3) and `pts_feature` (N, C)."""
         check_shape("rois", rois, "R, 7")
-        boxes = _centred(rois)  # The margin stays: a narrower box would have other cells.
+        # The margin is not taken off here, since a narrower box would have other cells.
+        boxes = _centred(rois)
         return RoIAwarePool3dFunction.apply(
             boxes, pts, pts_feature, self.out_size, self.max_pts_per_voxel, _MODES[self.mode]
         )

@@ -35,8 +35,9 @@ def interpolation(
     """`feat` (n, c) at `new_xyz`, by inverse distance. Only `feat` gets a gradient."""
     check_shape("feat", feat, f"{len(xyz)}, c")
     idx, dist = knn_query(k, xyz, offset, new_xyz, new_offset)
-    closeness = dist.add_(1e-8).reciprocal_()
-    return pointops.interpolate(_at_least_float32(feat), idx, closeness / closeness.sum(1, True))
+    # These distances are not squared, so the power 2 gives their inverse.
+    weight = pointops.inverse_distance_weights(dist + 1e-8, idx, power=2)
+    return pointops.interpolate(_at_least_float32(feat), idx, weight)
 
 
 def interpolation2(

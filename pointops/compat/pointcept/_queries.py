@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import pointops
+from pointops._ops._shared.checks import check_values
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.packed_sampling import sample
 
@@ -74,6 +75,7 @@ def farthest_point_sampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> 
 
 def batch2offset(batch: Tensor) -> Tensor:
     """The int32 end of each cloud, from the cloud of each point."""
+    check_values(batch[:-1] <= batch[1:], "batch must be sorted")
     return batch.bincount().cumsum(0, dtype=torch.int32)
 
 

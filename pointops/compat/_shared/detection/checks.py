@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from pointops.compat._shared.checks import check_shape
 
@@ -17,11 +16,3 @@ def check_integers(name: str, value: Any, axes: str) -> None:
 def check_choice(name: str, value: Any, *choices: Any) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
-
-
-def check_values(valid: Tensor, message: str) -> None:
-    """Raises on the CPU. On a GPU it trips a device assertion, so that the host need not wait."""
-    if not valid.is_cpu:
-        torch._assert_async(valid.all(), message)
-    elif not valid.all():
-        raise ValueError(message)

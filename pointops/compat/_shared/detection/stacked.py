@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 import pointops
+from pointops._ops._shared.checks import check_values
 from pointops.compat._shared.checks import check_shape
-from pointops.compat._shared.detection.checks import check_integers, check_values
+from pointops.compat._shared.detection.checks import check_integers
 
 
 def offsets_of(name: str, counts: Tensor, total: int, like: Tensor | None = None) -> Tensor:
@@ -53,8 +54,13 @@ def ball_rows(
         y_offsets=offsets,
         order="index",
     ).idx
+    return filled_rows(rows, offsets, new_offsets)
+
+
+def filled_rows(rows: Tensor, offsets: Tensor, new_offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """A search's `rows` with unused slots repeating the first, and the same within each cloud."""
     rows = torch.where(rows < 0, rows[:, :1], rows)
-    starts = offsets[cloud_of_each_row(new_offsets, len(new_xyz)), None]
+    starts = offsets[cloud_of_each_row(new_offsets, len(rows)), None]
     return rows, (rows - starts).clamp_(min=0).int()
 
 

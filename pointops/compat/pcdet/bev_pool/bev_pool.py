@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from pointops._ops._shared.checks import check_values
 from pointops.compat._shared.checks import check_shape
-from pointops.compat._shared.detection.checks import check_values
 from pointops.compat._shared.detection.tensors import scatter_rows
 
 __all__ = ["bev_pool"]

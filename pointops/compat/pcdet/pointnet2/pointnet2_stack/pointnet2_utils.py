@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 import pointops
+from pointops._ops._shared.checks import check_values
 from pointops._publish import publish
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection import stacked
-from pointops.compat._shared.detection.checks import check_values
 from pointops.compat.pcdet.pointnet2.pointnet2_batch.pointnet2_utils import (
     FarthestPointSampling,
     farthest_point_sample,
