@@ -40,16 +40,24 @@ def made_up_shapes(count: int = SHOWN, points: int = 8192) -> Tensor:
 
 
 def load_shapes(path: Path) -> Tensor:
-    """Centred and scaled to unit size, which the approximate EMD expects."""
-    shapes = torch.from_numpy(np.load(path)).float()
+    """Each shape is centred and scaled to unit size, which the model and the picture expect."""
+    if path.suffix != ".npy" or not path.is_file():
+        raise SystemExit(f"{path} must be a .npy file, as numpy.save writes it")
+    try:
+        shapes = torch.from_numpy(np.load(path).astype(np.float64))
+    except ValueError as error:
+        raise SystemExit(f"{path} must hold one array of numbers: {error}") from None
     if shapes.dim() != 3 or shapes.shape[2] != 3 or shapes.numel() == 0:
         raise SystemExit(f"{path} must hold (shapes, points, 3), got {tuple(shapes.shape)}")
     low, high = shapes.aminmax(dim=1, keepdim=True)
-    return (shapes - (low + high) / 2) / (high - low).amax(2, keepdim=True)
+    shapes = (shapes - (low + high) / 2) / (high - low).amax(2, keepdim=True)
+    if not shapes.isfinite().all():
+        raise SystemExit(f"{path} holds NaN, infinity or a shape whose points are all the same")
+    return shapes.float()
 
 
 def sample(shapes: Tensor, points: int) -> Tensor:
-    """A batch that starts with the first shapes, or a random one if there are many."""
+    """A batch of random points: of every shape in order, or of random shapes if there are many."""
     which = torch.arange(BATCH) if len(shapes) <= BATCH else torch.randperm(len(shapes))[:BATCH]
     return shapes[which[:, None] % len(shapes), torch.randint(shapes.shape[1], (BATCH, points))]
 

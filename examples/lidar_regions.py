@@ -18,7 +18,8 @@ import pointops
 
 BOUNDS = -40, -24, -3, 64, 24, 1
 CAR = 4.2, 1.9, 1.6
-CLEARANCE = 0.3  # Lower points count as ground.
+CLEARANCE = 0.3  # Points up to this height above their pillar's lowest one count as ground.
+LABELS = 'JSON like [{"box": [x, y, z, dx, dy, dz, heading]}, ...]'
 
 
 def made_up_scene() -> tuple[Tensor, Tensor]:
@@ -33,10 +34,27 @@ def made_up_scene() -> tuple[Tensor, Tensor]:
     return torch.cat([road, wall, cars.flatten(0, 1)]), boxes
 
 
-def load_scene(scan: Path, labels: Path | None) -> tuple[Tensor, Tensor]:
-    xyz = torch.from_numpy(np.fromfile(scan, np.float32)).view(-1, 4)[:, :3]
-    boxes = [label["box"] for label in json.loads(labels.read_text())] if labels else []
-    return xyz, torch.tensor(boxes, dtype=torch.float32).view(-1, 7)
+def load_scan(path: Path) -> Tensor:
+    if path.suffix == ".npy":
+        rows = np.load(path)
+    elif path.suffix == ".bin":
+        columns = 5 if path.name.endswith(".pcd.bin") else 4  # nuScenes adds each point's ring.
+        if path.stat().st_size % (4 * columns):
+            raise ValueError(f"{path} does not hold {columns} float32 numbers for each point")
+        rows = np.fromfile(path, np.float32).reshape(-1, columns)
+    else:
+        raise ValueError(f"{path} must be a KITTI .bin, a nuScenes .pcd.bin or a .npy file")
+    if rows.ndim != 2 or not 3 <= rows.shape[1] <= len(rows):
+        raise ValueError(f"{path} must hold a row of x, y and z for each point, got {rows.shape}")
+    return torch.from_numpy(rows[:, :3].astype(np.float32))
+
+
+def load_boxes(path: Path | None) -> Tensor:
+    try:
+        boxes = [label["box"] for label in json.loads(path.read_bytes())] if path else []
+        return torch.tensor(boxes, dtype=torch.float32).view(len(boxes), 7)
+    except (ValueError, KeyError, TypeError, RuntimeError):
+        raise ValueError(f"{path} must be {LABELS}") from None
 
 
 def voxel_means(points: Tensor, size: tuple[float, float, float]) -> Tensor:
@@ -54,7 +72,7 @@ def above_ground(xyz: Tensor) -> Tensor:
 
 
 def propose(points: Tensor) -> Tensor:
-    """Cars on the ground, in eight headings. A scanner sees one side, so some lie off-centre."""
+    """Car-sized boxes in eight headings. Some are shifted, since a scan shows a car's one side."""
     seeds = voxel_means(points, (0.8, 0.8, 4))[:, None]
     headings = torch.arange(8, device=points.device) * math.pi / 8
     heading, shift = torch.cartesian_prod(headings, points.new_tensor([-0.6, 0, 0.6])).T
@@ -89,16 +107,16 @@ def save_picture(xyz: Tensor, raised: Tensor, found: Tensor, labels: Tensor, pat
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scan", nargs="?", type=Path, help="KITTI .bin: x, y, z, intensity")
-    parser.add_argument("boxes", nargs="?", type=Path, help='JSON: [{"box": [7 numbers]}, ...]')
+    parser.add_argument("scan", nargs="?", type=Path, help="KITTI .bin, nuScenes .pcd.bin or .npy")
+    parser.add_argument("boxes", nargs="?", type=Path, help=LABELS)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--picture", type=Path, default=Path("lidar_regions.png"))
     args = parser.parse_args()
 
     torch.manual_seed(0)
     try:
-        scene = load_scene(args.scan, args.boxes) if args.scan else made_up_scene()
-    except (OSError, ValueError, RuntimeError) as error:
+        scene = (load_scan(args.scan), load_boxes(args.boxes)) if args.scan else made_up_scene()
+    except (OSError, ValueError) as error:
         parser.error(f"cannot read the scene: {error}")
     xyz, labels = (values.to(args.device) for values in scene)
 

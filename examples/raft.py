@@ -42,7 +42,7 @@ def main() -> None:
     images = torch.rand(2, 1, 3, *args.size, device=args.device) * 2 - 1
     before = report("torchvision", model, images)
 
-    model.corr_block = CorrBlock(num_levels=4, radius=4)  # The whole change.
+    model.corr_block = CorrBlock(num_levels=4, radius=4)  # Nothing else has to change.
 
     after = report("pointops", model, images)
     print(f"Flows up to {before.abs().max():.2f} px differ by {(after - before).abs().max():.1e}")

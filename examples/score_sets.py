@@ -11,6 +11,15 @@ import torch.distributed as dist
 from pointops.metrics import generative_scores
 
 
+def load_clouds(path: Path) -> torch.Tensor:
+    if path.suffix != ".npy":
+        raise ValueError(f"{path} must be a .npy file, as numpy.save writes it")
+    clouds = np.load(path).astype(np.float32)
+    if clouds.ndim == 3 and clouds.shape[1] == 3 < clouds.shape[2]:
+        raise ValueError(f"{path} has shape {clouds.shape}, but its coordinates must come last")
+    return torch.from_numpy(clouds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("samples", type=Path, help="a .npy file of shape (S, N, D)")
@@ -29,7 +38,7 @@ def main() -> None:
 
     try:
         samples, references = (
-            torch.from_numpy(np.load(path)).to(arguments.device, torch.float32)
+            load_clouds(path).to(arguments.device)
             for path in (arguments.samples, arguments.references)
         )
         for name in arguments.distances:

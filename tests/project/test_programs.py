@@ -75,6 +75,42 @@ def test_the_lidar_example_reads_a_scan_without_labels(tmp_path):
     assert "500 points" in output
 
 
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def test_the_lidar_example_reads_the_usual_formats_and_names_the_others(tmp_path):
+    script, rows = example("lidar_regions"), np.random.default_rng(0).random((8, 5), np.float32)
+    rows.tofile(tmp_path / "a.pcd.bin")
+    np.save(tmp_path / "a.npy", rows.astype(np.float64))
+    for name in ("a.pcd.bin", "a.npy"):
+        assert script["load_scan"](tmp_path / name).tolist() == rows[:, :3].tolist()
+    for reader, name, message in [
+        ("load_scan", "a.ply", "must be a KITTI .bin"),
+        ("load_scan", "a.bin", "does not hold 4 float32"),
+        ("load_boxes", "a.txt", "must be JSON like"),
+    ]:
+        (tmp_path / name).write_text("Car 0.0 0")
+        with pytest.raises(ValueError, match=message):
+            script[reader](tmp_path / name)
+
+
+def test_the_examples_name_what_is_wrong_with_a_file_of_clouds(tmp_path):
+    np.save(tmp_path / "first.npy", np.ones((2, 3, 50)))
+    np.save(tmp_path / "flat.npy", np.ones((2, 50, 3)))
+    np.savez(tmp_path / "a.npz", np.ones((2, 50, 3)))
+    scored, learnt = example("score_sets")["load_clouds"], example("autoencoder")["load_shapes"]
+    for reader, name, message in [
+        (scored, "first.npy", "coordinates must come last"),
+        (scored, "a.npz", "must be a .npy file"),
+        (learnt, "first.npy", r"must hold \(shapes, points, 3\)"),
+        (learnt, "flat.npy", "all the same"),
+        (learnt, "a.npz", "must be a .npy file"),
+    ]:
+        with pytest.raises((ValueError, SystemExit), match=message):
+            reader(tmp_path / name)
+
+
 @pytest.mark.slow
 def test_the_iou_loss_fits_boxes(tmp_path):
     output = run("examples/fit_boxes.py", "--picture", tmp_path / "a.png")
