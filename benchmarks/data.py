@@ -58,7 +58,7 @@ class Data:
         return first, second
 
     def scan_samples(self, points: int) -> Pair:
-        """So many random points of each of two consecutive scans."""
+        """A random sample of `points` points from each of two consecutive scans."""
         rng = np.random.default_rng(0)
         first, second = (
             scan[:, rng.permutation(scan.shape[1])[:points]] for scan in self.scan_pair(3)

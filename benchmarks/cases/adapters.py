@@ -1,4 +1,4 @@
-"""The point networks' adapters beside the native ops that they call: what the old layouts cost."""
+"""The point networks' adapters beside the ops that they call, to show what converting costs."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

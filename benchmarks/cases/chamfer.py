@@ -74,7 +74,7 @@ def with_colours(data: Data) -> Pair:
     return x, y
 
 
-# Each spoils a uniform cloud, given a number in [0, 1) for each point.
+# Each moves some points of a uniform cloud, chosen by `lot`, a random number for each point.
 CLUSTERED = {
     "two distant groups": lambda cloud, lot: cloud + 1000 * (lot < 0.5),
     "a quarter at -999": lambda cloud, lot: np.where(lot < 0.25, -999, cloud),

@@ -31,7 +31,7 @@ def plain_cost(x: Tensor, y: Tensor, match: Tensor) -> Tensor:
 
 
 class Plain:
-    """For clouds of equal size. `wrap` is applied to each step."""
+    """The approximate EMD of clouds of equal size. `wrap` may compile each of its steps."""
 
     def __init__(self, wrap: Callable[[Callable], Callable]) -> None:
         self.table, self.round, self.cost = map(wrap, (squared_distances, one_round, plain_cost))

@@ -20,7 +20,7 @@ def cube() -> Pair:
 
 
 def four_clusters() -> Pair:
-    """Tight and far apart. Their sizes differ between the two clouds."""
+    """Four clusters, 0.001 wide and 10 apart, whose sizes differ between the two clouds."""
     places = torch.rand(2, 2, 8192, generator=torch.Generator().manual_seed(1))
     x, y = 10 * torch.eye(4, 3)[(4 * places).long()] + 1e-3 * torch.stack(cube())
     return x, y

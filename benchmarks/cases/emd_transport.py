@@ -12,7 +12,7 @@ import pointops
 from benchmarks.data import Data, Pair
 from benchmarks.measure import Case
 
-LARGEST_TABLE = 2048 * 2048  # For POT.
+LARGEST_TABLE = 2048 * 2048  # POT stores every distance, so it gets no larger pair.
 SCAN_SAMPLES = [512, 2048, 8192, 32768]
 
 

@@ -17,7 +17,7 @@ from benchmarks.scenes import lidar_batch
 PLAIN_MOST_PICKS = 4096
 PLAIN_MOST_CPU_DISTANCES = 10**8
 
-FPSAMPLE_HEIGHTS = 5, 7, 9  # Which tree is its fastest depends on the cloud.
+FPSAMPLE_HEIGHTS = 5, 7, 9  # The fastest height of fpsample's tree depends on the cloud.
 
 # Each makes a cloud from a random generator and points that fill the unit cube.
 HARD_SIZE = 50**3
@@ -48,7 +48,7 @@ def padded_case(clouds: Callable[[], Tensor], count: int, device: str) -> Case:
 
 
 def real_case(clouds: Callable[[], Tensor], count: int, device: str) -> Case:
-    """With fpsample too, which runs on one thread: compare under OMP_NUM_THREADS=1."""
+    """Adds fpsample as a peer. It uses one thread, so compare under OMP_NUM_THREADS=1."""
     case = padded_case(clouds, count, device)
     if device == "cpu" and find_spec("fpsample"):
         for height in FPSAMPLE_HEIGHTS:

@@ -59,7 +59,7 @@ def degenerate_clouds(size):
 
 
 def for_brute_force(cloud):
-    """Axes of zeros change no distance, but no BVH takes seven."""
+    """Pads to seven axes with zeros. Distances stay the same, and the search uses no BVH."""
     return torch.nn.functional.pad(cloud, (0, max(0, 7 - cloud.shape[-1])))
 
 
@@ -85,7 +85,7 @@ def assert_same(actual, expected):
 
 
 def assert_trips_on_the_gpu(statement, message):
-    """In a process of its own, since a device assertion ends all use of CUDA."""
+    """Runs `statement` in a new process, since a device assertion ends all use of CUDA."""
     program = f"""
 import pytest
 import torch

@@ -9,7 +9,7 @@ import pointops
 
 
 def corners(box):
-    """Anticlockwise. The sine and cosine are all that is rounded, to float64."""
+    """A box's corners, anticlockwise. They are exact but for the float64 sine and cosine."""
     x, y, _, dx, dy, _, _ = map(Fraction, box)
     cos, sin = Fraction(math.cos(box[6])), Fraction(math.sin(box[6]))
     halves = [(i * dx / 2, j * dy / 2) for i, j in [(1, 1), (-1, 1), (-1, -1), (1, -1)]]
@@ -39,7 +39,7 @@ def left_of(polygon, start, end):
 
 
 def exact_iou(a, b, mode="3d"):
-    """Of two lists of seven floats, with positive sizes."""
+    """The IoU of two boxes, each a list of seven floats with positive sizes."""
     shared = corners(a)
     for edge in edges(corners(b)):
         shared = left_of(shared, *edge)

@@ -3,7 +3,7 @@
 import torch
 from torch.nn.functional import pad
 
-_UNUSED = 0x7FFFFFFF << 32  # Ranks after infinity.
+_UNUSED = 0x7FFFFFFF << 32  # The key of an unused slot, which sorts after infinity.
 
 
 def distances(x, y, norm=2):
@@ -26,7 +26,7 @@ def search(x, y, k, norm=2, radius=None, order="nearest"):
     if radius is not None:
         admitted &= table < x.new_tensor(radius).square()
 
-    # Floats that are not negative rank as their bits do.
+    # Floats that are not negative sort in the same order as their bit patterns.
     ranks = torch.arange(len(y), device=y.device)
     if order == "nearest":
         ranks = table.view(torch.int32).long() << 32 | ranks

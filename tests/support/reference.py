@@ -86,13 +86,13 @@ def voxel_query(xyz, coords, new_xyz, new_coords, max_range, radius, nsample, or
 
 
 def corr_index(volume, coords, radius):
-    """By `grid_sample`. This and the next keep their inputs' type."""
+    """The lookup by `grid_sample`, in its inputs' type."""
     batch, height, width, height2, width2 = volume.shape
     steps = torch.arange(-radius, radius + 1, device=coords.device)
     offsets = torch.stack(torch.meshgrid(steps, steps, indexing="ij"), -1)
     at = coords.permute(0, 2, 3, 1).reshape(-1, 1, 1, 2) + offsets
     grid = (2 * at + 1) / at.new_tensor([width2, height2]) - 1
-    # The grid cannot be rounded to half precision, so the slices are widened to meet it.
+    # Half precision is too coarse for the grid, so the slices take the grid's type.
     slices = volume.reshape(-1, 1, height2, width2).to(grid.dtype)
     samples = torch.nn.functional.grid_sample(slices, grid, align_corners=False).to(volume.dtype)
     return samples.view(batch, height, width, *offsets.shape[:2]).permute(0, 3, 4, 1, 2)

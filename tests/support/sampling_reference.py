@@ -20,7 +20,7 @@ _FMA = {
 
 
 def squared_lengths(differences):
-    """Of the columns of (D, N), each by one chain of the C library's fused multiply-adds."""
+    """The squared length of each column of (D, N), by the C library's fused multiply-adds."""
     fma = _FMA[differences.dtype.name]
     sums = [0.0] * differences.shape[1]
     for axis in differences.tolist():
@@ -34,12 +34,12 @@ def one_at_a_time(cloud, count, start=None):
 
     A call to C for every pair would take minutes. So plain arithmetic, with a margin for its
     rounding, first rules out the points that a pick leaves as they are. It works on halved
-    differences, so that it overflows only where the real sum does by far.
+    differences, so that it overflows only where the exact sum is far out of range.
     """
     axes = np.ascontiguousarray(cloud.detach().cpu().numpy().T)
     limits, slack = np.finfo(axes.dtype), 4 * len(axes)
     finite = np.isfinite(axes).all(0)
-    nearest = np.where(finite, np.inf, -1).astype(axes.dtype)  # -1: not to be picked.
+    nearest = np.where(finite, np.inf, -1).astype(axes.dtype)  # A -1 is never picked.
     bounds = np.where(finite, limits.max / 2, -1).astype(axes.dtype)
     dist, idx = np.zeros(count, axes.dtype), np.full(count, -1)
 
@@ -64,7 +64,7 @@ def _uniform(rng, shape, limits):
 
 
 def _sphere(rng, shape, limits):
-    """Around its first point, from which all others are equally far but for rounding."""
+    """A sphere around the first point, so that only rounding tells the distances apart."""
     points = rng.standard_normal(shape)
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     points[:1] = 0
@@ -94,7 +94,7 @@ def _line(rng, shape, limits):
 
 
 def _clusters(rng, shape, limits):
-    """Of sizes from 1e-12 to 1e6, each a hundred times its size from the origin."""
+    """Clusters from 1e-12 to 1e6 across, each a hundred times its size from the origin."""
     scales = np.logspace(-12, 6, 7)[:, None]
     centres = 100 * scales * rng.standard_normal((len(scales), shape[1]))
     which = rng.integers(len(scales), size=shape[0])

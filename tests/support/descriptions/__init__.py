@@ -38,7 +38,7 @@ def _find_descriptions():
 
 DESCRIPTIONS = _find_descriptions()
 
-# Those that the contract suite checks.
+# The contract suite checks the descriptions that can make inputs.
 OPS = {name: op for name, op in DESCRIPTIONS.items() if op.make}
 
 

@@ -31,7 +31,7 @@ def random_clouds(draw, most, ragged=True):
     n, m = draw.size(most), draw.size(most)
     batch = draw.size(max(2, min(70, 2 * most // max(n, m, 1))))
     dims = draw.choice([1, 2, 3, 3, 3, 4, 5, 6, 9, 17])
-    if dims not in (2, 3, 4):  # Most ops are slower on these.
+    if dims not in (2, 3, 4):  # Most ops are slower in other dimensions.
         n, m = min(n, 1100), min(m, 1100)
     inputs = {"x": draw.points(batch, n, dims), "y": draw.points(batch, m, dims)}
     for name, capacity in [("x_lengths", n), ("y_lengths", m)]:
@@ -49,7 +49,7 @@ def random_loss_options(draw):
 
 
 def _prefixes(inputs):
-    """For each batch of clouds, what its lengths' and offsets' keywords start with."""
+    """The prefix, such as "x_", of each batch's keywords for lengths and offsets."""
     return {"x": "x_", "y": "y_"} if "y" in inputs else {"x": ""}
 
 

@@ -37,7 +37,7 @@ class Draw(random.Random):
         return self._spoilt(torch.randn(shape).to(dtype or self.choice(FLOATS)))
 
     def coordinates(self, values):
-        """All of one call's are float64, or none is."""
+        """`values` in a random type. A call's coordinates are all float64, or none of them is."""
         narrow = self.choice(FLOATS[:2]) if self.chance(0.2) else torch.float32
         return self._spoilt(values.to(torch.float64 if self._double else narrow))
 
@@ -64,7 +64,7 @@ class Draw(random.Random):
 
 
 def assert_within(values, low, high):
-    """`high` is excluded, and may be a tensor."""
+    """Asserts `low <= values < high`, where `high` may be a tensor."""
     assert ((low <= values) & (values < high)).all()
 
 

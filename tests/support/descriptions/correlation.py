@@ -14,7 +14,7 @@ RADII = (0, 1, 2, 3, 4, 4, 5, 9)
 
 
 def coords_around(batch, height, width):
-    """In and around an image of that size. No level's window starts on a whole number."""
+    """Coordinates in and around an image. None is whole on any level, where lookups have kinks."""
     whole = torch.randint(-2, max(height, width) + 2, (batch, 2, height, width))
     return whole + torch.rand(whole.shape) * 0.8 + 0.1
 
@@ -49,7 +49,7 @@ def look_up_between_frames(fmaps, coords, ii, jj, radius):
 
 
 def window_centres(draw, batch, size, reach):
-    """Scattered, or a smooth flow, whose windows share their cells."""
+    """Random coordinates, or those of a smooth flow, in which neighbouring windows overlap."""
     scattered = torch.rand(batch, 2, *size) * (reach + 8) - 4
     pixels = torch.stack(torch.meshgrid(*map(torch.arange, size), indexing="ij")).flip(0)
     return draw.coordinates(draw.choice([scattered, scattered.round(), pixels + scattered / reach]))

@@ -10,7 +10,7 @@ from ._draw import assert_within, never_negative
 
 
 def sheared_lattices(batch, size):
-    """Nearest neighbours collide, but no matching comes close to the best one."""
+    """Several points share a nearest neighbour, yet the best matching wins by a wide margin."""
     cells = torch.arange(size)
     x = torch.stack([cells % 7, cells // 7 % 7, cells // 49], 1) + 0.05 * torch.rand(batch, size, 3)
     y = x + 0.05 * torch.rand(batch, size, 3)
@@ -25,7 +25,7 @@ def ragged_twins(batch, size):
 
 
 def match_without_bound(x, y, tolerance):
-    """The bound has no gradient of its own, which gradcheck would hold against it."""
+    """Leaves out the lower bound, which varies but has no gradient, and so would fail gradcheck."""
     found = pointops.certified_match(x, y, tolerance=tolerance)
     return found.cost, found.assignment, found.converged
 

@@ -12,7 +12,7 @@ from ._description import Call, Description
 
 
 def transport_cost(**arguments):
-    """The rest has no gradient, and may differ between devices within the tolerance."""
+    """Leaves out the plan, which has no gradient and may differ between devices."""
     found = pointops.certified_transport(**arguments)
     return found.cost, found.converged
 

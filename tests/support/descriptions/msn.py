@@ -14,7 +14,7 @@ def assignment_of(xyz1, xyz2, eps, iters):
 
 
 def clouds_on_a_line(batch, size):
-    """Their distances, bids and prices are exact, so all precisions agree."""
+    """Clouds whose distances, bids and prices need no rounding, so that all precisions agree."""
     axis = torch.tensor([1.0, 0, 0])
     return {name: on_a_grid(batch, size, 1, cells=64) * axis for name in ("xyz1", "xyz2")}
 

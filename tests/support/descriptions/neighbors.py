@@ -47,7 +47,7 @@ def check_nearest(inputs, own, other, dist, idx, norm=2):
 
 
 def check_rows_rise(keys, idx):
-    """Used slots come first, and rise by key and then by index."""
+    """In each row, the used slots come first, sorted by key and then by index."""
     tied = keys[..., :-1] == keys[..., 1:]
     rises = torch.where(tied, idx[..., :-1] < idx[..., 1:], keys[..., :-1] < keys[..., 1:])
     assert ((rises & (idx[..., :-1] >= 0)) | (idx[..., 1:] < 0)).all()

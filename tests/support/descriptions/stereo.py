@@ -12,7 +12,7 @@ from ._draw import FLOATS
 
 
 def maps(batch, size):
-    """No level's window starts on a whole number."""
+    """Two maps, and coordinates that are whole on no level, since lookups have kinks there."""
     width = min(size, 300)
     whole = torch.randint(-2, width + 7, (batch, 1, 2, width))
     return {
@@ -28,7 +28,7 @@ def look_up(fmap1, fmap2, coords, radius=1, num_levels=3, lookups=2):
 
 
 def look_up_undeferred(fmap1, fmap2, coords, **options):
-    """As compiled code does it: each lookup makes a gradient of the volume for itself."""
+    """Looks up as compiled code does, where each lookup computes its own gradient of the volume."""
     with mock.patch("pointops._ops.stereo.can_defer", return_value=False):
         return look_up(fmap1, fmap2, coords, **options)
 
