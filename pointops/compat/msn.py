@@ -6,8 +6,8 @@ Its auction stops early and is not one-to-one, so its cost may lie below the opt
 import torch
 from torch import Tensor
 
-from pointops._dispatch.op import NO_GRADIENT, Op
 from pointops._ops._shared.clouds import widened
+from pointops._ops.emd.msn import msn_assignment
 from pointops._ops.grouping import group
 
 __all__ = ["backward", "emdFunction", "emdModule", "forward"]
@@ -27,7 +27,7 @@ class emdFunction:
             both (B, N). `xyz2` gets a gradient of zeros.
         """
         xyz1, xyz2 = widened(xyz1, xyz2)
-        assignment = _assign(xyz1, xyz2, eps, iters)
+        assignment = msn_assignment(xyz1, xyz2, eps, iters)
         dist = (xyz1 - group(xyz2.detach(), assignment)).square().sum(2)
         # Gives xyz2 its zeros, and a pair NaN if a point of xyz2 is not finite.
         return dist + (xyz2 * 0).sum((1, 2))[:, None], assignment.int()
@@ -56,10 +56,3 @@ def backward(xyz1: Tensor, xyz2: Tensor, gradxyz: Tensor, graddist: Tensor, idx:
     """Adds the gradient of `xyz1` to `gradxyz`."""
     gradxyz += 2 * graddist[..., None] * (xyz1 - group(xyz2, idx))
     return 1
-
-
-_assign = Op(
-    "msn_assignment",
-    lambda xyz1, *_: xyz1.new_empty(xyz1.shape[:2], dtype=torch.int64),
-    NO_GRADIENT,
-)

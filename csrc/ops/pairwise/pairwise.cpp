@@ -1,12 +1,9 @@
 #include "ops/pairwise/pairwise.h"
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/index_select.h>
 
 #include "ops/chamfer/chamfer.h"
-#include "ops/emd/approx/approx_emd.h"
-#include "ops/emd/auction/certified_emd.h"
-#include "ops/emd/transport/certified_transport.h"
+#include "ops/emd/emd.h"
 #include "torch/dispatch.h"
 
 namespace pointops {
@@ -41,43 +38,14 @@ Scorer<Backend, T> chamfer_scorer(const Backend& backend, const Both<Clouds<T>>&
 }
 
 template <typename Backend, typename T>
-Scorer<Backend, T> approx_scorer(const Backend& backend, const Both<Clouds<T>>& all, bool squared) {
-  const auto solver = emd::prepare(backend, all[0].stored(), all[1].stored());
-  return [=](const Backend& chunk_backend, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
-    solver(chunk_backend,
-           {{{x, nullptr, nullptr}, {y, nullptr, nullptr}}, false, emd::cost_of(squared), scores});
-  };
-}
-
-template <typename Backend, typename T>
-Scorer<Backend, T> certified_scorer(const Backend& backend, const Both<Clouds<T>>& all,
-                                    bool squared, double tolerance) {
-  certified::check_sizes(all[0].capacity, all[1].capacity, all[0].dims);
-  const auto orders = hilbert_order(backend, all[0].stored(), all[1].stored());
-  return [=](const Backend& chunk_backend, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
-    Scratch& scratch = chunk_backend.scratch;
-    certified::solve<T>(chunk_backend, {{x, orders[0]},
-                                        {y, orders[1]},
-                                        squared,
-                                        tolerance,
-                                        scores,
-                                        scratch.take<T>(x.count),
-                                        scratch.take<bool>(x.count),
-                                        nullptr,
-                                        nullptr,
-                                        nullptr});
-  };
-}
-
-template <typename Backend, typename T>
 Scorer<Backend, T> scorer_for(const std::string& distance, const Backend& backend,
                               const Both<Clouds<T>>& all, bool squared, double tolerance) {
   if (distance == "chamfer") return chamfer_scorer(backend, all, squared);
-  if (distance == "approx_emd") return approx_scorer(backend, all, squared);
+  if (distance == "approx_emd") return emd::prepare_approx(backend, all[0], all[1], squared);
   TORCH_CHECK_VALUE(distance == "certified_emd",
                     "distance must be 'chamfer', 'approx_emd' or 'certified_emd', got '", distance,
                     "'");
-  return certified_scorer(backend, all, squared, tolerance);
+  return emd::prepare_certified(backend, all[0], all[1], squared, tolerance);
 }
 
 }  // namespace
@@ -94,10 +62,6 @@ PairScorer::PairScorer(const at::Tensor& references, const at::Tensor& samples,
   check_counts(references, samples, references.size(0) + samples.size(0));
 
   sets_ = {{references.contiguous(), {}}, {samples.contiguous(), {}}};
-  if (distance == "certified_emd" && references.size(1) != samples.size(1)) {
-    transport_ = {squared, tolerance};
-    return;
-  }
   const auto chunk = static_cast<int>(std::min(chunk_size(), sets_.x.count() * sets_.y.count()));
   dispatch(samples, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
@@ -112,16 +76,10 @@ PairScorer::PairScorer(const at::Tensor& references, const at::Tensor& samples,
 int64_t PairScorer::chunk_size() const {
   const at::Tensor& points = sets_.x.points;
   const int64_t per_pair = (sets_.x.capacity() + sets_.y.capacity() + 64) * points.size(2);
-  const int64_t size = 1 + (points.is_cpu() ? kCpuChunk : kCudaChunk) / per_pair;
-  return transport_ ? ceil_div(size, 4) : size;  // The plans take that much more memory.
+  return 1 + (points.is_cpu() ? kCpuChunk : kCudaChunk) / per_pair;
 }
 
 at::Tensor PairScorer::score(const at::Tensor& references, const at::Tensor& samples) const {
-  if (transport_) {
-    return std::get<0>(certified_transport(at::index_select(sets_.x.points, 0, references),
-                                           at::index_select(sets_.y.points, 0, samples), {}, {}, {},
-                                           {}, transport_->squared, transport_->tolerance));
-  }
   const at::Tensor scores = at::empty(references.sizes(), sets_.x.points.options());
   dispatch(scores, [&](const auto& backend, auto zero) {
     using T = decltype(zero);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <any>
-#include <optional>
 #include <string>
 
 #include "core/backend.h"
@@ -25,16 +24,9 @@ class PairScorer {
   at::Tensor score(const at::Tensor& references, const at::Tensor& samples) const;
 
  private:
-  struct TransportOptions {
-    bool squared;
-    double tolerance;
-  };
-
   CloudPair sets_;
   Scratch prepared_;  // Owns the orders or trees that the scorer refers to.
   std::any scorer_;   // A `Scorer` for the sets' device and dtype.
-  // In place of the scorer, for the certified distance between unequal sizes.
-  std::optional<TransportOptions> transport_;
 };
 
 }  // namespace pointops

@@ -14,7 +14,7 @@ from pointops._ops._shared.clouds import (
     scale_saved_grads,
     widened,
 )
-from pointops._ops.emd.transport import certified_transport
+from pointops._ops.emd.transport import transport_op
 
 
 class CertifiedMatch(NamedTuple):
@@ -79,7 +79,7 @@ def certified_emd(
     """The cost of `certified_transport` as a loss. The other arguments are as there.
 
     For clouds of equal size, with none of the four keywords for one cloud, it is the cost of
-    `certified_match`. A pair that has not converged still counts, with the cost that was found.
+    `certified_match`. A pair whose cost could not be proven gets NaN, and so do its gradients.
 
     Args:
         x: (B, N, D) or (N, D), at any scale.
@@ -99,7 +99,7 @@ def certified_emd(
     """
     has_own_lengths = x_lengths is not None or y_lengths is not None
     if x_weights is None and y_weights is None and not has_own_lengths and not _sizes_differ(x, y):
-        loss: Tensor = _op(*widened(x, y), lengths, squared, tolerance, reduction)[0]
+        loss: Tensor = _op(*widened(x, y), lengths, squared, tolerance, reduction, True)[0]
         return loss
 
     if lengths is not None:
@@ -109,18 +109,11 @@ def certified_emd(
     check_type("reduction", reduction, "str")
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got '{reduction}'")
-    costs = certified_transport(
-        x,
-        y,
-        x_weights=x_weights,
-        y_weights=y_weights,
-        x_lengths=x_lengths,
-        y_lengths=y_lengths,
-        squared=squared,
-        tolerance=tolerance,
-    ).cost
+    costs: Tensor = transport_op(
+        *widened(x, y), x_weights, y_weights, x_lengths, y_lengths, squared, tolerance, True
+    )[0]
     if reduction == "none":
-        return costs
+        return costs.clone()  # The backward pass keeps the original.
     return costs.mean() if reduction == "mean" and costs.numel() > 0 else costs.sum()
 
 
@@ -130,9 +123,11 @@ def _sizes_differ(x: Tensor, y: Tensor) -> bool:
     return are_clouds and x.shape[-2] != y.shape[-2]
 
 
-def _fake(x: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
+def _fake(
+    x: Tensor, y: Tensor, lengths: Any, squared: Any, tolerance: Any, reduction: str, *_: Any
+) -> tuple[Tensor, ...]:
     return (
-        empty_loss(x, options[-1]),
+        empty_loss(x, reduction),
         empty_loss(x, "none"),
         x.new_empty(x.shape[:-1], dtype=torch.int64),
         x.new_empty(x.shape[:-2], dtype=torch.bool),

@@ -53,7 +53,8 @@ def certified_transport(
     Args:
         x: (B, N, D) or (N, D), at any scale.
         y: (B, M, D) or (M, D).
-        x_weights: (B, N), not negative, and scaled to sum to 1 in each cloud. Uniform by default.
+        x_weights: (B, N), of any floating type, not negative, and scaled to sum to 1 in each cloud.
+            Uniform by default.
         y_weights: (B, M).
         x_lengths: (B,), the points in use in each cloud. The rest is padding.
         y_lengths: (B,).
@@ -72,8 +73,9 @@ def certified_transport(
         >>> plan.source[:5].tolist(), plan.target[:5].tolist(), (6 * plan.mass[:5]).tolist()
         ([0, 1, 1, 2, -1], [0, 0, 1, 1, -1], [2.0, 1.0, 1.0, 2.0, 0.0])
     """
-    floating: list[Any] = [x, y, x_weights, y_weights]
-    results = _op(*widened(*floating), x_lengths, y_lengths, squared, tolerance)
+    results = transport_op(
+        *widened(x, y), x_weights, y_weights, x_lengths, y_lengths, squared, tolerance
+    )
     # The backward pass keeps the originals, and the caller may edit these.
     return CertifiedTransport(*[result.clone() for result in results])
 
@@ -109,23 +111,28 @@ def _backward(
     def finish(grads: Tensor, cloud: Tensor, lengths: Tensor | None) -> Tensor:
         """From the gradient of each pair's cost, (B, N, C), to that of the loss."""
         is_spoilt = ~cost.isfinite()[..., None] & _in_use(cloud, lengths)
-        grads = grads.to(x.dtype).masked_fill(is_spoilt[..., None], torch.nan)
+        grads = grads.masked_fill(is_spoilt[..., None], torch.nan)
         # The cost stands for the inputs, so that a second derivative by any of them raises. Plain
         # arithmetic would silently give zero.
-        inputs = cost[..., None, None].expand(grads.shape)
+        inputs = cost.to(grads.dtype)[..., None, None].expand(grads.shape)
         none = grads[..., :0, :]
-        scaled: Tensor = fixed_match_backward(grad, inputs, none, grads, none, "none")[0]
+        scaled: Tensor = fixed_match_backward(
+            grad.to(grads.dtype), inputs, none, grads, none, "none"
+        )[0]
         return scaled
 
     found: list[Tensor | None] = [None] * 4
     if needs_grad & {"x", "y"}:
         x_grads, y_grads = _point_gradients(x.detach(), y.detach(), source, target, mass, squared)
-        found[:2] = finish(x_grads, x, x_lengths), finish(y_grads, y, y_lengths)
+        found[:2] = (
+            finish(x_grads.to(x.dtype), x, x_lengths),
+            finish(y_grads.to(y.dtype), y, y_lengths),
+        )
     sides = (x, x_weights, x_lengths, x_potential), (y, y_weights, y_lengths, y_potential)
     for place, (cloud, weights, lengths, potential) in enumerate(sides, 2):
         if weights is not None:
             grads = _weight_gradients(weights.detach(), potential, _in_use(cloud, lengths))
-            found[place] = finish(grads[..., None], cloud, lengths)[..., 0]
+            found[place] = finish(grads[..., None], cloud, lengths)[..., 0].to(weights.dtype)
     return found
 
 
@@ -164,7 +171,7 @@ def _weight_gradients(weights: Tensor, potential: Tensor, in_use: Tensor) -> Ten
     return ((potential - mean) / total).where(in_use, 0)
 
 
-_op = Op(
+transport_op = Op(
     "certified_transport",
     _fake,
     Gradient(_backward, results=CertifiedTransport._fields),

@@ -1,7 +1,7 @@
 // The arithmetic that the EMD kernels share.
 #pragma once
 
-#include "ops/emd/approx/approx_emd.h"
+#include "ops/emd/approx/approx.h"
 
 namespace pointops::emd {
 

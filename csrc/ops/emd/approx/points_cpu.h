@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ops/emd/approx/approx_emd.h"
+#include "ops/emd/approx/approx.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>

@@ -1,5 +1,5 @@
 // The approximate matching on CUDA: a launch for each pass, chained by programmatic dependent
-// launch. approx_emd.h explains the passes. No two blocks write to the same place, so results
+// launch. approx.h explains the passes. No two blocks write to the same place, so results
 // repeat exactly.
 
 #include "ops/emd/approx/small_pairs.cuh"

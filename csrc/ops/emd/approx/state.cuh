@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "core/warp.cuh"
-#include "ops/emd/approx/approx_emd.h"
+#include "ops/emd/approx/approx.h"
 #include "ops/emd/approx/soa_clouds.cuh"
 
 namespace pointops::emd {

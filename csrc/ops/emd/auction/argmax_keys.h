@@ -3,7 +3,7 @@
 
 #include "core/portable.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 // The higher score wins, then the higher index, so the winner does not depend on who writes first.
 // No key is zero, which stands for "no entry".
@@ -28,4 +28,4 @@ class ArgmaxKeys {
   int index_bits_;
 };
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

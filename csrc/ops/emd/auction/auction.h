@@ -31,10 +31,10 @@
 #include "ops/emd/auction/argmax_keys.h"
 #include "ops/emd/auction/state.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 // One pair's auction. Every thread of the team has its own equal copy of this struct, and all take
-// the same branches. certified_emd.h describes the team.
+// the same branches. assignment.h describes the team.
 template <typename Team, typename State>
 struct Auction {
   using R = typename State::Real;
@@ -74,4 +74,4 @@ struct Auction {
   }
 };
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

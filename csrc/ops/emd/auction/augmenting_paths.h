@@ -14,7 +14,7 @@
 
 #include "ops/emd/auction/auction.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 constexpr int kUnreached = std::numeric_limits<int>::max();
 
@@ -118,4 +118,4 @@ POINTOPS_INLINE void augment(Auction<Team, State>& auction, R& search_radius) {
   if (auction.unassigned_count == unassigned_before) search_radius *= 2;
 }
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

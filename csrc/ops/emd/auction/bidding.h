@@ -9,7 +9,7 @@
 
 #include "ops/emd/auction/auction.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 template <typename Team, typename State>
 POINTOPS_INLINE void bid_one_round(Auction<Team, State>& auction) {
@@ -73,4 +73,4 @@ POINTOPS_INLINE void bid_until(Auction<Team, State>& auction, int max_unassigned
   }
 }
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

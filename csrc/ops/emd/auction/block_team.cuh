@@ -1,4 +1,4 @@
-// The team that solves one pair on CUDA. certified_emd.h lists what a team does.
+// The team that solves one pair on CUDA. assignment.h lists what a team does.
 //
 // It is one block or, where the GPU has room, a thread block cluster. Each block of a cluster keeps
 // a full replica of the state and runs every step on it. The replicas stay equal because no step
@@ -9,7 +9,7 @@
 #include "core/cluster.cuh"
 #include "ops/emd/auction/scan.cuh"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 template <bool kInShared>
 class BlockTeam {
@@ -134,4 +134,4 @@ class BlockTeam {
   int counter_ = 0;
 };
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

@@ -11,7 +11,7 @@
 
 #include "ops/emd/auction/auction.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 // Each is a mean over the bidders.
 struct DualityGap {
@@ -48,4 +48,4 @@ POINTOPS_INLINE DualityGap measure_gap(Auction<Team, State>& auction) {
   return {least, lower_bound, gap, cost};
 }
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

@@ -10,7 +10,7 @@
 #include "ops/emd/auction/bidding.h"
 #include "ops/emd/auction/duality_gap.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 template <typename Team, typename State>
 class EpsilonScaling {
@@ -152,4 +152,4 @@ class EpsilonScaling {
   R search_radius_ = 0;     // Of augmenting paths.
 };
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

@@ -3,9 +3,9 @@
 
 #include <cfloat>
 
-#include "ops/emd/auction/certified_emd.h"
+#include "ops/emd/auction/assignment.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 // Writes the gradients of one point of x and of its partner. Without a partner, the same row of
 // both clouds gets 0 if it is padding, and NaN if the pair is not finite.
@@ -42,4 +42,4 @@ POINTOPS_INLINE void write_gradient(const Problem<T>& problem, int pair, int ind
   }
 }
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

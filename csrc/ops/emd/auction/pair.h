@@ -2,10 +2,10 @@
 // results. A position is a point's rank in Hilbert order, and an index is its row in the input.
 #pragma once
 
-#include "ops/emd/auction/certified_emd.h"
+#include "ops/emd/auction/assignment.h"
 #include "ops/emd/auction/epsilon_scaling.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 template <typename Team, typename T>
 class PairSolver {
@@ -207,4 +207,4 @@ class PairSolver {
   double scale_ = 1;
 };
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

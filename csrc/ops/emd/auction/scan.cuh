@@ -5,7 +5,7 @@
 #include "core/warp.cuh"
 #include "ops/emd/auction/state.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 static_assert(kLeafSize == kWarpSize);
 
@@ -102,4 +102,4 @@ class Scan {
   R from_[kDims == kDynamicDims ? 1 : kDims];
 };
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

@@ -5,14 +5,14 @@
 
 template <typename R, int kDims>
 class Scan {
-  static constexpr int kLeafSize = certified::kLeafSize;
+  static constexpr int kLeafSize = auction::kLeafSize;
   static constexpr int kVectorsPerLeaf = kLeafSize / kLanes<R>;
 
  public:
-  Scan(const certified::State<R, kDims>& state, int bidder, int64_t& leaves_read)
+  Scan(const auction::State<R, kDims>& state, int bidder, int64_t& leaves_read)
       : state_(state), bidder_(bidder), from_(state.coords_of(bidder)), leaves_read_(leaves_read) {}
 
-  certified::BestObject<R> find_best(certified::BidTolerance<R> tolerance) const {
+  auction::BestObject<R> find_best(auction::BidTolerance<R> tolerance) const {
     // The leaf of the bidder's last object is likely to be good still, and gives a tight limit.
     const int hint = state_.assignment[bidder_] / kLeafSize;
     Vec<R> hinted[kVectorsPerLeaf];
@@ -40,7 +40,7 @@ class Scan {
     for (int part = 0; part < kVectorsPerLeaf; ++part) {
       tied_lanes |= movemask(best[part] <= lowest + tolerance.tie_width) << part * kLanes<R>;
     }
-    const int in_leaf = certified::break_tie(tied_lanes, bidder_);
+    const int in_leaf = auction::break_tie(tied_lanes, bidder_);
     const int part = in_leaf / kLanes<R>;
     const int lane = in_leaf % kLanes<R>;
     const R chosen = best[part][lane];
@@ -105,7 +105,7 @@ class Scan {
     }
   }
 
-  const certified::State<R, kDims>& state_;
+  const auction::State<R, kDims>& state_;
   const int bidder_;
   const R* const from_;
   int64_t& leaves_read_;

@@ -5,7 +5,7 @@
 #include "ops/emd/auction/gradient.h"
 #include "ops/emd/auction/pair.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 namespace {
 
 template <typename T, int kDims, bool kInShared>
@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(1024, 1) solve_pair(const __grid_constant__ Pr
 }
 
 template <typename T>
-__global__ void write_gradients(const __grid_constant__ Problem<T> problem) {
+__global__ void write_point_gradients(const __grid_constant__ Problem<T> problem) {
   const Clouds<T>& x = problem.x.clouds;
   const int64_t slot = thread_index();
   if (slot < x.slots()) write_gradient(problem, slot / x.capacity, slot % x.capacity);
@@ -64,28 +64,23 @@ void run_auctions(const Cuda& cuda, const Problem<T>& problem) {
 
 template <typename T>
 void solve(const Cuda& cuda, const Problem<T>& problem) {
-  // Beyond this size the transport solver is quicker on plain pairs too.
-  constexpr int kMaxAuctionPoints = 8192;
-  // Most calls leave it no pair, so it gets little memory.
-  constexpr int64_t kBytesForLeftPairs = 32 << 20;
-  const Clouds<T>& x = problem.x.clouds;
-  if (x.capacity > kMaxAuctionPoints) {
-    transport::solve(cuda, problem.as_transport(nullptr));
+  if constexpr (std::is_same_v<T, float>) {
+    with_constant<3, 4, kDynamicDims>(larger(problem.x.clouds.dims, 3), [&](auto dims) {
+      run_auctions<decltype(dims)::value>(cuda, problem);
+    });
   } else {
-    if constexpr (std::is_same_v<T, float>) {
-      with_constant<3, 4, kDynamicDims>(larger(x.dims, 3), [&](auto dims) {
-        run_auctions<decltype(dims)::value>(cuda, problem);
-      });
-    } else {
-      run_auctions<kDynamicDims>(cuda, problem);
-    }
-    transport::solve(cuda, problem.as_transport(problem.converged), kBytesForLeftPairs);
+    run_auctions<kDynamicDims>(cuda, problem);
   }
-  if (problem.assignments == nullptr) return;
-  launch(cuda, write_gradients<T>, thread_per_item(x.slots()), problem);
+}
+
+template <typename T>
+void write_gradients(const Cuda& cuda, const Problem<T>& problem) {
+  launch(cuda, write_point_gradients<T>, thread_per_item(problem.x.clouds.slots()), problem);
 }
 
 template void solve(const Cuda&, const Problem<float>&);
 template void solve(const Cuda&, const Problem<double>&);
+template void write_gradients(const Cuda&, const Problem<float>&);
+template void write_gradients(const Cuda&, const Problem<double>&);
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

@@ -1,4 +1,4 @@
-// Each thread solves whole pairs, as a team of one. certified_emd.h lists what a team does.
+// Each thread solves whole pairs, as a team of one. assignment.h lists what a team does.
 //
 // A bid is cheap while the prices rule out most leaves. Large clouds that lie far apart defeat
 // that, so the auction also gives up on a pair whose bids read many leaves.
@@ -10,7 +10,7 @@
 #define POINTOPS_KERNELS "ops/emd/auction/scan_simd.h"
 #include "core/for_each_isa.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 namespace {
 
 struct TooManyLeaves : std::exception {};
@@ -105,13 +105,16 @@ void solve_pair(const Problem<T>& problem, int pair) {
 }  // namespace
 
 template <typename T>
-void solve(Cpu cpu, const Problem<T>& problem) {
+void solve(Cpu /*cpu*/, const Problem<T>& problem) {
   constexpr int64_t kCostPerPoint = 10'000;
   const Clouds<T>& x = problem.x.clouds;
   parallel_for(x.count, kCostPerPoint * x.capacity,
                [&](int64_t pair) { solve_pair(problem, static_cast<int>(pair)); });
-  transport::solve(cpu, problem.as_transport(problem.converged));
-  if (problem.assignments == nullptr) return;
+}
+
+template <typename T>
+void write_gradients(Cpu /*cpu*/, const Problem<T>& problem) {
+  const Clouds<T>& x = problem.x.clouds;
   parallel_for(x.count, int64_t{x.capacity} * x.dims, [&](int64_t pair) {
     for (int i = 0; i < x.capacity; ++i) write_gradient(problem, static_cast<int>(pair), i);
   });
@@ -119,5 +122,7 @@ void solve(Cpu cpu, const Problem<T>& problem) {
 
 template void solve(Cpu, const Problem<float>&);
 template void solve(Cpu, const Problem<double>&);
+template void write_gradients(Cpu, const Problem<float>&);
+template void write_gradients(Cpu, const Problem<double>&);
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

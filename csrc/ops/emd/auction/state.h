@@ -10,7 +10,7 @@
 #include "core/arena.h"
 #include "spatial/clouds.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
 constexpr int kLeafSize = kAosoaWidth;
 constexpr int kNoOwner = -1;
@@ -155,4 +155,4 @@ struct State {
   }
 };
 
-}  // namespace pointops::certified
+}  // namespace pointops::auction

@@ -158,12 +158,12 @@ class PairSolver {
       return value >= FLT_MIN && value <= FLT_MAX ? double{static_cast<float>(value)} : 0;
     };
     const bool are_seen = seen(cost) > 0 && seen(lower_bound) > 0;
+    const bool converged = (are_seen ? seen(cost) : cost) <=
+                           (1 + problem_.tolerance) * (are_seen ? seen(lower_bound) : lower_bound);
     team_.for_each(1, [&](int /*only*/) {
-      store(problem_.costs, unscaled(cost));
+      store(problem_.costs, converged || !problem_.proven_only ? unscaled(cost) : kNaN<double>);
       store(problem_.lower_bounds, unscaled(lower_bound));
-      problem_.converged[pair_] =
-          (are_seen ? seen(cost) : cost) <=
-          (1 + problem_.tolerance) * (are_seen ? seen(lower_bound) : lower_bound);
+      problem_.converged[pair_] = converged;
     });
   }
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "ops/emd/transport/certified_transport.h"
 #include "torch/cloud_pair.h"
+#include "torch/define_op.h"
 #include "torch/dispatch.h"
 
 namespace pointops {
@@ -32,7 +32,7 @@ Clouds<void> view_of(const CloudBatch& batch) {
 Tensor checked_weights(const char* name, const MaybeTensor& weights, Argument cloud,
                        const CloudBatch& batch) {
   if (!weights.has_value() || !weights->defined()) return {};
-  check_floating({cloud, {name, *weights}});
+  check_features({name, *weights}, cloud);
   check_shape({name, *weights}, batch.per_point());
   Tensor checked = weights->to(at::kDouble).contiguous();
   if (checked.is_cpu()) {
@@ -47,17 +47,21 @@ const double* data_or_uniform(const Tensor& weights) {
 
 }  // namespace
 
-Tensors8 certified_transport(const Tensor& x, const Tensor& y, const MaybeTensor& x_weights,
-                             const MaybeTensor& y_weights, const MaybeTensor& x_lengths,
-                             const MaybeTensor& y_lengths, bool squared, double tolerance) {
+void transport::check_size(int64_t points, int64_t dims) {
+  TORCH_CHECK_VALUE(points <= kMaxPoints, "a certified solver takes at most ", kMaxPoints,
+                    " points in a cloud, got ", points);
+  check_count("coordinates in a cloud", round_up(points, 1024) * (dims + 1));
+}
+
+// Returns the costs, the lower bounds, whether each pair converged, the plan's sources, targets and
+// masses, and the two potentials.
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> certified_transport(
+    const Tensor& x, const Tensor& y, const MaybeTensor& x_weights, const MaybeTensor& y_weights,
+    const MaybeTensor& x_lengths, const MaybeTensor& y_lengths, bool squared, double tolerance,
+    bool proven_only) {
   check_tolerance(tolerance);
   const CloudPair pair = checked_pair(x, y, x_lengths, y_lengths);
-  for (const CloudBatch* side : {&pair.x, &pair.y}) {
-    TORCH_CHECK_VALUE(side->capacity() <= transport::kMaxPoints,
-                      "certified transport takes at most ", transport::kMaxPoints,
-                      " points in a cloud, got ", side->capacity());
-    check_count("coordinates in a cloud", round_up(side->capacity(), 64) * (x.size(-1) + 1));
-  }
+  transport::check_size(std::max(pair.x.capacity(), pair.y.capacity()), x.size(-1));
   const Tensor x_checked = checked_weights("x_weights", x_weights, {"x", x}, pair.x);
   const Tensor y_checked = checked_weights("y_weights", y_weights, {"y", y}, pair.y);
 
@@ -80,6 +84,7 @@ Tensors8 certified_transport(const Tensor& x, const Tensor& y, const MaybeTensor
       {data_or_uniform(x_checked), data_or_uniform(y_checked)},
       squared,
       tolerance,
+      proven_only,
       costs.mutable_data_ptr(),
       lower_bounds.mutable_data_ptr(),
       converged.mutable_data_ptr<bool>(),
@@ -94,7 +99,8 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
   define_op<certified_transport>(
       library,
       "certified_transport(Tensor x, Tensor y, Tensor? x_weights, Tensor? y_weights, Tensor? "
-      "x_lengths, Tensor? y_lengths, bool squared, float tolerance) -> (Tensor, "
+      "x_lengths, Tensor? y_lengths, bool squared, float tolerance, bool proven_only=False) -> "
+      "(Tensor, "
       "Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)");
 }
 

@@ -11,7 +11,7 @@
 //
 // The solver is written once for both devices, as bulk-synchronous steps of a team: the threads
 // that solve one pair. A team consists of groups. On CUDA it is some blocks, with warps as its
-// groups (grid_team.cuh), and on the CPU one thread (transport_cpu.cpp). Every thread has an equal
+// groups (grid_team.cuh), and on the CPU one thread (solve_cpu.cpp). Every thread has an equal
 // copy of the solver's objects, and takes the same branches between steps. No result depends on the
 // order of a step's items or on the number of groups, so results repeat exactly.
 //
@@ -36,7 +36,11 @@
 
 namespace pointops::transport {
 
+// The limit of both certified solvers: it fits the BVH of sites.h, and the auction's argmax keys.
 constexpr int kMaxPoints = 1 << 20;
+
+// Raises if a cloud is too large.
+void check_size(int64_t points, int64_t dims);
 
 // The plan has this many slots for each point of the two clouds.
 constexpr int kPlanSlotsPerPoint = 3;
@@ -74,6 +78,7 @@ struct Problem {
   Both<const double*> weights;  // (B, N) and (B, M). Null for uniform weights.
   bool squared;
   double tolerance;
+  bool proven_only;  // Whether a pair that has not converged costs NaN.
 
   void* costs;  // (B,), as are the next two.
   void* lower_bounds;
@@ -88,6 +93,7 @@ struct Problem {
   // weights, every mass in the solver is a multiple of one point's, so the plan is a permutation.
   int64_t* matches = nullptr;
   const bool* skipped = nullptr;  // (B,): pairs to leave alone. It may be `converged`.
+  int64_t max_bytes = INT64_MAX;  // A GPU solves fewer pairs at once to stay within this memory.
 
   POINTOPS_INLINE bool has_proof() const { return masses != nullptr; }
 
@@ -97,7 +103,6 @@ struct Problem {
 };
 
 void solve(Cpu cpu, const Problem& problem);
-// Solves fewer pairs at once if their working memory would exceed `max_bytes`.
-void solve(const Cuda& cuda, const Problem& problem, int64_t max_bytes = INT64_MAX);
+void solve(const Cuda& cuda, const Problem& problem);
 
 }  // namespace pointops::transport

@@ -6,10 +6,6 @@
 //   scan.cuh, scan_simd.h    the search for a bidder's best objects, which is most of the work
 //   gradient.h               from the matching to its gradients
 //
-// The auction is the quicker solver for plain pairs. It gives up on duplicates, tight clusters and
-// extreme scales, which are just what the cells and the float64 of transport.h are good at. That
-// solver then takes every pair that has not converged.
-//
 // The solver is written once for both devices, as bulk-synchronous steps of a thread team:
 // the threads that solve one pair. That is a block or a cluster on CUDA
 // (block_team.cuh), and one thread on the CPU (solve_cpu.cpp). No step depends on the order of its
@@ -38,15 +34,10 @@
 #pragma once
 
 #include "core/backend.h"
-#include "ops/emd/transport/transport.h"
 #include "spatial/order/hilbert.h"
 
-namespace pointops::certified {
+namespace pointops::auction {
 
-// An index must leave room for a score in a 32-bit key: see argmax_keys.h.
-constexpr int kMaxPoints = 1 << 20;
-
-// A pair with a point that is not finite gets NaN, and no assignment.
 template <typename T>
 struct Problem {
   SortedClouds<T> x;
@@ -56,31 +47,22 @@ struct Problem {
   T* costs;  // (B,), as are the next two.
   T* lower_bounds;
   bool* converged;
-  int64_t* assignments;  // (B, N). Null if not wanted, and then so are the gradients.
-  T* x_grads;            // (B, N, D): the gradient of the pair's cost.
-  T* y_grads;
-
-  transport::Problem as_transport(const bool* skipped) const {
-    transport::Problem problem{std::is_same_v<T, float>,
-                               {transport::untyped(x.clouds), transport::untyped(y.clouds)},
-                               {nullptr, nullptr},
-                               squared,
-                               tolerance,
-                               costs,
-                               lower_bounds,
-                               converged};
-    problem.matches = assignments;
-    problem.skipped = skipped;
-    return problem;
-  }
+  int64_t* assignments = nullptr;  // (B, N). Null if not wanted, and then so are the gradients.
+  T* x_grads = nullptr;            // (B, N, D): the gradient of the pair's cost.
+  T* y_grads = nullptr;
 };
 
-// Raises unless clouds of these sizes can be matched.
-void check_sizes(int64_t x_points, int64_t y_points, int64_t dims);
-
+// Solves the pairs that it can, and clears `converged` for the others, whose other results it may
+// leave unwritten. It writes no gradients.
 template <typename T>
 void solve(Cpu cpu, const Problem<T>& problem);
 template <typename T>
 void solve(const Cuda& cuda, const Problem<T>& problem);
 
-}  // namespace pointops::certified
+// From the assignments of all pairs, whichever solver found them.
+template <typename T>
+void write_gradients(Cpu cpu, const Problem<T>& problem);
+template <typename T>
+void write_gradients(const Cuda& cuda, const Problem<T>& problem);
+
+}  // namespace pointops::auction

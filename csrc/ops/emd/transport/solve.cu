@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 
 }  // namespace
 
-void solve(const Cuda& cuda, const Problem& problem, int64_t max_bytes) {
+void solve(const Cuda& cuda, const Problem& problem) {
   constexpr int kPointsPerBlock = 128;
   constexpr int kFewPoints = 1024;  // One block takes these, since its barriers are quicker.
   const int pairs = problem.clouds[kSources].count;
@@ -33,7 +33,8 @@ void solve(const Cuda& cuda, const Problem& problem, int64_t max_bytes) {
   const int64_t bytes = bytes_per_pair(problem);
   Grid grid =
       cooperative_grid(cuda, solve_pairs, INT_MAX, smaller(threads_for(points), kMaxThreads));
-  const int teams = std::min<int64_t>({pairs, grid.blocks, larger<int64_t>(max_bytes / bytes, 1)});
+  const int teams =
+      std::min<int64_t>({pairs, grid.blocks, larger<int64_t>(problem.max_bytes / bytes, 1)});
   const int blocks_per_team =
       points <= kFewPoints ? 1 : smaller<int>(grid.blocks / teams, points / kPointsPerBlock);
   grid.blocks = teams * blocks_per_team;

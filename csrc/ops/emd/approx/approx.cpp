@@ -1,4 +1,4 @@
-#include "ops/emd/approx/approx_emd.h"
+#include "ops/emd/approx/approx.h"
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
