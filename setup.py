@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 
 OLDEST_TORCH = (2, 6)
 
@@ -172,6 +173,16 @@ def extension() -> Extension:
     )
 
 
+class BuildPy(build_py):
+    """Also puts pointops.pth at the top of site-packages, where the runner's children find it."""
+
+    def run(self) -> None:
+        super().run()
+        # An editable wheel is not made from build_lib.
+        top = self.get_finalized_command("install").install_lib if self.editable_mode else None
+        self.copy_file("pointops/compat/_redirects/startup/pointops.pth", top or self.build_lib)
+
+
 version = tuple(map(int, torch.__version__.split(".")[:2]))
 if version < OLDEST_TORCH:
     sys.exit("pointops needs PyTorch {}.{} or newer, found {}.{}".format(*OLDEST_TORCH, *version))
@@ -179,7 +190,7 @@ if version < OLDEST_TORCH:
 setup(
     license="MIT",
     ext_modules=[extension()],
-    cmdclass={"build_ext": cpp_extension.BuildExtension},
+    cmdclass={"build_ext": cpp_extension.BuildExtension, "build_py": BuildPy},
     install_requires=["torch=={}.{}.*".format(*version), "tqdm"],
     # Ninja decides what is stale: it also sees headers, flags and a changed PyTorch.
     options={"build_ext": {"force": True}},

@@ -39,7 +39,7 @@ if [ "${IN_PLACE:-1}" = 1 ]; then
   with_progress python setup.py --quiet build_ext --inplace
 fi
 python - "$EXTRAS" <<'PYTHON'
-import subprocess, sys, sysconfig
+import shutil, subprocess, sys, sysconfig
 from pathlib import Path
 from setuptools.config.pyprojecttoml import load_file
 
@@ -49,4 +49,5 @@ install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile"]
 subprocess.run([*install, *wanted], check=True)
 # Read before outer.pth, so that this checkout wins over an installed pointops.
 Path(sysconfig.get_path("purelib"), "checkout.pth").write_text(str(Path.cwd()))
+shutil.copy("pointops/compat/_redirects/startup/pointops.pth", sysconfig.get_path("purelib"))
 PYTHON

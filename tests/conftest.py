@@ -5,6 +5,7 @@ import hypothesis
 import numpy as np
 import pytest
 import torch
+from support.checkouts import checkout_in
 from support.device_limits import LIMITS
 
 from pointops import _C
@@ -98,3 +99,9 @@ def upstream(device):
             }
 
     return load
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    with checkout_in(tmp_path) as made:
+        yield made

@@ -1,18 +1,29 @@
 """Drop-in replacements for the kernels that pointops succeeds, one module for each."""
 
-from pointops.compat._redirects import redirect_children, redirect_here
+from collections.abc import Iterable
+
+from pointops.compat._redirects import Options, redirect
+from pointops.compat._redirects.tables import check_excluded
 
 __all__ = ["install"]
 
 
-def install(*, verbose: bool = False) -> None:
+def install(*, verbose: bool = False, exclude: str | Iterable[str] = ()) -> None:
     """Makes imports of the originals, such as `pointnet2_ops`, give the adapters.
 
-    Call it before those imports. It holds for the rest of this process and, through
-    `os.environ`, for the Python processes that it starts. A second call does no harm.
+    It serves all that the runner serves. Call it before those imports. It holds for the rest of
+    this process and, through `os.environ`, for the Python processes that it starts. A second call
+    adds its options to the first's.
 
     Args:
         verbose: Prints a line to stderr for each module as it is redirected.
+        exclude: Packages or modules to leave alone, as with the runner's `--except`.
     """
-    redirect_here(verbose)
-    redirect_children(verbose)
+    switches = {"verbose": verbose}
+    options = Options(
+        [name for name, is_on in switches.items() if is_on],
+        [exclude] if isinstance(exclude, str) else exclude,
+    )
+    check_excluded(options.excluded)
+    redirect(options)
+    options.pass_on()

@@ -1,49 +1,28 @@
-"""`pointops.compat.install()`, on small made-up checkouts and packages."""
+"""`pointops.compat.install()` where the originals are absent, and around their compiled modules."""
 
-import importlib
+import _lsprof
+import importlib.machinery
 import importlib.util
 import os
 import pickle
 import sys
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.utils import cpp_extension
 
-import pointops.compat
-from pointops.compat import _redirects, chamfer, emd, knn_cuda, pytorch3d, torch_cluster
+import pointops
+from pointops.compat import _redirects, dpvo, emd, install, knn_cuda, pytorch3d, raft, torch_cluster
+from pointops.compat._redirects import rows, upstream
+from pointops.compat._redirects.tables import ROWS
 from pointops.compat.pointnet2 import pointnet2_modules, pointnet2_utils
 
-UNBUILT = "import a_binary_that_was_never_built"
-
 
 @pytest.fixture
-def write(tmp_path, monkeypatch):
-    """Writes importable files, with no original in sight. All is undone after the test."""
-    roots = {row.module.removeprefix("*.").split(".")[0] for row in _redirects.ROWS} | {"own"}
-
-    def originals():
-        return [name for name in sys.modules if name.split(".")[0] in roots]
-
-    for name in originals():
-        monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def write(files):
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(text)
-        importlib.invalidate_caches()
-
-    yield write
-    for name in originals():
-        del sys.modules[name]
-
-
-@pytest.fixture
-def installed(write):
-    pointops.compat.install()
+def installed(checkout):
+    install()
 
 
 def without(package):
@@ -51,33 +30,43 @@ def without(package):
 
 
 @without("knn_cuda")
-def test_nothing_is_redirected_until_asked(write, capsys):
+def test_nothing_is_redirected_until_asked(checkout, capsys):
     assert importlib.util.find_spec("knn_cuda") is None
-    finders = len(sys.meta_path)
-    pointops.compat.install()
-    path = os.environ["PYTHONPATH"]
-    pointops.compat.install()
-    assert (len(sys.meta_path), os.environ["PYTHONPATH"]) == (finders + 1, path)
-    assert importlib.import_module("knn_cuda").KNN is knn_cuda.KNN
+    install()
+    state = list(sys.meta_path), dict(os.environ), cpp_extension.load
+    install()
+    assert (sys.meta_path, os.environ, cpp_extension.load) == state
+    assert import_module("knn_cuda").KNN is knn_cuda.KNN
     assert capsys.readouterr().err == ""
 
 
-def test_verbose_names_what_was_imported(write, capsys):
-    pointops.compat.install(verbose=True)
-    importlib.import_module("knn_cuda")
+@without("knn_cuda")
+def test_verbose_names_what_was_imported(checkout, capsys):
+    install(verbose=True)
+    import_module("knn_cuda")
     assert capsys.readouterr().err == "pointops: knn_cuda -> pointops.compat.knn_cuda\n"
 
 
-@pytest.mark.parametrize("row", _redirects.points.ROWS, ids=lambda row: row.module)
-def test_each_row_serves_its_names(write, installed, row):
-    if row.module.startswith("torch_geometric"):
-        write({f"torch_geometric/{file}.py": "" for file in ("__init__", "typing", "nn/pool")})
-    assert vars(importlib.import_module(row.module)).items() >= row.load().items()
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.module)
+def test_each_row_serves_its_names(checkout, installed, row):
+    checkout.write({"own/__init__.py": ""})
+    name = row.module.replace("*", "own")
+    if row.needs_parent:
+        checkout.write({f"{name.rpartition('.')[0].replace('.', '/')}/__init__.py": ""})
+        checkout.write({f"{name.partition('.')[0]}/__init__.py": ""})
+    if isinstance(row, rows.Build):
+        module = cpp_extension.load(name, [f"/home/{row.source}"])
+    else:
+        module = import_module(name)
+    assert vars(module).items() >= row.load().items()
+    assert row.load() or row.names == []
 
 
-def test_no_module_has_two_rows():
-    modules = [row.module for row in _redirects.ROWS]
+def test_no_module_has_two_rows_and_each_wrapper_can_be_recognised():
+    modules = [row.module for row in ROWS]
     assert len(modules) == len(set(modules))
+    wrappers = {row.module for row in ROWS if type(row) is rows.Wrapper}
+    assert wrappers <= upstream._table().keys()
 
 
 def test_every_way_to_import_a_package_that_is_absent(installed):
@@ -91,72 +80,76 @@ def test_every_way_to_import_a_package_that_is_absent(installed):
     assert pickle.loads(old_pickle) is pointnet2_utils.GroupAll
 
 
-def test_a_checkout_keeps_all_but_its_unbuilt_files(write, installed):
-    write(
-        {
-            "extensions/chamfer_dist/__init__.py": UNBUILT,
-            "extensions/chamfer_dist/notes.py": "own = 1",
-            "extensions/emd/__init__.py": "from emd_cuda import matchcost_forward",
-        }
-    )
-    from extensions.chamfer_dist import ChamferDistanceL1, notes
-    from extensions.emd import matchcost_forward
-
-    assert ChamferDistanceL1 is chamfer.ChamferDistanceL1
-    assert matchcost_forward is emd.matchcost_forward
-    assert notes.own == 1
+@pytest.mark.parametrize("name", ["knn_cuda", "pointnet2_ops", "pytorch3d", "torch_cluster"])
+def test_a_stand_in_has_a_version(installed, name):
+    assert all(part.isdigit() for part in import_module(name).__version__.split(".")[:2])
 
 
-def test_a_python_file_with_an_extensions_name_stays(write, installed):
-    write({"chamfer.py": "own = 1", "chamfer_3D/wrapper.py": "from chamfer_3D import forward"})
-    assert importlib.import_module("chamfer").own == 1
-    assert callable(importlib.import_module("chamfer_3D.wrapper").forward)
+def test_extensions_with_other_names_than_their_adapters(installed):
+    assert import_module("alt_cuda_corr").backward is raft.alt_cuda_corr_backward
+    assert import_module("corr_sampler").forward is raft.corr_sampler_forward
+    assert import_module("cuda_corr").forward is dpvo.corr_forward
 
 
-def test_a_star_matches_inside_any_package(write):
-    write({"own/__init__.py": "", "own/scores.py": "from .Built.search import find"})
-    row = _redirects.rows.Replace("*.Built.search", "pointops.compat.knn_cuda", {"find": "knn"})
-    sys.meta_path.insert(0, _redirects.Finder([row]))
-    assert importlib.import_module("own.scores").find is knn_cuda.knn
+def test_a_python_file_with_an_extensions_name_stays(checkout, installed):
+    checkout.write({"chamfer.py": "own = 1", "chamfer_3D/own.py": "from chamfer_3D import forward"})
+    assert not hasattr(import_module("chamfer"), "forward")
+    assert callable(import_module("chamfer_3D.own").forward)
 
 
-def pytorch3d_files(knn):
-    return {
-        "pytorch3d/__init__.py": "",
-        "pytorch3d/transforms.py": "own = 1",
-        "pytorch3d/ops/__init__.py": "from .knn import knn_points\nfrom .icp import icp",
-        "pytorch3d/ops/knn.py": knn,
-        "pytorch3d/ops/icp.py": "from .knn import knn_points, own\nicp = knn_points, own",
-    }
+def test_a_stale_binary_and_the_stub_of_an_egg_are_replaced(checkout, installed):
+    suffix = importlib.machinery.EXTENSION_SUFFIXES[0]
+    checkout.write({f"cuda_corr{suffix}": "", "emd_cuda.py": "def __bootstrap__(): pass\n1 / 0"})
+    assert import_module("emd_cuda").matchcost_forward is emd.matchcost_forward
+    assert import_module("cuda_corr").forward is dpvo.corr_forward
+    with pytest.raises(AttributeError, match="original failed to import"):
+        import_module("cuda_corr").own  # noqa: B018
 
 
-def test_an_installed_package_keeps_the_rest_and_uses_ours(write, installed):
-    write(pytorch3d_files("knn_points = own = 1"))
-    ops = importlib.import_module("pytorch3d.ops")
-    assert (ops.ball_query, ops.icp) == (pytorch3d.ball_query, (pytorch3d.knn_points, 1))
-    assert "knn_points" in ops.__loader__.get_source("pytorch3d.ops")
+def test_a_built_extension_keeps_its_other_names(checkout, monkeypatch):
+    monkeypatch.delitem(sys.modules, _lsprof.__name__)  # Any compiled module will do.
+    row = rows.Extension("_lsprof", "pointops.compat.knn_cuda")
+    sys.meta_path.insert(0, _redirects.Finder([row], _redirects.Options()))
+    built = import_module("_lsprof")
+    assert (built.knn, built.Profiler.__name__) == (knn_cuda.knn, "Profiler")
 
 
-def test_an_unbuilt_package_serves_ours_and_says_why_not_the_rest(write, installed):
-    write(pytorch3d_files(UNBUILT))
-    from pytorch3d.ops import knn_points
-    from pytorch3d.transforms import own
+@pytest.fixture
+def builds(checkout, monkeypatch):
+    """The names that reach the compiler."""
+    names = []
 
-    assert (knn_points, own) == (pytorch3d.knn_points, 1)
-    with pytest.raises(AttributeError, match=r"not offer 'cubify'.*failed to import.*never_built"):
-        importlib.import_module("pytorch3d.ops").cubify  # noqa: B018
+    def load(name, sources, **options):
+        names.append(name)
+        return SimpleNamespace(own="built")
+
+    monkeypatch.setattr(cpp_extension, "load", load)
+    install(exclude="chamfer_2D")
+    yield names
+    monkeypatch.undo()
 
 
-def test_other_errors_of_an_original_are_not_hidden(write, installed):
-    write(pytorch3d_files("1 / 0"))
-    with pytest.raises(ZeroDivisionError):
-        importlib.import_module("pytorch3d.ops")
+def test_only_what_is_not_served_is_compiled(builds):
+    module = cpp_extension.load(name="emd_ext", sources=["emd.cpp"], verbose=True)
+    assert (module.matchcost_forward, builds) == (emd.matchcost_forward, [])
+    assert (module.own, module.own, builds) == ("built", "built", ["emd_ext"])
+    cpp_extension.load("other", "other.cpp")
+    cpp_extension.load("knn", ["src/knn.cu"])
+    cpp_extension.load("chamfer_2D", ["a.cu"])
+    cpp_extension.load("chamfer_3D", ["a.cu"], is_python_module=False)
+    assert builds[1:] == ["other", "knn", "chamfer_2D", "chamfer_3D"]
+
+
+def test_knn_cudas_extension_counts_from_one(builds):
+    built = cpp_extension.load("knn", ["knn_cuda/csrc/cuda/knn.cu"])
+    dist, idx = built.knn(torch.tensor([[0.0, 5, 3]]), torch.tensor([[5.0]]), 2)
+    assert (dist.tolist(), idx.tolist(), builds) == ([[0], [2]], [[2], [3]], [])
 
 
 @without("pytorch3d")
 def test_a_submodule_does_not_hide_the_function_of_its_name(installed):
-    ops = importlib.import_module("pytorch3d.ops")
-    importlib.import_module("pytorch3d.ops.ball_query")
+    ops = import_module("pytorch3d.ops")
+    import_module("pytorch3d.ops.ball_query")
     assert ops.ball_query is pytorch3d.ball_query
 
 
@@ -166,7 +159,7 @@ def test_a_submodule_does_not_hide_the_function_of_its_name(installed):
     ("statement", "error"),
     [
         ("from pytorch3d.ops import cubify", ImportError),
-        ("import pytorch3d.renderer", ModuleNotFoundError),
+        ("import pytorch3d.ops, pytorch3d.renderer", ModuleNotFoundError),
         ("import knn_cuda; knn_cuda.missing", AttributeError),
         ("import gridding; gridding.forward", AttributeError),
         ("from torch_cluster import graclus_cluster; graclus_cluster(0, 0)", NotImplementedError),
@@ -177,26 +170,90 @@ def test_a_name_that_is_not_offered_says_so(installed, statement, error):
         exec(statement, {})
 
 
-@without("torch_geometric")
-def test_pyg_is_not_made_up(installed):
-    assert importlib.util.find_spec("torch_geometric") is None
+TRY = "found = True\ntry:\n    {}\nexcept ImportError:\n    found = False\n"
+FIND = "import importlib.util\nfound = importlib.util.find_spec('{}') is not None\n"
 
 
-def test_pygs_layers_find_their_ops(write, installed, device):
-    write({"torch_geometric/__init__.py": "", "torch_geometric/typing.py": "WITH_KNN = False"})
-    assert importlib.import_module("torch_geometric.typing").WITH_KNN
+@without("mmcv")
+@without("pytorch3d")
+@pytest.mark.parametrize(
+    ("program", "found"),
+    [
+        (TRY.format("import mmcv"), False),
+        (TRY.format("import gridding"), False),
+        (TRY.format("import pytorch3d.renderer"), False),
+        (TRY.format("from pytorch3d import ops, transforms"), False),
+        (TRY.format("import pytorch3d") + "if found: pytorch3d.ops, pytorch3d.io", False),
+        (FIND.format("pytorch3d"), False),
+        (FIND.format("torch_geometric"), False),
+        ("from mmcv.ops import nms\n" + FIND.format("mmcv._ext"), False),
+        ("import pytorch3d\n" + FIND.format("pytorch3d.renderer"), False),
+        (TRY.format("from mmcv.ops import nms") + "def later(): mmcv.imread", True),
+        (TRY.format("from pytorch3d import ops"), True),
+        (TRY.format("import pytorch3d") + "pytorch3d.ops.knn_points", True),
+        (TRY.format("import torch_cluster"), True),
+        (FIND.format("pytorch3d") + "from pytorch3d.loss import chamfer_distance", True),
+        (FIND.format("pytorch3d.ops"), True),
+        ("import pytorch3d as found", True),
+    ],
+)
+def test_a_package_is_found_only_by_a_program_that_can_then_run(
+    checkout, installed, program, found
+):
+    if program == FIND.format("torch_geometric") and importlib.util.find_spec("torch_geometric"):
+        pytest.skip("has torch_geometric")
+    assert bool(checkout.run(program)["found"]) == found
+
+
+def test_pygs_layers_find_their_ops(checkout, installed, device):
+    flags = "WITH_KNN = False"
+    checkout.write({"torch_geometric/__init__.py": "", "torch_geometric/typing.py": flags})
+    assert import_module("torch_geometric.typing").WITH_KNN
     x, ptr = torch.rand(9, 3, device=device), torch.tensor([0, 4, 9], device=device)
     batch, size = torch.repeat_interleave(ptr.diff()), x.new_full((3,), 0.3)
     assert torch.ops.pyg.knn(x, x, ptr, ptr, 3).equal(torch_cluster.knn(x, x, 3, batch, batch))
     assert torch.ops.pyg.knn(x, x, None, None, 3).equal(torch_cluster.knn(x, x, 3))
     assert torch.ops.pyg.grid_cluster(x, size).equal(torch_cluster.grid_cluster(x, size))
-    assert len(importlib.import_module("pointops.compat._shared.pyg").fps(x=x, batch=batch)) == 5
+    assert len(import_module("pointops.compat._shared.pyg").fps(x=x, batch=batch)) == 5
 
 
-def test_a_late_call_patches_and_warns(write):
-    write({"knn_cuda.py": "KNN = None"})
-    original = importlib.import_module("knn_cuda")
-    with pytest.warns(UserWarning, match="after the import of knn_cuda") as caught:
-        pointops.compat.install()
-    assert original.KNN is knn_cuda.KNN
+def test_a_late_call_patches_and_warns(checkout):
+    checkout.publish({"knn_cuda.py": "KNN = None"})
+    checkout.write({"emd_module.py": "emdModule = 'edited'"})
+    original, edited = import_module("knn_cuda"), import_module("emd_module")
+    with pytest.warns(UserWarning, match="after the import of knn_cuda:") as caught:
+        install()
+    assert (original.KNN, edited.emdModule) == (knn_cuda.KNN, "edited")
     assert caught[0].filename == __file__
+
+
+@without("pytorch3d")
+def test_an_excluded_package_is_left_alone(checkout):
+    checkout.write({"own/__init__.py": ""})
+    install(exclude=["pytorch3d", "pointnet2_ops._ext", "StructuralLosses"])
+    for name in ("pytorch3d.ops", "pointnet2_ops._ext", "own.StructuralLosses"):
+        with pytest.raises(ModuleNotFoundError):
+            import_module(name)
+    assert import_module("pointnet2_ops.pointnet2_utils").three_nn is pointnet2_utils.three_nn
+    with pytest.raises(ValueError, match="'pytorch3D' is not among the redirected modules"):
+        install(exclude="pytorch3D")
+
+
+X = torch.zeros(1, 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "meant"),
+    [
+        ("ball_query", (X, X, 0.1, 16), "radius_neighbors"),
+        ("ball_query", (0.1, 16, X, X, X), "radius_neighbors"),
+        ("knn_query", (X, X, 16), "knn"),
+        ("farthest_point_sampling", (X, 2), "farthest_points"),
+        ("grouping", (X, X.long()), "group"),
+    ],
+)
+def test_a_function_of_pointcepts_names_the_op_that_was_meant(name, arguments, meant):
+    function = getattr(pointops, name)
+    with pytest.raises((TypeError, ValueError), match=rf"Pointcept's .* call pointops\.{meant}$"):
+        function(*arguments)
+    assert pickle.loads(pickle.dumps(function)) is function

@@ -1,79 +1,103 @@
 """The import hook that serves the tables of redirects."""
 
-import sys
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from importlib import import_module
-from importlib.abc import Loader
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any, NoReturn
+from __future__ import annotations
 
-from .rows import Extension, Patch, PatchInstalled, Redirect
+import sys
+from importlib.machinery import ModuleSpec
+
+from .loaders import Proxy, find_behind
+from .rows import Build, Extension, Flags, Library, Replace, Wrapper
+from .stand_in import StandIn, lacking, make_stand_in, refusal
+from .tables import keys, packages_above
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import ModuleType
+    from typing import Any
+
+    from .options import Options
+    from .rows import Redirect
+
+# How a library says that its binaries are missing, stale or for another CUDA.
+_BAD_BINARY = (ImportError, OSError, RuntimeError)
 
 
 class Finder:
     """An entry for the front of `sys.meta_path`."""
 
-    # Marks the class, of which a child process can hold two copies: see startup/sitecustomize.py.
-    serves_pointops = True
-
-    def __init__(self, rows: Iterable[Redirect]) -> None:
-        self.verbose = False
-        self._rows = {row.module: row for row in rows}
+    def __init__(self, rows: Sequence[Redirect], options: Options) -> None:
+        self.rows, self.options = rows, options
+        self._imports = {row.module: row for row in rows if not isinstance(row, Build)}
         self._packages = {
             package
-            for row in self._rows.values()
-            if not isinstance(row, PatchInstalled)
-            for package in _packages_above(row.module)
+            for row in self._imports.values()
+            if not row.needs_parent
+            for package in packages_above(row.module)
         }
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        row = self._row(name)
         parent = sys.modules.get(name.rpartition(".")[0])
         if not self.serves(name) and not isinstance(parent, StandIn):
             return None
-        original = self._find_original(name, path)
+        row, original = self._row(name), find_behind(self, name, path)
+        if original is None and row is not None and row.unbuilt:
+            from .request import Request
+
+            original = Request(name).find_in_checkout(row.unbuilt)
+        if original is None:
+            return self._supply(name, row, parent)
         if row is None:
-            if original is not None or self.serves(name):
-                return original or _stand_in_spec(name, _Loader(self, None), None)
-            # With no `name=`, since `from parent import child` would drop this message.
-            raise ModuleNotFoundError(_lacking(parent, name.rpartition(".")[2]))
-        if isinstance(row, Extension) and _is_python(original):
             return original
-        if isinstance(row, Patch | PatchInstalled) and original and original.loader:
-            original.loader = _Loader(self, row, original.loader)
-            return original
-        if isinstance(row, PatchInstalled):
-            return original
-        return _stand_in_spec(name, _Loader(self, row), original)
+        if original.loader is None or original.origin is None:  # A folder with no __init__.py.
+            return self._stand_in_spec(name, row, original.submodule_search_locations)
+
+        from .upstream import is_stub, uses_edits
+
+        if isinstance(row, Extension) and is_stub(original):
+            return self._stand_in_spec(name, row)
+        if not self._may_amend(row, original):
+            self._report(f"{name} is not the upstream's file, and runs as it is")
+            if isinstance(row, Library) and not uses_edits(original, self.options):
+                _Original(original, self, row, _BAD_BINARY, amend=False)
+        elif isinstance(row, Replace):
+            return self._stand_in_spec(name, row)
+        else:
+            _Original(original, self, row, () if isinstance(row, Flags) else (Exception,))
+        return original
 
     def serves(self, name: str) -> bool:
-        return any(key in self._rows or key in self._packages for key in _keys(name))
+        """Whether `name` has a row, or is a package above one."""
+        found = [key for key in keys(name) if key in self._imports or key in self._packages]
+        names = [name, *(key.removeprefix("*.") for key in found)]
+        if not found or any(map(self.options.excludes, names)):
+            return False
+        row, parent = self._imports.get(found[0]), sys.modules.get(name.rpartition(".")[0])
+        return not (row and row.needs_parent and (parent is None or isinstance(parent, StandIn)))
 
     def apply(self, row: Redirect, module: ModuleType) -> None:
         names = row.load()
         vars(module).update(names)
         if isinstance(module, StandIn):
             vars(module)["__all__"] = [name for name in names if not name.startswith("_")]
-            vars(module).update({name: partial(_refuse, module, name) for name in row.lacking})
-        if self.verbose and names:
-            some = "" if isinstance(module, StandIn) else f" ({', '.join(names)})"
-            sys.stderr.write(f"pointops: {module.__name__}{some} -> {row.adapter}\n")
+            vars(module).update({name: refusal(module, name) for name in row.lacking})
+        if names:
+            self._report(f"{module.__name__} -> {row.adapter}")
 
     def apply_to_imported(self) -> None:
-        """Patches the originals that were imported before this finder was there."""
+        """Amends the originals that were imported before this finder was there."""
         late = []
         for name, module in list(sys.modules.items()):
             row = self._row(name)
             spec = getattr(module, "__spec__", None) if row else None
-            if row and spec and not (isinstance(row, Extension) and _is_python(spec)):
+            if row and spec and self._may_amend(row, spec):
                 self.apply(row, module)
                 late.append(name)
         if late:
+            import warnings
+
             warnings.warn(
                 f"pointops.compat.install() came after the import of {', '.join(late)}: "
                 "names already taken from there are still the originals. Call it first.",
@@ -81,99 +105,98 @@ class Finder:
             )
 
     def _row(self, name: str) -> Redirect | None:
-        return next((self._rows[key] for key in _keys(name) if key in self._rows), None)
+        rows = (self._imports[key] for key in keys(name) if key in self._imports)
+        return next(rows, None) if self.serves(name) else None
 
-    def _find_original(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-        others = (other for other in sys.meta_path if other is not self)
-        specs = (other.find_spec(name, path) for other in others if hasattr(other, "find_spec"))
-        return next((spec for spec in specs if spec is not None), None)
+    def _may_amend(self, row: Redirect, original: ModuleSpec) -> bool:
+        from .upstream import is_unedited
+
+        if isinstance(row, Flags) or not (original.origin or "").endswith((".py", ".pyc")):
+            return True
+        return isinstance(row, Wrapper) and is_unedited(original, self.options)
+
+    def _supply(self, name: str, row: Redirect | None, parent: Any) -> ModuleSpec | None:
+        """The spec of a module that does not exist, if the program is better off with one."""
+        from .request import Request
+
+        if row is not None and row.names != []:
+            return self._stand_in_spec(name, row)
+        request = Request(name)
+        if self.serves(name):
+            return None if request.would_mislead(self.serves) else self._stand_in_spec(name, row)
+        if request.is_import:
+            # With no `name=`, since `from parent import child` would drop this message.
+            raise ModuleNotFoundError(lacking(parent, name.rpartition(".")[2]))
+        return None
+
+    def _stand_in_spec(
+        self, name: str, row: Redirect | None, folders: list[str] | None = None
+    ) -> ModuleSpec:
+        """Always a package, so that the finder is asked for missing names, and can explain."""
+        loader: Any = _Absent(self, row)
+        spec = ModuleSpec(name, loader, origin="pointops", is_package=True)
+        spec.submodule_search_locations = list(folders or [])
+        return spec
+
+    def _report(self, message: str) -> None:
+        if "verbose" in self.options.switches:
+            sys.stderr.write(f"pointops: {message}\n")
 
 
-class StandIn(ModuleType):
-    """A module that holds only what pointops serves."""
-
-    _failure: str | None = None  # Why the original, if there is one, did not import.
-    _finder: Finder
-
-    def __getattr__(self, name: str) -> Any:
-        if self._finder.serves(f"{self.__name__}.{name}"):
-            return import_module(f"{self.__name__}.{name}")
-        raise AttributeError(_lacking(self, name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the submodule `ops.knn` must not hide the function `ops.knn`.
-        if not (isinstance(value, ModuleType) and callable(vars(self).get(name))):
-            super().__setattr__(name, value)
+def active_finder() -> Finder | None:
+    return next((entry for entry in sys.meta_path if isinstance(entry, Finder)), None)
 
 
-class _Loader(Loader):
-    """Runs the original, if given its loader, and then sets the row's names."""
+class _Absent:
+    """Loads a stand-in. With no row, that is an empty package."""
 
-    def __init__(
-        self, finder: Finder, row: Redirect | None, original: Loader | None = None
-    ) -> None:
-        self._finder, self._row, self._original = finder, row, original
+    def __init__(self, finder: Finder, row: Redirect | None) -> None:
+        self._finder, self._row = finder, row
 
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return self._original.create_module(spec) if self._original else None
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
-        if self._original is None:
-            self._make_stand_in(module, None)
-        else:
-            assert module.__spec__ is not None
-            module.__loader__ = module.__spec__.loader = self._original
-            try:
-                self._original.exec_module(module)
-            except (ImportError, OSError) as error:  # How a missing or stale binary fails.
-                if isinstance(self._row, PatchInstalled):
-                    raise
-                self._make_stand_in(module, f"{type(error).__name__}: {error}")
+        make_stand_in(module, self._finder.serves)
         if self._row is not None:
             self._finder.apply(self._row, module)
 
-    def _make_stand_in(self, module: ModuleType, failure: str | None) -> None:
-        vars(module).update(_finder=self._finder, _failure=failure)
-        vars(module).setdefault("__path__", [])
-        module.__class__ = StandIn
 
+class _Original(Proxy):
+    """Runs the original, then sets the row's names. After one of `errors` it is a stand-in."""
 
-def _stand_in_spec(name: str, loader: Loader, original: ModuleSpec | None) -> ModuleSpec:
-    """Always a package, so that the finder is asked for missing names, and can explain."""
-    spec = ModuleSpec(name, loader, origin="pointops", is_package=True)
-    if original is not None:  # Other files in the original's folder stay importable.
-        spec.submodule_search_locations = list(original.submodule_search_locations or [])
-    return spec
+    def __init__(
+        self,
+        spec: ModuleSpec,
+        finder: Finder,
+        row: Redirect,
+        errors: tuple[type[Exception], ...],
+        amend: bool = True,
+    ) -> None:
+        super().__init__(spec)
+        self._finder, self._row, self._errors, self._amend = finder, row, errors, amend
+        self._failure: Exception | None = None
 
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        try:
+            module: ModuleType | None = self._original.create_module(spec)
+        except self._errors as error:  # A stale binary fails here, as it is linked.
+            module, self._failure = None, error
+        return module
 
-def _lacking(module: Any, name: str) -> str:
-    message = f"pointops stands in for {module.__name__}, and does not offer {name!r}"
-    if offered := vars(module).get("__all__"):
-        message += f". It offers {', '.join(offered)}"
-    if module._failure:
-        message += f". The original failed to import ({module._failure})"
-    return message
+    def exec_module(self, module: ModuleType) -> None:
+        if self._failure is None:
+            try:
+                super().exec_module(module)
+            except self._errors as error:
+                self._failure = error
+        if self._failure is not None:
+            make_stand_in(module, self._finder.serves, self._failure)
+            if not self._amend:
+                import warnings
 
-
-def _refuse(module: ModuleType, name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
-    raise NotImplementedError(_lacking(module, name))
-
-
-def _is_python(spec: ModuleSpec | None) -> bool:
-    if spec is None or not (spec.origin or "").endswith(".py"):
-        return False
-    # An egg holds a Python stub beside each of its binaries.
-    return ".egg" not in str(spec.origin)
-
-
-def _keys(name: str) -> Iterator[str]:
-    """What a table may call the module `name`."""
-    yield name
-    parts = name.split(".")
-    for start in range(len(parts)):
-        yield ".".join(["*", *parts[start:]])
-
-
-def _packages_above(name: str) -> list[str]:
-    parts = name.split(".")
-    return [".".join(parts[:end]) for end in range(1, len(parts))]
+                cause = f"{type(self._failure).__name__}: {self._failure}"
+                message = f"{module.__name__} failed to import ({cause}), so pointops stands in"
+                warnings.warn(message, stacklevel=2)
+        if self._amend or self._failure is not None:
+            self._finder.apply(self._row, module)

@@ -14,8 +14,13 @@ def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> T
     check_shape("feats", feats, "N, C")
     check_shape("coords", coords, f"{len(feats)}, 4")
     B, D, H, W = map(int, (B, D, H, W))  # BEVFusion passes tensors.
+    sums = scatter_rows(feats, cells_of(coords, B, D, H, W), B * D * H * W)
+    return sums.view(B, D, H, W, feats.shape[1]).movedim(4, 1).contiguous()
+
+
+def cells_of(coords: Tensor, B: int, D: int, H: int, W: int) -> Tensor:
+    """Rows of the flattened grid (B, D, H, W)."""
     h, w, d, batch = coords.long().unbind(1)
     inside = (coords >= 0).all(1) & (h < H) & (w < W) & (d < D) & (batch < B)
     check_values(inside, f"coords must lie within [H, W, D, B] = {[H, W, D, B]}")
-    sums = scatter_rows(feats, ((batch * D + d) * H + h) * W + w, B * D * H * W)
-    return sums.view(B, D, H, W, feats.shape[1]).movedim(4, 1).contiguous()
+    return ((batch * D + d) * H + h) * W + w

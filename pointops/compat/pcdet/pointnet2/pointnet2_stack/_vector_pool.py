@@ -7,6 +7,7 @@ though nothing here needs them.
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -48,18 +49,11 @@ def three_nn_for_vector_pool_by_two_step(
     dist = centres.new_empty(centres.shape)
     idx = centres.new_empty(centres.shape, dtype=torch.int32)
     reach = max_neighbour_distance * neighbor_distance_multiplier
-    limit = min(nsample, _MAX_CANDIDATES) if nsample > 0 else _MAX_CANDIDATES
-    for queries, rows, _ in _neighbors(
-        support_xyz, xyz_batch_cnt, new_xyz, new_xyz_batch_cnt, reach, neighbor_type, limit
+    for queries, rows, _ in candidates(
+        support_xyz, xyz_batch_cnt, new_xyz, new_xyz_batch_cnt, reach, nsample, neighbor_type
     ):
-        candidates = pointops.group(support_xyz.detach(), rows)
-        candidates.masked_fill_(rows[..., None] < 0, torch.nan)  # Nobody's neighbour.
-        squared, slots = pointops.knn(centres[queries], candidates, 3)
-        squared = torch.where(slots < 0, squared[..., :1], squared)
-        slots = torch.where(slots < 0, slots[..., :1], slots)
-        found = rows.gather(1, slots.flatten(1).clamp(min=0)).view_as(slots)
-        dist[queries] = squared.sqrt().masked_fill(slots < 0, torch.inf)
-        idx[queries] = found.masked_fill(slots < 0, -1).int()
+        squared, idx[queries] = nearest_three(support_xyz, rows, centres[queries])
+        dist[queries] = squared.sqrt()
     return dist, idx, torch.tensor(avg_length_of_neighbor_idxs)
 
 
@@ -86,42 +80,105 @@ def vector_pool_with_voxel_query_op(
     points used in each cell (M, G). A query uses at most `nsample` points, if that is positive.
     """
     check_shape("support_features", support_features, f"{len(support_xyz)}, C")
-    check_choice("pooling_type", pooling_type, _MEAN, _FIRST)
-    grid, width = (num_grid_x, num_grid_y, num_grid_z), num_c_out_each_grid
-    if min(grid) < 1:
-        raise ValueError(f"num_grid_x, num_grid_y and num_grid_z must be positive, got {grid}")
-    if width < 1 or support_features.shape[1] % width:
-        channels = support_features.shape[1]
-        raise ValueError(f"num_c_out_each_grid must divide the {channels} channels, got {width}")
-    chunks = support_features.unflatten(1, (-1, width))
-    features = chunks.sum(1) if pooling_type == _MEAN else chunks[:, -1]
+    grid, reach = (num_grid_x, num_grid_y, num_grid_z), max_neighbour_distance
+    features = narrowed(support_features, num_c_out_each_grid, pooling_type)
+    clouds = support_xyz, xyz_batch_cnt, new_xyz, new_xyz_batch_cnt
+    blocks = cell_members(*clouds, grid, reach, nsample, neighbor_type, pooling_type)
 
     shape = len(new_xyz), math.prod(grid)
-    pooled = features.new_zeros(*shape, width)
+    pooled = features.new_zeros(*shape, num_c_out_each_grid)
     local_xyz = at_least_float32(new_xyz).new_zeros(*shape, 3)
     counts = new_xyz.new_zeros(shape, dtype=torch.int32)
-    reach = max_neighbour_distance
-    limit = nsample if nsample > 0 and pooling_type == _MEAN else None
-    for block in _neighbors(
-        support_xyz, xyz_batch_cnt, new_xyz, new_xyz_batch_cnt, reach, neighbor_type, limit
-    ):
-        cells = _cells(block.local_xyz, reach, grid)
-        used = block.rows >= 0
-        if pooling_type == _FIRST:
-            used = _first_in_each_cell(cells, used, shape[1], nsample)
-        query, slot = used.nonzero(as_tuple=True)
-        targets, size = query * shape[1] + cells[query, slot], len(used) * shape[1]
+    for block in blocks:
+        targets, size = block.query * shape[1] + block.cells, len(block.queries) * shape[1]
         for result, values in (
-            (pooled, pointops.group(features, block.rows[query, slot])),
-            (local_xyz, block.local_xyz[query, slot]),
+            (pooled, pointops.group(features, block.rows)),
+            (local_xyz, block.local_xyz),
         ):
             means = scatter_rows(values, targets, size, mean=True)
             result[block.queries] = means.view(-1, *result.shape[1:])
-        counts[block.queries] = counts[block.queries].scatter_add_(1, cells, used.int())
+        ones = torch.ones_like(targets, dtype=torch.int32)
+        counts[block.queries] = ones.new_zeros(size).index_add_(0, targets, ones).view(-1, shape[1])
     if not use_xyz:
         local_xyz.zero_()
     buffer_size = torch.tensor([num_mean_points_per_grid], dtype=torch.int32)
     return pooled.flatten(1), local_xyz.flatten(1), buffer_size, counts
+
+
+def candidates(
+    xyz: Tensor,
+    cnt: Tensor,
+    new_xyz: Tensor,
+    new_cnt: Tensor,
+    reach: float,
+    nsample: int,
+    neighbor_type: int,
+) -> Iterator[Block]:
+    """The points among which a query's cells look for their three nearest."""
+    limit = min(nsample, _MAX_CANDIDATES) if nsample > 0 else _MAX_CANDIDATES
+    return _neighbors(xyz, cnt, new_xyz, new_cnt, reach, neighbor_type, limit)
+
+
+def nearest_three(xyz: Tensor, rows: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+    """Squared distances and int32 rows for `centres` (Q, G, 3), among `rows` (Q, K) of `xyz`."""
+    points = pointops.group(xyz.detach(), rows)
+    points.masked_fill_(rows[..., None] < 0, torch.nan)  # A search skips such points.
+    squared, slots = pointops.knn(centres, points, 3)
+    squared = torch.where(slots < 0, squared[..., :1], squared)
+    slots = torch.where(slots < 0, slots[..., :1], slots)
+    found = rows.gather(1, slots.flatten(1).clamp(min=0)).view_as(slots)
+    return squared.masked_fill(slots < 0, torch.inf), found.masked_fill(slots < 0, -1).int()
+
+
+def narrowed(features: Tensor, width: int, pooling_type: int) -> Tensor:
+    """A mean sums the chunks of `width` channels. A first point gives only its last chunk."""
+    check_choice("pooling_type", pooling_type, _MEAN, _FIRST)
+    if width < 1 or features.shape[1] % width:
+        channels = features.shape[1]
+        raise ValueError(f"num_c_out_each_grid must divide the {channels} channels, got {width}")
+    chunks = features.unflatten(1, (-1, width))
+    return chunks.sum(1) if pooling_type == _MEAN else chunks[:, -1]
+
+
+class Members(NamedTuple):
+    """The P points that are pooled for Q of the queries."""
+
+    queries: Tensor
+    """(Q,), rows of the queries."""
+    query: Tensor
+    """(P,), each point's place in `queries`."""
+    rows: Tensor
+    """(P,), rows of the points."""
+    cells: Tensor
+    """(P,), within its query's grid."""
+    local_xyz: Tensor
+    """(P, 3), each point minus its query."""
+
+
+def cell_members(
+    xyz: Tensor,
+    cnt: Tensor,
+    new_xyz: Tensor,
+    new_cnt: Tensor,
+    grid: tuple[int, int, int],
+    reach: float,
+    nsample: int,
+    neighbor_type: int,
+    pooling_type: int,
+) -> Iterator[Members]:
+    """Gives each query once."""
+    if min(grid) < 1:
+        raise ValueError(f"num_grid_x, num_grid_y and num_grid_z must be positive, got {grid}")
+
+    def members(block: Block) -> Members:
+        cells, used = _cells(block.local_xyz, reach, grid), block.rows >= 0
+        if pooling_type == _FIRST:
+            used = _first_in_each_cell(cells, used, math.prod(grid), nsample)
+        at = used.nonzero(as_tuple=True)
+        return Members(block.queries, at[0], block.rows[at], cells[at], block.local_xyz[at])
+
+    limit = nsample if nsample > 0 and pooling_type == _MEAN else None
+    return map(members, _neighbors(xyz, cnt, new_xyz, new_cnt, reach, neighbor_type, limit))
 
 
 def _neighbors(

@@ -1,6 +1,6 @@
 """Redirects for optical flow, stereo and visual odometry."""
 
-from .rows import Extension, Patch, Redirect, Replace
+from ..rows import Extension, Redirect, Wrapper
 
 ROWS: list[Redirect] = [
     Extension(
@@ -14,12 +14,13 @@ ROWS: list[Redirect] = [
         {"forward": "corr_sampler_forward", "backward": "corr_sampler_backward"},
     ),
     # A built one keeps its bundle adjustment.
-    Patch(
+    Extension(
         "droid_backends",
         "pointops.compat.droid",
         ["altcorr_backward", "altcorr_forward", "corr_index_backward", "corr_index_forward"],
     ),
-    Replace("dpvo.altcorr", "pointops.compat.dpvo", ["corr", "patchify"]),
+    Wrapper("dpvo.altcorr", "pointops.compat.dpvo", ["corr", "patchify"]),
+    Wrapper("dpvo.altcorr.correlation", "pointops.compat.dpvo", ["corr", "patchify"]),
     Extension(
         "cuda_corr",
         "pointops.compat.dpvo",

@@ -1,6 +1,6 @@
 """Redirects for 3D detectors."""
 
-from .rows import Extension, Patch, Redirect, Replace
+from ..rows import Extension, Library, Redirect, Wrapper
 
 
 def _pcdet(kind: type[Redirect], *modules: str) -> list[Redirect]:
@@ -31,28 +31,34 @@ _MMCV_FILES = {
 
 ROWS: list[Redirect] = [
     *_pcdet(
-        Patch,
+        Extension,
+        "bev_pool.bev_pool_ext",
+        "ingroup_inds.ingroup_inds_cuda",
+        "iou3d_nms.iou3d_nms_cuda",
+        "pointnet2.pointnet2_batch.pointnet2_batch_cuda",
+        "pointnet2.pointnet2_stack.pointnet2_stack_cuda",
+        "roiaware_pool3d.roiaware_pool3d_cuda",
+        "roipoint_pool3d.roipoint_pool3d_cuda",
+    ),
+    *_pcdet(
+        Wrapper,
         "bev_pool",
         "bev_pool.bev_pool",
-        "iou3d_nms.iou3d_nms_cuda",
+        "ingroup_inds.ingroup_inds_op",
         "iou3d_nms.iou3d_nms_utils",
+        "pointnet2.pointnet2_batch.pointnet2_modules",
         "pointnet2.pointnet2_batch.pointnet2_utils",
+        "pointnet2.pointnet2_stack.pointnet2_modules",
         "pointnet2.pointnet2_stack.pointnet2_utils",
+        "pointnet2.pointnet2_stack.voxel_pool_modules",
         "pointnet2.pointnet2_stack.voxel_query_utils",
         "roiaware_pool3d.roiaware_pool3d_utils",
         "roipoint_pool3d.roipoint_pool3d_utils",
     ),
-    # Unbuilt, this one fails with a NameError.
-    *_pcdet(Replace, "ingroup_inds.ingroup_inds_op"),
-    # Layers are plain PyTorch, and forks edit them. So a checkout's own file goes first.
-    *_pcdet(
-        Extension,
-        "pointnet2.pointnet2_batch.pointnet2_modules",
-        "pointnet2.pointnet2_stack.pointnet2_modules",
-        "pointnet2.pointnet2_stack.voxel_pool_modules",
-    ),
+    # Only a build writes this file.
     Extension("pcdet.version", "pointops.compat.pcdet.version"),
-    Patch("mmcv._ext", f"{_MMCV}._ext"),
-    Patch("mmcv.ops", _MMCV),
-    *(Patch(f"mmcv.ops.{file}", _MMCV, names) for file, names in _MMCV_FILES.items()),
+    # mmengine takes this module to mean that all of mmcv is there.
+    Extension("mmcv._ext", f"{_MMCV}._ext", needs_parent=True),
+    Library("mmcv.ops", _MMCV),
+    *(Wrapper(f"mmcv.ops.{file}", _MMCV, names) for file, names in _MMCV_FILES.items()),
 ]
