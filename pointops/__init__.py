@@ -4,7 +4,10 @@ import sys as _sys
 
 # `python -m pointops.run` runs this file first. The runner starts its program from here, before
 # PyTorch has taken seconds to load, or has tripped over a `queue.py` in the working folder.
-if _sys.argv[:1] == ["-m"] and _sys.orig_argv[-len(_sys.argv) :][0].endswith("pointops.run"):
+if (
+    _sys.argv[:1] == ["-m"]
+    and _sys.orig_argv[-len(_sys.argv) :][0].removeprefix("-m") == "pointops.run"
+):
     from pointops.run import launch as _launch
 
     _launch()
@@ -103,10 +106,9 @@ if not _typing.TYPE_CHECKING:  # A type checker would take any misspelt name for
         """Pointcept's extension is also called `pointops`, so its functions are served here."""
         if not name.startswith("_"):
             from pointops.compat import pointcept
-            from pointops.compat._shared import pointcept_names
 
             if name in pointcept.__all__:
-                return pointcept_names.served(name)
+                return getattr(pointcept, name)
             if name == "compat":  # Which that import has just defined.
                 return globals()[name]
         raise AttributeError(f"module 'pointops' has no attribute {name!r}")

@@ -18,11 +18,11 @@ def launch() -> None:
     """Does the work of `python -m pointops.run`, and never returns."""
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         del sys.path[0]
-    # Python's own options, such as -u, come before the module's name. The last ends in "m".
-    words = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
-    *flags, last = words[:-1] if words[-1] == "pointops.run" else words
-    last = last.removesuffix("pointops.run").removesuffix("m")
-    main(sys.argv[1:], flags if last == "-" else [*flags, last])
+    *flags, module = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+    if not module.startswith("-m"):
+        last = flags.pop().removesuffix("m")  # It is "-m", or ends in it as "-um" does.
+        flags += [] if last == "-" else [last]
+    main(sys.argv[1:], flags)
     sys.exit()
 
 

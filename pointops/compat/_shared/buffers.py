@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pointops.compat._shared.detection.checks import check_values
+from pointops._ops._shared.checks import check_values
 
 
 def fill(name: str, out: Tensor, values: Tensor, where: Tensor | None = None) -> int:

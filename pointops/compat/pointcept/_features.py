@@ -5,9 +5,11 @@ from torch import Tensor
 
 import pointops
 from pointops.compat._shared.checks import check_shape
+from pointops.compat.pointcept._lookalikes import mistaken_for
 from pointops.compat.pointcept._queries import ball_query, knn_query, with_leading_zero
 
 
+@mistaken_for("group")
 def grouping(
     idx: Tensor, feat: Tensor, xyz: Tensor, new_xyz: Tensor | None = None, with_xyz: bool = False
 ) -> Tensor:
@@ -22,6 +24,7 @@ def grouping(
     return torch.cat([offsets.masked_fill_(idx[..., None] < 0, 0), grouped], dim=2)
 
 
+@mistaken_for("group")
 def grouping2(input: Tensor, idx: Tensor) -> Tensor:
     """(m, k, c): the rows `idx` (m, k) of `input` (n, c)."""
     check_shape("the features", input, "n, c")
@@ -29,6 +32,7 @@ def grouping2(input: Tensor, idx: Tensor) -> Tensor:
     return pointops.group(input, idx)
 
 
+@mistaken_for("interpolate")
 def interpolation(
     xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
@@ -40,6 +44,7 @@ def interpolation(
     return pointops.interpolate(_at_least_float32(feat), idx, weight)
 
 
+@mistaken_for("interpolate")
 def interpolation2(
     xyz: Tensor, new_xyz: Tensor, input: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
@@ -85,6 +90,7 @@ def attention_fusion_step(
     return terms.new_zeros(value.shape).index_add_(0, index_target, terms)
 
 
+@mistaken_for("knn")
 def knn_query_and_group(
     feat: Tensor,
     xyz: Tensor,
@@ -103,6 +109,7 @@ def knn_query_and_group(
     return grouping(idx, feat, xyz, new_xyz, with_xyz), idx
 
 
+@mistaken_for("radius_neighbors")
 def ball_query_and_group(
     feat: Tensor,
     xyz: Tensor,
@@ -123,6 +130,7 @@ def ball_query_and_group(
     return grouping(idx, feat, xyz, new_xyz, with_xyz), idx
 
 
+@mistaken_for("knn")
 def query_and_group(
     nsample: int,
     xyz: Tensor,

@@ -9,11 +9,13 @@ import pointops
 from pointops._ops._shared.checks import check_values
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.packed_sampling import sample
+from pointops.compat.pointcept._lookalikes import mistaken_for
 
 _UNUSED_DIST = 1e5
 _SAME_POINT = 1e-5  # A squared distance up to this is a hit, whatever the radii.
 
 
+@mistaken_for("knn")
 def knn_query(
     nsample: int,
     xyz: Tensor,
@@ -29,6 +31,7 @@ def knn_query(
     return _result(idx, dist)
 
 
+@mistaken_for("radius_neighbors")
 def ball_query(
     nsample: int,
     max_radius: float,
@@ -47,6 +50,7 @@ def ball_query(
     return _result(idx.gather(1, slots), dist.gather(1, slots))
 
 
+@mistaken_for("radius_neighbors")
 def random_ball_query(
     nsample: int,
     max_radius: float,
@@ -65,6 +69,7 @@ def random_ball_query(
     return _result(idx.gather(1, slots), dist.gather(1, slots))
 
 
+@mistaken_for("farthest_points")
 def farthest_point_sampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     """(new_offset[-1],): a sample of each cloud, starting at its first point."""
     check_shape("xyz", xyz, "n, 3")

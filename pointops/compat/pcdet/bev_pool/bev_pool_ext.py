@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 import pointops
+from pointops._ops._shared.checks import check_values
 from pointops.compat._shared.checks import check_shape
-from pointops.compat._shared.detection.checks import check_integers, check_values
+from pointops.compat._shared.detection.checks import check_integers
 from pointops.compat._shared.detection.tensors import scatter_rows
 from pointops.compat.pcdet.bev_pool.bev_pool import cells_of
 

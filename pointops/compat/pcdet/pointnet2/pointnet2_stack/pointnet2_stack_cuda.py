@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import pointops
+from pointops._publish import publish
 from pointops.compat._shared import channels_first
 from pointops.compat._shared.buffers import add, check_unseeded, fill
 from pointops.compat._shared.checks import check_shape
@@ -162,3 +163,6 @@ def _fill_hits(idx: Tensor, found: Tensor, empty: Tensor) -> int:
     """A row with no hit gets -1 in its first slot, and keeps the rest."""
     first_slot = torch.arange(found.shape[1], device=found.device) == 0
     return fill("idx", idx, found.masked_fill(empty[:, None], -1), first_slot | ~empty[:, None])
+
+
+publish(__name__)
