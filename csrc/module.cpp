@@ -10,6 +10,7 @@
 #include "core/interrupt.h"
 #include "core/isa.h"
 #include "ops/neighbors/neighbors.h"
+#include "ops/norm/tensors.h"
 #include "ops/pairwise/pairwise.h"
 
 namespace pointops {
@@ -41,6 +42,21 @@ void bind_pair_scorer(pybind11::module_& module) {
   module.def("pair_scorer", torch::wrap_pybind_function_no_gil(make));
 }
 
+// The norms' eager path, which returns None for tensors that need the registered ops.
+void bind_norm(pybind11::module_& module) {
+  using Maybe = const std::optional<at::Tensor>&;
+  const auto run = [](int kind, const at::Tensor& x, Maybe weight, Maybe bias, Maybe residual,
+                      Maybe mask, Maybe idx, double eps, bool relu, bool is_training, Maybe mean,
+                      Maybe variance, Maybe batches, std::optional<double> momentum) {
+    const at::Tensor none;
+    return norm::run_eagerly(
+        {static_cast<norm::Kind>(kind), x, weight.value_or(none), bias.value_or(none),
+         residual.value_or(none), mask.value_or(none), idx.value_or(none), eps, relu, is_training},
+        {mean.value_or(none), variance.value_or(none), batches.value_or(none), momentum});
+  };
+  module.def("run_norm", torch::wrap_pybind_function_no_gil(run));
+}
+
 // Python runs signal handlers on its main thread only.
 void poll_python_signals() {
   static const auto main_thread =
@@ -65,6 +81,7 @@ PYBIND11_MODULE(_C, module) {
   pointops::poll_python_signals();
   module.def("below_autograd", pointops::below_autograd);
   pointops::bind_pair_scorer(module);
+  pointops::bind_norm(module);
   module.def("bvh_size", torch::wrap_pybind_function(pointops::bvh_size));
   module.def("current_isa", pointops::current_isa_name);
   module.def("supported_isas", pointops::supported_isa_names);

@@ -14,7 +14,7 @@ if (
 
 import typing as _typing
 
-from pointops import _migrations, _publish, metrics
+from pointops import _migrations, _publish, metrics, nn
 from pointops._ops.boxes import KeptBoxes, box_iou, nms
 from pointops._ops.chamfer import ChamferNeighbors, chamfer_distance, chamfer_neighbors
 from pointops._ops.correlation import CorrPyramid, corr_index
@@ -85,6 +85,7 @@ __all__ = [
     "metrics",
     "nearest_neighbor",
     "nms",
+    "nn",
     "pack",
     "points_in_boxes",
     "radius_neighbors",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, tensor
 
 import pointops
-from pointops import metrics
+from pointops import metrics, nn
 
 
 class Check(NamedTuple):
@@ -204,6 +204,10 @@ CHECKS = {
     ),
     "StereoPyramid": Check(
         lambda: _with_gradient(_look_up_row, torch.full((1, 1, 1, 1), 2.0)), [[4, 6], 5]
+    ),
+    "BatchNorm": Check(
+        lambda: _with_gradient(nn.BatchNorm(1, eps=9, relu=True), tensor([[1.0], [9]])),
+        [[0, 0.8], [-0.036, 0.036]],
     ),
     "voxel_query": Check(_query_a_row_of_voxels, [[2, 0, 2], 2]),
 }

@@ -25,14 +25,17 @@ is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 def call(name: str, inputs: Sequence[Any]) -> Any:
     from pointops._onnx import grouping, lookups, neighbors  # Only an export pays for these.
+    from pointops._ops.norm import formula as norm
 
     twins: dict[str, Callable[..., Any]] = {
+        "batch_norm": norm.batch_norm,
         "build_bvh": neighbors.build_bvh,
         "corr_index": lookups.corr_index,
         "corr_lookup": lookups.corr_lookup,
         "group": grouping.group,
         "interpolate": grouping.interpolate,
         "knn": neighbors.knn,
+        "pooled_norm": norm.pooled_norm,
         "stereo_lookup": lookups.stereo_lookup,
         "stereo_pool": lookups.stereo_pool,
         "stereo_volume": lookups.stereo_volume,

@@ -13,7 +13,7 @@ import pointops
 
 PUBLIC = {
     f"{module.__name__}.{name}": value
-    for module in (pointops, pointops.metrics)
+    for module in (pointops, pointops.metrics, pointops.nn)
     for name in module.__all__
     if callable(value := getattr(module, name))
 }

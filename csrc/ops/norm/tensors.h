@@ -1,0 +1,48 @@
+// The norms on tensors, for the registered ops and for the eager autograd node.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+namespace pointops::norm {
+
+enum class Kind : uint8_t {
+  kChannelsLast,    // (..., C)
+  kChannelsSecond,  // (N, C, ...), as torch.nn's norms take it. It may be channels last in memory.
+  kPooled           // See pool.h.
+};
+
+// What a forward pass and its backward pass both take. All tensors but `x` may be undefined.
+struct Arguments {
+  Kind kind;
+  at::Tensor x, weight, bias, residual, mask, idx;
+  double eps;
+  bool relu;
+  bool is_training;  // Whether the statistics are the batch's own.
+};
+
+// A module's buffers, which may be undefined. Training updates them, and otherwise they are used.
+struct Running {
+  at::Tensor mean, variance, batches;
+  std::optional<double> momentum;
+};
+
+// What the backward pass needs of the forward pass. Only the pooled norm has the last four.
+struct Saved {
+  at::Tensor statistics, extremes, slots, counts, sums;
+};
+
+struct Gradients {
+  at::Tensor x, weight, bias, residual;
+};
+
+// `saved` may be null if no backward pass follows.
+at::Tensor forward(const Arguments& arguments, const Running& running, Saved* saved);
+Gradients backward(const at::Tensor& grad, const Arguments& arguments, const Saved& saved);
+
+// Runs `forward` under autograd, or gives nothing if a tensor needs the dispatcher, as a subclass
+// does, or if a dispatch mode is on.
+std::optional<at::Tensor> run_eagerly(const Arguments& arguments, const Running& running);
+
+}  // namespace pointops::norm

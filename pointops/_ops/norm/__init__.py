@@ -1,0 +1,1 @@
+"""Batch norm, fused with what follows it."""

@@ -1,0 +1,71 @@
+"""Batch norm with channels last."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn.modules.batchnorm import _NormBase
+
+from pointops._dispatch.arguments import check_type
+from pointops._ops.norm.modules import normalize
+
+
+# It is no `_BatchNorm`, which `convert_sync_batchnorm` would replace with a module that has no ReLU
+# and takes its channels second.
+class BatchNorm(_NormBase):
+    """Batch norm over all axes but the last, then an optional residual and an optional ReLU.
+
+    Its parameters and buffers are those of `torch.nn.BatchNorm1d`, whose checkpoints it loads.
+
+    Args:
+        num_features: C, the size of the last axis.
+        eps: Added to the variance.
+        momentum: The share of each batch in the running statistics, or None for a plain average.
+        affine: Whether it learns a weight and a bias.
+        track_running_stats: If not, `eval()` too uses each batch's own statistics.
+        relu: Whether a ReLU ends it.
+
+    Examples:
+        >>> norm = pointops.nn.BatchNorm(1, relu=True)
+        >>> norm(torch.tensor([[1.0], [5.0]])).round().tolist()
+        [[0.0], [1.0]]
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        relu: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype)
+        self.relu = relu
+
+    def forward(
+        self, x: Tensor, residual: Tensor | None = None, *, mask: Tensor | None = None
+    ) -> Tensor:
+        """Normalises `x`.
+
+        Args:
+            x: (..., C), of any floating type.
+            residual: Shaped as `x`, and added before the ReLU.
+            mask: (...), bool. Rows where it is False, such as padding, may hold anything. They do
+                not count in the statistics, give 0 and take no gradient.
+
+        Returns:
+            (..., C), of the type of `x`, or of `x + residual`.
+        """
+        if not isinstance(x, Tensor) or residual is not None or mask is not None:
+            check_type("x", x, "Tensor")
+            check_type("residual", residual, "Optional[Tensor]")
+            check_type("mask", mask, "Optional[Tensor]")
+        if x.dim() < 2 or x.shape[-1] != self.num_features:
+            raise ValueError(f"x must have shape (..., {self.num_features}), got {tuple(x.shape)}")
+        return normalize(self, x, self.relu, residual, mask)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, relu={self.relu}"  # type: ignore[no-untyped-call]
