@@ -23,7 +23,7 @@ def exact_ious(a, b, mode):
     return torch.tensor([[exact_iou(p, q, mode) for q in b.tolist()] for p in a.tolist()])
 
 
-def test_ious_are_exact_and_have_no_gradient(device):
+def test_ious_are_exact_and_the_3d_ones_have_gradients(device):
     a, b = random_boxes(5, device).requires_grad_(), random_boxes(5, device)
     volumes = exact_ious(a, b, "3d")
     for call, expected in [
@@ -34,7 +34,9 @@ def test_ious_are_exact_and_have_no_gradient(device):
     ]:
         iou = call(boxes_a=a, boxes_b=b)
         assert_near(iou, expected, 1e-5)
-        assert not iou.requires_grad
+        assert iou.requires_grad == (call is not iou3d_nms_utils.boxes_iou_bev)
+    leaves = a.detach().double().requires_grad_(), b.double().requires_grad_()
+    assert torch.autograd.gradcheck(iou3d_nms_utils.paired_boxes_iou3d_gpu, leaves)
 
 
 def test_the_data_loaders_iou_takes_numpy_and_has_no_margin():
@@ -50,7 +52,7 @@ def test_the_data_loaders_iou_takes_numpy_and_has_no_margin():
 def test_nms(device):
     boxes, scores = random_boxes(60, device), torch.rand(60).to(device)
     scores[3] = math.nan
-    config = {"NMS_TYPE": "nms_gpu", "post_max_size": 1}
+    config = {"NMS_TYPE": "nms_gpu", "NMS_THRESH": 0.3}
     keep, nothing = iou3d_nms_utils.nms_gpu(boxes, scores, thresh=0.3, **config)
     assert (keep.tolist(), keep.dtype, nothing) == (
         greedy_nms(boxes, scores, 0.3),
@@ -61,9 +63,15 @@ def test_nms(device):
     keep, _ = iou3d_nms_utils.nms_gpu(boxes, scores, 0.3, pre_maxsize=10)
     tenth = scores.nan_to_num().topk(10).values[-1]
     assert keep.tolist() == greedy_nms(boxes, scores, 0.3, min_score=tenth)
+    for call in (iou3d_nms_utils.nms_gpu, iou3d_nms_utils.nms_normal_gpu):
+        everything = call(boxes, scores, 0.3)[0]
+        assert_same(call(boxes, scores, 0.3, pre_maxsize=1)[0], everything[:1])
+        for best in (None, 50):
+            keep, _ = call(boxes, scores, 0.3, pre_maxsize=best, post_max_size=2)
+            assert_same(keep, everything[:2])
 
     upright = boxes * boxes.new_tensor([1, 1, 1, 1, 1, 1, 0])
-    keep, _ = iou3d_nms_utils.nms_normal_gpu(boxes, scores, 0.3, pre_maxsize=1)
+    keep, _ = iou3d_nms_utils.nms_normal_gpu(boxes, scores, 0.3, **config)
     assert keep.tolist() == greedy_nms(upright, scores, 0.3) != greedy_nms(boxes, scores, 0.3)
     assert iou3d_nms_utils.nms_gpu(boxes[:0], scores[:0], 0.3)[0].shape == (0,)
 

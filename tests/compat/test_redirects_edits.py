@@ -2,13 +2,14 @@
 
 import base64
 import hashlib
+import sys
 from importlib import import_module
 
 import pytest
 import torch
 
 from pointops.compat import chamfer, install, knn_cuda, pointflow, pytorch3d, torch_cluster
-from pointops.compat._redirects import rows, tables
+from pointops.compat._redirects import Finder, Options, rows, tables
 from pointops.compat.pointnet2 import pointnet2_modules, pointnet2_utils
 
 UNBUILT = "import a_binary_that_was_never_built"
@@ -43,7 +44,7 @@ def test_an_edited_loss_runs_as_edited(checkout, capsys):
     checkout.write({"extensions/chamfer_dist/__init__.py": LOSS.replace("mean()", "mean() * 2")})
     loss = import_module("extensions.chamfer_dist").ChamferDistanceL2
     assert loss(torch.ones(1, 2, 3), torch.zeros(1, 1, 3)) == 6
-    assert "extensions.chamfer_dist is not the upstream's file" in capsys.readouterr().err
+    assert "extensions.chamfer_dist runs as it is" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -137,6 +138,15 @@ def test_an_edit_in_a_library_is_run_or_fails_but_is_never_dropped(checkout):
         import_module("pytorch3d.ops")
     checkout.write(pytorch3d_files("knn_points = own = 'edited'"))
     assert import_module("pytorch3d.ops").knn_points == "edited"
+
+
+def test_a_library_that_is_served_whole_never_runs(checkout):
+    checkout.publish({"own/__init__.py": "theirs = 1", "own/part.py": ""})
+    sys.meta_path.insert(0, Finder([rows.Replace("own", "pointops.compat.knn_cuda")], Options()))
+    library = import_module("own")
+    assert (library.KNN, hasattr(library, "theirs")) == (knn_cuda.KNN, False)
+    with pytest.raises(ModuleNotFoundError, match="does not offer 'part'"):
+        import_module("own.part")
 
 
 def test_a_library_for_another_cuda_is_replaced(checkout):

@@ -229,7 +229,7 @@ def test_the_runner_as_torch_distributed_launch_starts_it(start):
 
 
 @pytest.mark.parametrize("first", ["torch", "pointops"])
-def test_a_switch_calls_its_hook_in_children_once_pointops_can_be_used(start, tmp_path, first):
+def test_a_switch_calls_its_hook_in_children_when_it_is_safe(start, environment, tmp_path, first):
     """This copy of pointops is on PYTHONPATH, where Python reads no .pth file."""
     copy_runner(tmp_path / "copy")
     redirects = tmp_path / "copy/pointops/compat/_redirects"
@@ -240,7 +240,7 @@ def test_a_switch_calls_its_hook_in_children_once_pointops_can_be_used(start, tm
         (redirects / name).write_text(f"{(redirects / name).read_text()}{line}\n")
     hook = "import pointops\ndef call(module): print(module.__name__, pointops.ready)"
     write_files(tmp_path, {"copy/hook.py": hook, "copy/sitecustomize.py": "own = 1"})
-    make_environment(sys.executable, tmp_path / "bare_environment")
+    make_environment(environment / "bin/python", tmp_path / "bare_environment")
     python = "bare_environment/bin/python"
     program = f"import sitecustomize; print(sitecustomize.own); import {first}, torch, pointops"
     child = "sh", "-c", f"{python} -c '{program}'"
@@ -286,3 +286,20 @@ print(torch.get_num_threads(), chamfer.forward(torch.ones(1, 1, 3), torch.zeros(
     command = [sys.executable, *RUNNER, "tools/train.py"]
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.stdout == "1 3.0\n", done.stderr
+
+
+@pytest.mark.slow
+def test_torchrun_under_the_runner(tmp_path):
+    program = """
+import importlib.util, os, sys
+origin = importlib.util.find_spec("chamfer_3D").origin
+sys.stdout.write(f"{os.environ['RANK']} {origin} {sys.argv[1:]}\\n")
+"""
+    write_files(tmp_path, {"show.py": program})
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun = ["-m", "torch.distributed.run", *loopback, "--nproc-per-node=2"]
+    command = [sys.executable, *RUNNER, *torchrun, "show.py", "--flag"]
+    variables = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    lines = [f"{rank} pointops ['--flag']" for rank in range(2)]
+    assert sorted(done.stdout.splitlines()) == lines, done.stderr

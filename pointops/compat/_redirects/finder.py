@@ -59,7 +59,10 @@ class Finder:
         if isinstance(row, Extension) and is_stub(original):
             return self._stand_in_spec(name, row)
         if not self._may_amend(row, original):
-            self._report(f"{name} is not the upstream's file, and runs as it is")
+            if isinstance(row, Wrapper):
+                self._report(
+                    f"{name} runs as it is: it, or what it builds on, is not the upstream's"
+                )
             if isinstance(row, Library) and not uses_edits(original, self.options):
                 _Original(original, self, row, _BAD_BINARY, amend=False)
         elif isinstance(row, Replace):

@@ -34,7 +34,7 @@ def box_iou_rotated(
 
 
 def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
-    """The IoU (N, M) by volume of boxes (N, 7) and (M, 7), without gradients."""
+    """The IoU (N, M) by volume of boxes (N, 7) and (M, 7)."""
     return boxes_iou3d_gpu(boxes_a, boxes_b)
 
 

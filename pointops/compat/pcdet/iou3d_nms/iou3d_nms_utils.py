@@ -1,4 +1,4 @@
-"""IoU and NMS of boxes (N, 7), `[x, y, z, dx, dy, dz, heading]`. Nothing here has a gradient."""
+"""IoU and NMS of boxes (N, 7), `[x, y, z, dx, dy, dz, heading]`. Only 3D IoUs have gradients."""
 
 from typing import Any, Literal
 
@@ -47,28 +47,36 @@ def boxes_aligned_iou3d_gpu(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
 
 
 def nms_gpu(
-    boxes: Tensor, scores: Tensor, thresh: float, pre_maxsize: int | None = None, **kwargs: Any
+    boxes: Tensor,
+    scores: Tensor,
+    thresh: float,
+    pre_maxsize: int | None = None,
+    *,
+    post_max_size: int | None = None,
+    **kwargs: Any,
 ) -> tuple[Tensor, None]:
-    """The indices of the boxes kept among the best `pre_maxsize`, best first, and None.
+    """The first `post_max_size` boxes kept among the best `pre_maxsize`, as indices, and None.
 
     Callers pass their whole NMS configuration as `kwargs`, which is ignored.
     """
     check_shape("boxes", boxes, "N, 7")
     check_shape("scores", scores, f"{len(boxes)}")
     if pre_maxsize is None or pre_maxsize >= len(boxes):
-        return kept_boxes(boxes, scores, thresh), None
+        return kept_boxes(boxes, scores, thresh)[:post_max_size], None
     best = (-scores).argsort(stable=True)[:pre_maxsize]  # Negated, so that NaN comes last.
-    return best[kept_boxes(boxes[best], scores[best], thresh)], None
+    return best[kept_boxes(boxes[best], scores[best], thresh)[:post_max_size]], None
 
 
 def nms_normal_gpu(
     boxes: Tensor, scores: Tensor, thresh: float, **kwargs: Any
 ) -> tuple[Tensor, None]:
     """As `nms_gpu`, with every heading taken as 0."""
-    return kept_boxes(without_heading(boxes), scores, thresh), None
+    return nms_gpu(without_heading(boxes), scores, thresh, **kwargs)
 
 
 def _iou(a: Tensor, b: Tensor, mode: Literal["3d", "bev"], aligned: bool = False) -> Tensor:
     check_shape("boxes_a", a, "N, 7")
     check_shape("boxes_b", b, f"{len(a)}, 7" if aligned else "M, 7")
-    return pointops.box_iou(a.detach(), b.detach(), mode=mode, aligned=aligned)
+    if mode == "bev":  # The original's has no gradient, so its callers need not detach it.
+        a, b = a.detach(), b.detach()
+    return pointops.box_iou(a, b, mode=mode, aligned=aligned)

@@ -136,7 +136,7 @@ def narrowed(features: Tensor, width: int, pooling_type: int) -> Tensor:
     if width < 1 or features.shape[1] % width:
         channels = features.shape[1]
         raise ValueError(f"num_c_out_each_grid must divide the {channels} channels, got {width}")
-    chunks = features.unflatten(1, (-1, width))
+    chunks: Tensor = features.unflatten(1, (-1, width))
     return chunks.sum(1) if pooling_type == _MEAN else chunks[:, -1]
 
 
