@@ -1,6 +1,6 @@
 """`python -m pointops.run`, and the processes that its programs start.
 
-POINTOPS_TEST_PYTHONS names further interpreters to try, such as a 3.12. They need no PyTorch:
+POINTOPS_TEST_PYTHONS lists further interpreters to try, with colons between. They need no PyTorch:
 each gets an environment with the real runner and redirects, over an adapter that is a stub.
 """
 
@@ -18,7 +18,7 @@ from support.checkouts import write_files
 from pointops import run
 
 ROOT = Path(__file__).parents[2]
-PYTHONS = [sys.executable, *os.environ.get("POINTOPS_TEST_PYTHONS", "").split()]
+PYTHONS = [sys.executable, *filter(None, os.environ.get("POINTOPS_TEST_PYTHONS", "").split(":"))]
 RUNNER = ["-m", "pointops.run"]
 REPORT = "pointops: knn_cuda -> pointops.compat.knn_cuda\n"
 
