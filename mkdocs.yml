@@ -19,6 +19,7 @@ nav:
       - sampling.md
       - neighbors.md
       - grouping.md
+      - reductions.md
   - Losses and scores:
       - chamfer.md
       - emd.md

@@ -32,6 +32,8 @@ from pointops._ops.neighbors.search import (
     radius_neighbors,
 )
 from pointops._ops.packing import Packed, cloud_indices, pack
+from pointops._ops.reduce.reduce import Extreme, group_reduce, scatter_reduce, segment_reduce
+from pointops._ops.reduce.softmax import scatter_softmax, segment_softmax
 from pointops._ops.roi import (
     RoiPoints,
     points_in_boxes,
@@ -54,6 +56,7 @@ __all__ = [
     "CertifiedTransport",
     "ChamferNeighbors",
     "CorrPyramid",
+    "Extreme",
     "FarthestPoints",
     "KNearestNeighbors",
     "KeptBoxes",
@@ -78,6 +81,7 @@ __all__ = [
     "corr_index",
     "farthest_points",
     "group",
+    "group_reduce",
     "interpolate",
     "inverse_distance_weights",
     "knn",
@@ -94,6 +98,10 @@ __all__ = [
     "roi_mask",
     "roi_points",
     "roi_pool",
+    "scatter_reduce",
+    "scatter_softmax",
+    "segment_reduce",
+    "segment_softmax",
     "voxel_query",
     "voxelize",
 ]

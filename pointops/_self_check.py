@@ -170,6 +170,28 @@ CHECKS = {
         ),
         [15, [0, 0.5, 2]],
     ),
+    "group_reduce": Check(
+        lambda: _with_gradient(pointops.group_reduce, _features(), tensor([[[0, -1, 2]]]), "max"),
+        [5, [0, 0, 1]],
+    ),
+    "scatter_reduce": Check(
+        lambda: _with_gradient(
+            pointops.scatter_reduce, _features()[0], tensor([1, -1, 1]), 2, "mean"
+        ),
+        [[0, 3], [0.5, 0, 0.5]],
+    ),
+    "segment_reduce": Check(
+        lambda: _with_gradient(pointops.segment_reduce, _features()[0], tensor([0, 1, 3]), "min"),
+        [[1, 5], [1, 0, 1]],
+    ),
+    "scatter_softmax": Check(
+        lambda: pointops.scatter_softmax(_features()[0].log(), tensor([0, -1, 0]), 1),
+        [[1 / 6, 0, 5 / 6]],
+    ),
+    "segment_softmax": Check(
+        lambda: pointops.segment_softmax(_features()[0].log(), tensor([0, 1, 3])),
+        [[1, 2 / 3, 1 / 3]],
+    ),
     "inverse_distance_weights": Check(
         lambda: pointops.inverse_distance_weights(tensor([1.0, 9, 0]), tensor([0, 1, -1])),
         [[0.75, 0.25, 0]],

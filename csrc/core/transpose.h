@@ -24,11 +24,13 @@ struct IndexTable {
 struct Transposed {
   const int* offsets;  // (rows + 1,): row r has the positions from offsets[r] to offsets[r + 1].
   const int* slots;    // The slot at each position.
+  const int* rows;  // CUDA only, (slots,): the row at each position, and `rows()` after the last.
   const int* row_of_slot;  // (slots,): `rows` for an empty slot.
 };
 
-// With `is_stable`, each row lists its slots in rising order. Otherwise the order varies from run
-// to run.
+// With `is_stable`, each row lists its slots in rising order. Otherwise CUDA's order varies from
+// run to run.
+Transposed transpose(Cpu cpu, const IndexTable& table, bool is_stable);
 Transposed transpose(const Cuda& cuda, const IndexTable& table, bool is_stable);
 
 }  // namespace pointops

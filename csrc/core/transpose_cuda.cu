@@ -37,13 +37,17 @@ __global__ void count_slots(const IndexTable table, const RowReader reader, bool
 }
 
 __global__ void place_slots(const IndexTable table, const int* offsets, const int* row_of_slot,
-                            const int* ranks, int* sorted) {
+                            const int* ranks, int* sorted, int* sorted_rows) {
   wait_for_prior_grid();
   if (thread_index() >= table.slots()) return;
   const int slot = static_cast<int>(thread_index());
   const int row = row_of_slot[slot];
   const int rank = ranks[slot];
-  if (row < table.rows()) sorted[offsets[row] + rank] = slot;
+  if (slot >= offsets[table.rows()]) sorted_rows[slot] = table.rows();
+  if (row == table.rows()) return;
+  const int position = offsets[row] + rank;
+  sorted[position] = slot;
+  sorted_rows[position] = row;
 }
 
 }  // namespace
@@ -55,6 +59,7 @@ Transposed transpose(const Cuda& cuda, const IndexTable& table, bool is_stable) 
   int* row_of_slot = cuda.scratch.take<int>(slots);
   int* ranks = cuda.scratch.take<int>(slots);
   int* sorted = cuda.scratch.take<int>(slots);
+  int* sorted_rows = cuda.scratch.take<int>(slots);
 
   check_cuda(cudaMemsetAsync(offsets, 0, bounds * sizeof(int), cuda.stream));
   launch(cuda, count_slots, thread_per_item(slots), table, RowReader(table), is_stable, offsets,
@@ -63,17 +68,17 @@ Transposed transpose(const Cuda& cuda, const IndexTable& table, bool is_stable) 
     return cub::DeviceScan::ExclusiveSum(storage, bytes, offsets, offsets, bounds, cuda.stream);
   });
   if (is_stable) {
-    auto* sorted_rows = cuda.scratch.take<unsigned>(slots);
     run_cub(cuda, [&](void* storage, size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(
-          storage, bytes, reinterpret_cast<const unsigned*>(row_of_slot), sorted_rows, ranks,
-          sorted, slots, 0, bits_for(bounds), cuda.stream);
+      return cub::DeviceRadixSort::SortPairs(storage, bytes,
+                                             reinterpret_cast<const unsigned*>(row_of_slot),
+                                             reinterpret_cast<unsigned*>(sorted_rows), ranks,
+                                             sorted, slots, 0, bits_for(bounds), cuda.stream);
     });
   } else {
     launch(cuda, place_slots, thread_per_item(slots).dependent(), table, offsets, row_of_slot,
-           ranks, sorted);
+           ranks, sorted, sorted_rows);
   }
-  return {offsets, sorted, row_of_slot};
+  return {offsets, sorted, sorted_rows, row_of_slot};
 }
 
 }  // namespace pointops

@@ -16,7 +16,7 @@ def group(features: Tensor, idx: Tensor) -> Tensor:
     """Gathers the rows of `features` that `idx` names. Index -1 gives zeros and takes no gradient.
 
     Args:
-        features: (B, N, C), or flat (total, C), of any floating type.
+        features: (B, N, C), or flat (total, C), of any floating type, or integers or bools.
         idx: (B, ...) with rows of each cloud, or for flat features (...); int32 or int64.
 
     Returns:

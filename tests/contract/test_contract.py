@@ -144,6 +144,8 @@ def test_bad_arguments_are_named(op, device):
     inputs = op.inputs(device)
     for name, value in inputs.items():
         wrong_kind = value.long() if value.is_floating_point() else value.float()
+        if name in op.integers:
+            wrong_kind = value.cfloat()
         mistakes = [(TypeError, value.tolist()), (TypeError, wrong_kind)]
         if name not in op.any_rank:
             mistakes.append((ValueError, value[..., None, None]))

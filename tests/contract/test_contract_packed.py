@@ -10,6 +10,11 @@ def offsets_of(op):
     return [name for name in op.make(1, 1) if name.endswith("offsets")]
 
 
+def is_on_points(op):
+    """An op on features alone has no padded form."""
+    return op.compiles and "features" not in op.make(1, 1)
+
+
 ON_PACKED_CLOUDS = each_op(offsets_of)
 
 
@@ -23,7 +28,7 @@ def as_rows(idx, offsets):
     return torch.where(idx >= 0, idx + starts, idx)
 
 
-@each_op(offsets_of, lambda op: op.compiles)
+@each_op(offsets_of, is_on_points)
 @pytest.mark.parametrize(("batch", "size"), [(40, 1), (3, 21), (3, 301), (2, 4500)])
 def test_a_packed_batch_gives_what_a_padded_one_gives(op, device, batch, size):
     """At size 1, many clouds are empty."""
@@ -59,7 +64,7 @@ def test_bad_offsets_raise_on_the_cpu(op, position, change):
             op(inputs)
 
 
-@each_op(offsets_of, lambda op: op.compiles)
+@each_op(offsets_of, is_on_points)
 def test_lengths_beside_offsets_are_refused(op, device):
     inputs = op.inputs(device)
     for name in offsets_of(op):

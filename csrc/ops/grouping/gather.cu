@@ -1,6 +1,5 @@
 // The kernels that go from queries to rows: `gather`, `interpolate` and `dot_products`.
 
-#include "core/warp.cuh"
 #include "ops/grouping/rows.cuh"
 
 namespace pointops::grouping {
@@ -8,18 +7,6 @@ namespace {
 
 // The slots of one query that a thread reads at once.
 constexpr int kSlotsAtOnce = 4;
-
-// A team with several items takes them a warp's width apart. Each access of a warp then covers
-// neighbouring items, even if a team is a single thread.
-template <int kItems>
-__device__ int item_of(int team, int i) {
-  return (team / kWarpSize * kItems + i) * kWarpSize + team % kWarpSize;
-}
-
-template <int kItems>
-int teams_for(int items) {
-  return ceil_div(items, kItems * kWarpSize) * kWarpSize;
-}
 
 template <int kWidth>
 constexpr int kCopiesPerThread = kWidth == 1 ? 8 : 4;
@@ -86,12 +73,6 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     const int query = item_of<kQueriesPerThread>(team, i);
     if (query < queries) column.store(job.interpolated, query, sums[i].template to<F>());
   }
-}
-
-// The slots from `first` on, with -1 from `end` on.
-__device__ void list_slots(int first, int end, int (&slots)[kSlotsAtOnce]) {
-#pragma unroll
-  for (int i = 0; i < kSlotsAtOnce; ++i) slots[i] = first + i < end ? first + i : -1;
 }
 
 template <typename F, int kWidth>
@@ -198,8 +179,10 @@ void dot_products(const Cuda& cuda, const Layout& layout, const DotProducts<F>& 
   });
 }
 
+#define INSTANTIATE_GATHER(F) template void gather(const Cuda&, const Layout&, const Gather<F>&);
+POINTOPS_FOR_EACH_ELEMENT_SIZE(INSTANTIATE_GATHER)
+
 #define INSTANTIATE(F)                                                          \
-  template void gather(const Cuda&, const Layout&, const Gather<F>&);           \
   template void interpolate(const Cuda&, const Layout&, const Interpolate<F>&); \
   template void dot_products(const Cuda&, const Layout&, const DotProducts<F>&);
 POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE)

@@ -1,45 +1,11 @@
-#include "ops/grouping/grouping.h"
-
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 
-#include "torch/checks.h"
-#include "torch/define_op.h"
-#include "torch/dispatch.h"
+#include "ops/grouping/arguments.h"
+#include "ops/grouping/reduce/reduce.h"
 
-namespace pointops {
+namespace pointops::grouping {
 namespace {
-
-using grouping::Layout;
-
-// Checks the indices against the shape of the features, which is all that a backward pass has.
-void check_indices(const Tensor& idx, at::IntArrayRef features_shape, Argument first) {
-  check_integer({"idx", idx}, first);
-  TORCH_CHECK_VALUE(features_shape.size() == 2 || features_shape.size() == 3,
-                    "features must have shape (B, N, C) or (total, C), got ",
-                    describe(features_shape));
-  const bool is_padded = features_shape.size() == 3;
-  const int64_t clouds = is_padded ? features_shape[0] : 1;
-  const int64_t rows_per_cloud = features_shape[is_padded ? 1 : 0];
-  TORCH_CHECK_VALUE(!is_padded || (idx.dim() >= 1 && idx.size(0) == clouds),
-                    "idx must have shape (B, ...), here (", clouds, ", ...), got ",
-                    describe(idx.sizes()));
-  check_count("indices", idx.numel());
-  check_count("channels", features_shape.back());
-  check_count("rows of features", rows_per_cloud);
-  check_count("rows of features", clouds * rows_per_cloud);
-  check_range_on_cpu({"idx", idx}, -1, rows_per_cloud - 1);
-}
-
-void check_has_neighbor_axis(const Tensor& idx, at::IntArrayRef features_shape) {
-  const bool is_padded = features_shape.size() == 3;
-  TORCH_CHECK_VALUE(idx.dim() >= (is_padded ? 2 : 1), "idx must have shape ",
-                    is_padded ? "(B, ..., K)" : "(..., K)", ", got ", describe(idx.sizes()));
-}
-
-at::ScalarType accumulator_type(const Tensor& features) {
-  return features.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
-}
 
 void check_weight(const Tensor& weight, const Tensor& idx, Argument first) {
   check_features({"weight", weight}, first);
@@ -57,51 +23,38 @@ at::DimVector grouped_shape(const Tensor& idx, at::IntArrayRef features_shape) {
   return shape;
 }
 
-at::DimVector interpolated_shape(const Tensor& idx, at::IntArrayRef features_shape) {
-  at::DimVector shape(idx.sizes());
-  shape.back() = features_shape.back();
-  return shape;
+// Calls `body` with the unsigned integer of the size of an element.
+template <typename Body>
+void with_element_size(const Tensor& like, Body&& body) {
+  if (like.element_size() == 1) return body(uint8_t{});
+  if (like.element_size() == 2) return body(uint16_t{});
+  if (like.element_size() == 4) return body(uint32_t{});
+  body(uint64_t{});
 }
-
-// `idx` is contiguous and not empty.
-Layout layout_of(const Tensor& idx, at::IntArrayRef features_shape, int64_t slots_per_query) {
-  const bool is_padded = features_shape.size() == 3;
-  const int64_t clouds = is_padded ? features_shape[0] : 1;
-  return {
-      {indices_of(idx), static_cast<int>(clouds),
-       static_cast<int>(features_shape[is_padded ? 1 : 0]), static_cast<int>(idx.numel() / clouds)},
-      static_cast<int>(slots_per_query),
-      static_cast<int>(features_shape.back())};
-}
-
-Tensor contiguous_and_aligned(const Tensor& rows) {
-  const Tensor packed = rows.contiguous();
-  const bool is_misaligned =
-      rows.size(-1) * rows.element_size() % grouping::kAlignment == 0 &&
-      reinterpret_cast<uintptr_t>(packed.const_data_ptr()) % grouping::kAlignment != 0;
-  return is_misaligned ? packed.clone() : packed;
-}
-
-}  // namespace
 
 Tensor group(const Tensor& features, const Tensor& idx) {
   const Argument first{"features", features};
-  check_features(first, first);
+  check_device(first, first);
+  if (!at::isIntegralType(features.scalar_type(), /*includeBool=*/true))
+    check_features(first, first);
   check_indices(idx, features.sizes(), first);
   Tensor grouped = at::empty(grouped_shape(idx, features.sizes()), features.options());
   if (grouped.numel() == 0) return grouped;
 
   const Tensor rows = contiguous_and_aligned(features);
   const Tensor slots = idx.contiguous();
-  dispatch_features(features, [&](const auto& backend, auto zero) {
-    using F = decltype(zero);
-    grouping::gather<F>(backend, layout_of(slots, features.sizes(), 1),
-                        {rows.const_data_ptr<F>(), grouped.mutable_data_ptr<F>()});
+  on_device(features.device(), [&](const auto& backend) {
+    with_element_size(features, [&](auto zero) {
+      using F = decltype(zero);
+      gather<F>(backend, layout_of(slots, features.sizes(), 1),
+                {static_cast<const F*>(rows.const_data_ptr()),
+                 static_cast<F*>(grouped.mutable_data_ptr())});
+    });
   });
   return grouped;
 }
 
-Tensor interpolate(const Tensor& features, const Tensor& idx, const Tensor& weight) {
+Tensor interpolate_features(const Tensor& features, const Tensor& idx, const Tensor& weight) {
   const Argument first{"features", features};
   check_features(first, first);
   check_indices(idx, features.sizes(), first);
@@ -115,9 +68,9 @@ Tensor interpolate(const Tensor& features, const Tensor& idx, const Tensor& weig
   const Tensor weights = weight.contiguous();
   dispatch_features(features, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
-    grouping::interpolate<F>(backend, layout_of(slots, features.sizes(), idx.size(-1)),
-                             {rows.const_data_ptr<F>(), weights.const_data_ptr<Accumulator<F>>(),
-                              interpolated.mutable_data_ptr<F>()});
+    interpolate<F>(backend, layout_of(slots, features.sizes(), idx.size(-1)),
+                   {rows.const_data_ptr<F>(), weights.const_data_ptr<Accumulator<F>>(),
+                    interpolated.mutable_data_ptr<F>()});
   });
   return interpolated;
 }
@@ -142,7 +95,7 @@ Tensor group_backward(const Tensor& grad, const Tensor& idx, const MaybeTensor& 
   const Tensor weights = weight ? weight->contiguous() : Tensor();
   dispatch_features(grad, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
-    grouping::scatter<F>(
+    add_to_rows<F>(
         backend, layout_of(slots, features_shape, weight ? idx.size(-1) : 1),
         {terms.const_data_ptr<F>(), weight ? weights.const_data_ptr<Accumulator<F>>() : nullptr,
          grad_features.mutable_data_ptr<F>(), at::globalContext().deterministicAlgorithms()});
@@ -166,17 +119,19 @@ Tensor interpolate_weight_backward(const Tensor& grad, const Tensor& features, c
   const Tensor slots = idx.contiguous();
   dispatch_features(features, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
-    grouping::dot_products<F>(backend, layout_of(slots, features.sizes(), idx.size(-1)),
-                              {terms.const_data_ptr<F>(), rows.const_data_ptr<F>(),
-                               grad_weight.mutable_data_ptr<Accumulator<F>>()});
+    dot_products<F>(backend, layout_of(slots, features.sizes(), idx.size(-1)),
+                    {terms.const_data_ptr<F>(), rows.const_data_ptr<F>(),
+                     grad_weight.mutable_data_ptr<Accumulator<F>>()});
   });
   return grad_weight;
 }
 
+}  // namespace
+
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
   define_op<group>(library, "group(Tensor features, Tensor idx) -> Tensor");
-  define_op<interpolate>(library,
-                         "interpolate(Tensor features, Tensor idx, Tensor weight) -> Tensor");
+  define_op<interpolate_features>(
+      library, "interpolate(Tensor features, Tensor idx, Tensor weight) -> Tensor");
   define_op<group_backward>(
       library,
       "group_backward(Tensor grad, Tensor idx, Tensor? weight, SymInt[] features_shape) -> Tensor");
@@ -184,4 +139,4 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
       library, "interpolate_weight_backward(Tensor grad, Tensor features, Tensor idx) -> Tensor");
 }
 
-}  // namespace pointops
+}  // namespace pointops::grouping

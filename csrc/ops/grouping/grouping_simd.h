@@ -62,32 +62,6 @@ void interpolate_queries(const grouping::Layout layout, const grouping::Interpol
   }
 }
 
-// Row r of the cloud is named by slots[offsets[r]] up to slots[offsets[r + 1]].
-template <typename F>
-void sum_rows(const grouping::Layout layout, const grouping::Scatter<F> job, const int* offsets,
-              const int* slots, int cloud, int begin, int end) {
-  const int64_t channels = layout.channels;
-  const auto term_at = [&](int position) {
-    const int slot = slots[position];
-    return job.weight == nullptr
-               ? Term<F>{job.grad + slot * channels, 1}
-               : Term<F>{job.grad + slot / layout.slots_per_query * channels, job.weight[slot]};
-  };
-  // The terms lie all over the gradient, so the next ones are fetched while a row is summed.
-  constexpr int kTermsAhead = 16;
-  constexpr int kPerCacheLine = 64 / sizeof(F);
-  const int last = offsets[end - cloud * layout.rows_per_cloud];
-  for (int row = begin, fetched = 0; row < end; ++row) {
-    const int* range = offsets + (row - cloud * layout.rows_per_cloud);
-    const int ahead = range[1] + std::min(kTermsAhead, last - range[1]);
-    for (fetched = std::max(fetched, range[1]); fetched < ahead; ++fetched) {
-      const F* values = term_at(fetched).row;
-      for (int64_t c = 0; c < channels; c += kPerCacheLine) __builtin_prefetch(values + c, 0, 2);
-    }
-    write_sum(term_at, range[0], range[1], layout.channels, job.grad_features + row * channels);
-  }
-}
-
 template <typename F>
 POINTOPS_INLINE Accumulator<F> dot(const F* first, const F* second, int channels) {
   using A = Accumulator<F>;

@@ -9,6 +9,7 @@
 #include "core/launch.cuh"
 #include "core/pack.cuh"
 #include "core/row_reader.cuh"
+#include "core/warp.cuh"
 #include "ops/grouping/grouping.h"
 
 namespace pointops::grouping {
@@ -37,6 +38,25 @@ constexpr int kBlocksPerMultiprocessor = 8;
 
 inline Grid grid_of_teams(int64_t teams, int threads_per_team) {
   return {ceil_div(teams * threads_per_team, kThreads), kThreads};
+}
+
+// A team with several items takes them a warp's width apart. Each access of a warp then covers
+// neighbouring items, even if a team is a single thread.
+template <int kItems>
+__device__ int item_of(int team, int i) {
+  return (team / kWarpSize * kItems + i) * kWarpSize + team % kWarpSize;
+}
+
+template <int kItems>
+int teams_for(int items) {
+  return ceil_div(items, kItems * kWarpSize) * kWarpSize;
+}
+
+// The slots from `first` on, with -1 from `end` on.
+template <int kCount>
+__device__ void list_slots(int first, int end, int (&slots)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) slots[i] = first + i < end ? first + i : -1;
 }
 
 }  // namespace pointops::grouping

@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     sum_level(const Layout layout, const __grid_constant__ Tree<F> tree, int level) {
   wait_for_prior_grid();
   const auto [node, column] = Place<kWidth>(layout.channels);
-  const auto& [offsets, slots, row_of_slot] = tree.transposed;
+  const auto& [offsets, slots, rows, row_of_slot] = tree.transposed;
   const int bits = kFanOutBits * level;
   if (node >= offsets[layout.rows()] >> bits) return;
   if (row_of_slot[slots[node << bits]] != row_of_slot[slots[((node + 1) << bits) - 1]]) return;

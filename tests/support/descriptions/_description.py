@@ -40,6 +40,8 @@ class Description:
     trained: tuple = ()
     # The inputs whose type the first result keeps. Other floating-point inputs are coordinates.
     features: tuple = ()
+    # The floating-point inputs that may hold integers instead.
+    integers: tuple = ()
     # The maps that go through PyTorch's matrix product, whose rounding depends on the threads.
     multiplied: tuple = ()
     # The inputs that may have any number of axes.

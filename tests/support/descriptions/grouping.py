@@ -54,6 +54,7 @@ gather = partial(
     trained=("features",),
     features=("features",),
     any_rank=("idx",),
+    integers=("features",),
     second_derivative=True,
 )
 
@@ -65,5 +66,6 @@ OPS = {
         fuzz_interpolate,
         trained=("features", "weight"),
         any_rank=(),
+        integers=(),
     ),
 }

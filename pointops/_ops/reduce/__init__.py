@@ -1,0 +1,1 @@
+"""Reductions and softmaxes over groups of rows."""
