@@ -69,15 +69,10 @@ def forward(
     if method == _MEAN:
         values = scatter_rows(features[rows], cells, size, mean=True)
     else:
-        members = features[rows]
-        index = cells[:, None].expand_as(members)
-        values = members.new_zeros(size, members.shape[1])
-        values.scatter_reduce_(0, index, members, "amax", include_self=False)
-        winners = torch.where((members == values[cells]) | members.isnan(), rows[:, None], len(pts))
-        lowest = winners.new_full(values.shape, -1)
-        fill(
-            "argmax", argmax, lowest.scatter_reduce_(0, index, winners, "amin", include_self=False)
+        values, winners = pointops.scatter_reduce(
+            features[rows], cells, size, "max", return_index=True
         )
+        fill("argmax", argmax, torch.nn.functional.pad(rows, (0, 1), value=-1)[winners])
     return fill("pooled", pooled, values, cell_points[..., :1] > 0)
 
 
