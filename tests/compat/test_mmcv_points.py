@@ -139,6 +139,14 @@ def test_dynamic_voxelization(device):
     assert_same(out, coors)
 
 
+def test_voxelization_keeps_the_grid_of_the_original(device):
+    """It rounds 3.3 cells down to 3, and 6.7 up to 7."""
+    points = torch.tensor([[0.95, 0, 0], [0.85, 1.02, 0]], device=device)
+    layer = mmcv.Voxelization([0.3, 0.15, 1], [0, 0, 0, 1, 1, 1], max_num_points=1)
+    assert layer.grid_size.tolist() == [3, 7, 1]
+    assert layer(points)[1].tolist() == [[0, 6, 2]]
+
+
 def test_both_voxelizations_round_alike(device):
     points = (torch.arange(1000.0) * 0.05).to(device)[:, None].expand(-1, 3)
     geometry = [0.05] * 3, [0, 0, 0, 50, 50, 50]

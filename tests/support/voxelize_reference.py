@@ -6,13 +6,31 @@ import numpy as np
 import torch
 
 
-def voxelize_in_a_loop(xyz, voxel_size, bounds, offsets=None, max_voxels=None, max_points=None):
+def cells_within_bounds(points, size, low, high):
+    """Each point's cell, and whether it has one."""
+    counts = np.maximum(np.ceil(np.round((high - low) / size, 6)), 1)
+    size, low, high = (numbers.astype(points.dtype) for numbers in (size, low, high))
+    cells = np.minimum(np.floor((points - low) / size), counts - 1)
+    return cells, ((low <= points) & (points < high)).all(1)
+
+
+def cells_without_bounds(points, size):
+    inside = np.isfinite(points).all(1)
+    cells = np.floor(points / size.astype(points.dtype)).astype(np.float64)
+    return cells - cells[inside].min(0, initial=np.inf), inside
+
+
+def voxelize_in_a_loop(
+    xyz, voxel_size, bounds=None, offsets=None, max_voxels=None, max_points=None
+):
     """coords, inverse, count and, with `max_points`, idx."""
     points = xyz.cpu().to(torch.promote_types(xyz.dtype, torch.float32)).numpy()
-    low, high, size = np.array(bounds[:3]), np.array(bounds[3:]), np.array(voxel_size)
+    size = np.array(voxel_size)
     with np.errstate(all="ignore"):
-        cells = np.floor((points - low.astype(points.dtype)) / size.astype(points.dtype))
-    inside = ((cells >= 0) & (cells < np.round((high - low) / size))).all(1)
+        if bounds is None:
+            cells, inside = cells_without_bounds(points, size)
+        else:
+            cells, inside = cells_within_bounds(points, size, *np.reshape(bounds, (2, 3)))
 
     members = {}
     ranges = pairwise([0, len(xyz)] if offsets is None else offsets.tolist())

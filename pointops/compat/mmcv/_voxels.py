@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import pointops
+from pointops._ops.voxel.voxelize import voxelize_on_rounded_grid
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection.checks import check_choice, check_integers
 from pointops.compat._shared.detection.tensors import at_least_float32, constant, scatter_rows
@@ -32,7 +33,7 @@ def voxelization(
     points = points.detach()
     if max_points == -1 or max_voxels == -1:
         return _coordinates(at_least_float32(points[:, :3]), voxel_size, coors_range)
-    coords, _, count, idx, _ = pointops.voxelize(
+    coords, _, count, idx, _ = voxelize_on_rounded_grid(
         points[:, :3], voxel_size, coors_range, max_voxels=max_voxels, max_points=max_points
     )
     assert idx is not None
@@ -141,7 +142,7 @@ def _grid_size(voxel_size: Sequence[float], bounds: Sequence[float]) -> Tensor:
 
 
 def _coordinates(xyz: Tensor, voxel_size: Sequence[float], bounds: Sequence[float]) -> Tensor:
-    """By the rule of `pointops.voxelize`, which would make the host wait."""
+    """The cells of `voxelize_on_rounded_grid`, without its wait for the GPU."""
     grid = constant(_grid_size(voxel_size, bounds).tolist(), xyz)
     cells = ((xyz - constant(bounds[:3], xyz)) / constant(voxel_size, xyz)).floor()
     inside = ((cells >= 0) & (cells < grid)).all(1, keepdim=True)

@@ -1,4 +1,4 @@
-// A task owns a cloud, and meets its points in order, so a voxel gets its number when it is new.
+// A task owns a cloud and visits its points in order, numbering each voxel as it first appears.
 
 #include <numeric>
 #include <vector>
@@ -13,18 +13,27 @@ namespace {
 
 constexpr int kCostPerPoint = 30;
 
-// Fills the cloud's part of `inverse` with numbers counted within it. Returns its voxels.
+template <typename T>
+Extremes<T> extremes_of(const Clouds<T>& clouds) {
+  Extremes<T> extremes;
+  for (const T* point = clouds.points; point != clouds.points + 3 * clouds.slots(); point += 3) {
+    if (is_finite(point, 3)) extremes.add(point, point);
+  }
+  return extremes;
+}
+
+// Fills the cloud's part of `inverse` with voxel numbers that start at 0, and returns their count.
 template <typename T>
 int number_voxels(const Voxelization<T>& job, int cloud) {
   constexpr int kBlockSize = 64;  // Points whose slots are prefetched together.
   const int size = job.clouds.extent(cloud);
   const Probing<> probing{Probing<>::slots_for(std::min(size, job.max_voxels))};
-  std::vector<int> table(probing.slots);  // A voxel's number plus 1, as an index of the keys.
+  std::vector<int> table(probing.slots);  // Indices into `voxel_keys`, or 0 if empty.
   Scratch scratch;
   auto* const voxel_keys = scratch.take<int64_t>(std::min(size, job.max_voxels) + int64_t{2});
   voxel_keys[0] = kOutside;
   int voxels = 0;
-  // Whether a voxel is new cannot be predicted, so only a collision takes a branch.
+  // A branch on whether the voxel is new would often be mispredicted, so only collisions branch.
   const auto number_of = [&](int64_t key) {
     uint32_t slot = probing.first(key);
     while (std::min<uint64_t>(table[slot], voxel_keys[table[slot]] ^ key) != 0) {
@@ -54,7 +63,8 @@ void write_voxels(const Voxelization<T>& job, int cloud, int64_t start, int64_t 
   const int first_row = job.clouds.first_index(cloud);
   const int size = job.clouds.extent(cloud);
   int64_t* inverse = job.inverse + first_row;
-  // Each voxel's first point, found without a branch: every point claims the next new voxel.
+  // Each voxel's first point, found without a branch: every point is written to the entry of the
+  // next voxel, which moves on once that voxel's first point has been written.
   std::vector<int> firsts(end - start + 1);
   int64_t next = 0;
   for (int i = 0; i < size; ++i) {
@@ -75,7 +85,9 @@ void write_voxels(const Voxelization<T>& job, int cloud, int64_t start, int64_t 
 }  // namespace
 
 template <typename T>
-void find_voxels(Cpu /*cpu*/, const Voxelization<T>& job, const Allocate& allocate) {
+void find_voxels(Cpu /*cpu*/, const Voxelization<T>& given, const Allocate<T>& allocate) {
+  Voxelization<T> job = given;
+  if (job.fits_lattice) job.lattice = extremes_of(job.clouds).fit(job.lattice);
   const int clouds = job.clouds.count;
   const int64_t cost = kCostPerPoint * job.clouds.slots() / std::max(clouds, 1);
   std::vector<int> starts(clouds + 1);
@@ -83,13 +95,13 @@ void find_voxels(Cpu /*cpu*/, const Voxelization<T>& job, const Allocate& alloca
     starts[cloud + 1] = number_voxels(job, static_cast<int>(cloud));
   });
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  const Voxels voxels = allocate(starts.back());
+  const Voxels voxels = allocate(starts.back(), job.lattice);
   parallel_for(clouds, cost, [&](int64_t cloud) {
     write_voxels(job, static_cast<int>(cloud), starts[cloud], starts[cloud + 1], voxels);
   });
 }
 
-template void find_voxels(Cpu, const Voxelization<float>&, const Allocate&);
-template void find_voxels(Cpu, const Voxelization<double>&, const Allocate&);
+template void find_voxels(Cpu, const Voxelization<float>&, const Allocate<float>&);
+template void find_voxels(Cpu, const Voxelization<double>&, const Allocate<double>&);
 
 }  // namespace pointops::voxelization

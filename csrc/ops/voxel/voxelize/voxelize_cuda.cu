@@ -9,7 +9,7 @@
 #include "core/cub.cuh"
 #include "core/transpose.h"
 #include "core/warp.cuh"
-#include "ops/voxel/voxelize/voxelize.h"
+#include "ops/voxel/voxelize/fit.cuh"
 
 namespace pointops::voxelization {
 namespace {
@@ -20,12 +20,12 @@ constexpr unsigned kEmpty = ~0U;
 struct State {
   int total;
   int64_t* keys;    // (total,)
-  unsigned* table;  // Of points.
+  unsigned* table;  // The lowest row with each key, or kEmpty.
   unsigned* slots;  // (total,): where each point's key is, or kEmpty outside the grid.
   int* ranks;       // (total + 1,): how many first points come before each point.
   int* starts;      // (clouds + 1,): the number of each cloud's first voxel.
 
-  // Whether a point is the first of its voxel. `total` is not.
+  // 1 if a point is the first of its voxel. The scan also asks about index `total`, which gives 0.
   __host__ __device__ int operator()(int point) const {
     return point < total && slots[point] != kEmpty && table[slots[point]] == point;
   }
@@ -41,9 +41,11 @@ __device__ void with_own_point(const Clouds<T>& clouds, Body body) {
 }
 
 template <typename T>
-__global__ void write_keys(const __grid_constant__ Voxelization<T> job, const State state) {
+__global__ void write_keys(const __grid_constant__ Voxelization<T> job, const Lattice<T>* fitted,
+                           const State state) {
+  const Lattice<T> lattice = fitted == nullptr ? job.lattice : *fitted;
   with_own_point(job.clouds, [&](int cloud, int row, const T* point) {
-    state.keys[row] = job.lattice.key_of(cloud, point);
+    state.keys[row] = lattice.key_of(cloud, point);
   });
 }
 
@@ -110,7 +112,8 @@ __global__ void write_lists(const Transposed points, int64_t entries, int max_po
 }  // namespace
 
 template <typename T>
-void find_voxels(const Cuda& cuda, const Voxelization<T>& job, const Allocate& allocate) {
+void find_voxels(const Cuda& cuda, const Voxelization<T>& given, const Allocate<T>& allocate) {
+  Voxelization<T> job = given;
   const Clouds<T>& clouds = job.clouds;
   const auto total = static_cast<int>(clouds.slots());
   const int64_t table_size = Probing<>::slots_for(total);
@@ -124,7 +127,8 @@ void find_voxels(const Cuda& cuda, const Voxelization<T>& job, const Allocate& a
   const Grid tiles{total == 0 ? 0 : clouds.tiles(kTileBits), 1 << kTileBits};
 
   check_cuda(cudaMemsetAsync(state.table, 0xff, table_size * sizeof(unsigned), cuda.stream));
-  launch(cuda, write_keys<T>, tiles, job, state);
+  const Lattice<T>* fitted = job.fits_lattice ? fit_lattice(cuda, job) : nullptr;
+  launch(cuda, write_keys<T>, tiles, job, fitted, state);
   launch(cuda, insert_keys, thread_per_item(total).dependent(), state);
   const auto is_first = thrust::make_transform_iterator(thrust::counting_iterator<int>(0), state);
   run_cub(cuda, [&](void* storage, size_t& bytes) {
@@ -136,8 +140,12 @@ void find_voxels(const Cuda& cuda, const Voxelization<T>& job, const Allocate& a
   int count = 0;
   check_cuda(cudaMemcpyAsync(&count, state.starts + clouds.count, sizeof(count),
                              cudaMemcpyDeviceToHost, cuda.stream));
+  if (fitted != nullptr) {
+    check_cuda(cudaMemcpyAsync(&job.lattice, fitted, sizeof(job.lattice), cudaMemcpyDeviceToHost,
+                               cuda.stream));
+  }
   check_cuda(cudaStreamSynchronize(cuda.stream));
-  const Voxels voxels = allocate(count);
+  const Voxels voxels = allocate(count, job.lattice);
   launch(cuda, write_voxels<T>, tiles, job, state, voxels);
 
   const int64_t entries = int64_t{count} * job.max_points;
@@ -147,7 +155,7 @@ void find_voxels(const Cuda& cuda, const Voxelization<T>& job, const Allocate& a
          entries, job.max_points, voxels.indices);
 }
 
-template void find_voxels(const Cuda&, const Voxelization<float>&, const Allocate&);
-template void find_voxels(const Cuda&, const Voxelization<double>&, const Allocate&);
+template void find_voxels(const Cuda&, const Voxelization<float>&, const Allocate<float>&);
+template void find_voxels(const Cuda&, const Voxelization<double>&, const Allocate<double>&);
 
 }  // namespace pointops::voxelization
