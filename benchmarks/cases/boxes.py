@@ -5,6 +5,7 @@ from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
+import torch
 
 import pointops
 from benchmarks.data import Data
@@ -53,6 +54,15 @@ def nms_case(
     return Case(partial(pointops.nms, boxes, scores, threshold, max_keep=max_keep), wall=True)
 
 
+def scattered_case(count: int, device: str) -> Case:
+    """Cars strewn over an area that grows with their number, so that NMS keeps nearly all."""
+    values = torch.rand(count, 8, generator=torch.Generator().manual_seed(0))
+    side = 6 * count**0.5
+    boxes = values[:, :7] * torch.tensor([side, side, 1, 1, 1, 1, 6.3])
+    boxes[:, 3:6] += torch.tensor([3.5, 1.5, 1])
+    return Case(partial(pointops.nms, boxes.to(device), values[:, 7].to(device), 0.5), wall=True)
+
+
 def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     side = 4096 if device == "cuda" else 1000
     yield (
@@ -68,3 +78,4 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     ]:
         name = f"nms at {threshold}, keeping {max_keep or 'any'} of {size[0]} x {size[1]}, wall"
         yield name, partial(nms_case, data, size, threshold, max_keep, device)
+    yield "nms at 0.5 of 300000 scattered boxes, wall", partial(scattered_case, 300_000, device)

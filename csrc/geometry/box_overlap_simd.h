@@ -2,9 +2,10 @@
 // CPU and one number on CUDA. Each includes this inside a namespace, so it has no include guard.
 //
 // The usual method clips one polygon by the other and sorts the corners. Where edges coincide,
-// rounding then decides which corners exist, and the area can be anything. This method decides
-// nothing. In the frame of box b, clamping x and y projects the plane onto b, and takes the outline
-// of a to a closed curve around exactly their intersection. By Green's theorem that has the area
+// rounding then decides which corners exist, and the area can be anything. This method has no
+// such decisions. In the frame of box b, clamping x and y projects the plane onto b, and takes the
+// outline of a to a closed curve around exactly their intersection. By Green's theorem that has the
+// area
 //
 //     sum over the edges of a of the integral of clamp(x) d clamp(y).
 //
@@ -79,7 +80,7 @@ struct BoxInFrame {
     return is_separated() ? V{} : max(area, V{});
   }
 
-  // It is at most either volume, so the IoU is at most 1.
+  // Capped at the smaller volume, so that rounding cannot lift the IoU above 1.
   POINTOPS_INLINE V intersection(V area) const {
     return min(area * shared_height(), min(volume_of_a(), volume_of_b()));
   }
@@ -123,9 +124,11 @@ struct BoxInFrame {
   }
 };
 
-// Which box gives the frame follows from their values, so that iou(a, b) is iou(b, a) to the bit.
+// The thinner box gives the frame. Its sides are then exact, whereas in the other's frame the
+// rounding of a sliver's corners could exceed its width. The remaining values break ties, so that
+// the order of a and b changes no bit.
 template <typename V>
-POINTOPS_INLINE V iou(const IouBox<V>& a, const IouBox<V>& b) {
+POINTOPS_INLINE BoxInFrame<V> in_frame_of_thinner(const IouBox<V>& a, const IouBox<V>& b) {
   auto swaps = a.sin < b.sin;
   const auto sort_first_by = [&](V of_a, V of_b) {
     swaps = (of_a < of_b) | ((of_a == of_b) & swaps);
@@ -135,8 +138,9 @@ POINTOPS_INLINE V iou(const IouBox<V>& a, const IouBox<V>& b) {
   sort_first_by(a.half_x, b.half_x);
   sort_first_by(a.y, b.y);
   sort_first_by(a.x, b.x);
+  sort_first_by(min(a.half_x, a.half_y), min(b.half_x, b.half_y));
 
-  // The scales and heights enter symmetrically as it is.
+  // The scales and the centres' z need no swap, since the formulas are symmetric in them.
   const auto with_plan_of = [&](IouBox<V> own, const IouBox<V>& other) {
     own.x = swaps ? other.x : own.x;
     own.y = swaps ? other.y : own.y;
@@ -147,7 +151,12 @@ POINTOPS_INLINE V iou(const IouBox<V>& a, const IouBox<V>& b) {
     own.sin = swaps ? other.sin : own.sin;
     return own;
   };
-  const BoxInFrame<V> pair(with_plan_of(a, b), with_plan_of(b, a));
+  return {with_plan_of(a, b), with_plan_of(b, a)};
+}
+
+template <typename V>
+POINTOPS_INLINE V iou(const IouBox<V>& a, const IouBox<V>& b) {
+  const BoxInFrame<V> pair = in_frame_of_thinner(a, b);
   const V intersection = pair.intersection(pair.shared_area());
   return intersection > 0 ? intersection / pair.union_of(intersection) : V{};
 }
@@ -198,7 +207,7 @@ POINTOPS_INLINE void iou_gradient(const IouBox<V>& own, const IouBox<V>& other,
   const V top = share_inside(a.z + a.half_z, pair.half_z);
   const V bottom = share_inside(a.z - a.half_z, pair.half_z);
 
-  const V area = pair.shared_area();
+  const V area = in_frame_of_thinner(own, other).shared_area();
   const V intersection = pair.intersection(area);
   const V per_union = 1 / pair.union_of(intersection);
   const V ratio = intersection * per_union;
@@ -216,7 +225,7 @@ POINTOPS_INLINE void iou_gradient(const IouBox<V>& own, const IouBox<V>& other,
       (per_area * (left.length() + right.length()) - per_log_size / a.half_y) / 2 * a.scale,
       (per_height * (top + bottom) - per_log_size / a.half_z) / 2 * a.z_scale,
       -per_area * (front.moment() + back.moment() + left.moment() + right.moment())};
-  // A box as thin as the smallest numbers has a gradient beyond the largest. It gets none.
+  // The gradient of an extremely thin box can overflow, and is then set to zero.
   POINTOPS_UNROLL
   for (int i = 0; i < kBoxValues; ++i) {
     gradient[i] = ((intersection > 0) & (values[i] * 0 == 0)) ? values[i] : V{};

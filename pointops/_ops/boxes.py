@@ -60,7 +60,7 @@ def nms(
 
     Args:
         boxes: (B, N, 7), or (N, 7) for one scene.
-        scores: (B, N), or (N,).
+        scores: (B, N), or (N,), of any floating type.
         threshold: 0 or more.
         labels: Integers shaped as `scores`. Only boxes of the same label suppress each other.
         max_keep: The most to keep in each scene. By default N.
@@ -75,7 +75,7 @@ def nms(
         >>> pointops.nms(boxes, torch.tensor([0.6, 0.9, 0.3]), 0.5)
         KeptBoxes(keep=tensor([ 1,  2, -1]), count=tensor(2))
     """
-    return KeptBoxes(*_nms(*widened(boxes, scores), threshold, labels, max_keep, min_score, mode))
+    return KeptBoxes(*_nms(*widened(boxes), scores, threshold, labels, max_keep, min_score, mode))
 
 
 def _iou_grads(

@@ -99,6 +99,25 @@ def test_nms_of_upright_boxes(device, options, expected):
     assert [array.tolist() for array in arrays] == [dets.tolist(), expected]
 
 
+@pytest.mark.parametrize("offset", [0, 1])
+def test_upright_boxes_that_only_touch_are_all_kept(device, dtype, offset):
+    pair = torch.tensor([[0.1, 0, 0.2, 1], [0.2, 0, 0.3, 1]], dtype=dtype, device=device)
+    assert len(mmcv.nms(pair, torch.ones(2, device=device), 0)[1]) == 2
+
+    lines = (torch.randn(40, dtype=dtype) * 10 ** torch.linspace(-12, 6, 40)).sort().values
+    if offset:
+        lines = (torch.arange(40) * 2.5).to(dtype)
+    low, high = (torch.cartesian_prod(ends, ends) for ends in (lines[:-1], lines[1:] - offset))
+    tiles = torch.cat([low, high], 1).to(device)
+    assert len(mmcv.nms(tiles, torch.rand(39**2).to(device), 0, offset)[1]) == 39**2
+
+
+def test_upright_boxes_that_barely_overlap_suppress(device):
+    pair = torch.tensor([[0.1, 0, 0.2, 1], [0.2, 0, 0.3, 1]], device=device)
+    pair[1, 0] = pair[1, 0].nextafter(pair[0, 0])
+    assert len(mmcv.nms(pair, torch.ones(2, device=device), 0)[1]) == 1
+
+
 def test_batched_nms(device):
     boxes, scores = torch.tensor(CORNERS, device=device), torch.tensor(SCORES, device=device)
     labels, config = torch.tensor([0, 1, 0], device=device), {"iou_threshold": 0.2, "split_thr": 1}

@@ -90,6 +90,28 @@ def test_thin_boxes_that_nearly_coincide(backend, mode):
     assert_near(actual, torch.tensor(expected), 1e-4)
 
 
+@pytest.mark.parametrize(
+    "sides", [(1e-6, 1e9), (1e9, 1e-6), (1e-3, 1e7), (1e-5, 50), (1e-10, 1e14)]
+)
+def test_a_sliver_across_a_box(backend, sides):
+    a = torch.tensor([flat(0, 0, 100, 100, 0.0)] * 20)
+    b = torch.tensor([flat(10, 20, *sides, 0.7)] * 20)
+    b[1:, [0, 1, 6]] = torch.rand(19, 3) * 80 - 40
+    expected = [exact_iou(*pair) for pair in zip(a.tolist(), b.tolist(), strict=True)]
+    for pair in (a, b), (b, a):
+        found = box_iou(*(boxes.to(backend) for boxes in pair), aligned=True)
+        assert found.tolist() == pytest.approx(expected, rel=1e-4, abs=0)
+
+
+def test_a_sliver_gains_by_widening(backend):
+    """Its IoU is nearly in proportion to its width."""
+    a = torch.tensor([flat(0, 0, 100, 100, 0)], dtype=torch.float32, device=backend)
+    b = torch.tensor([flat(10, 20, 1e-6, 1e9, 0.7)], device=backend, requires_grad=True)
+    iou = box_iou(a, b, mode="bev")
+    [grad] = torch.autograd.grad(iou, b)
+    assert grad[0, 3].item() * 1e-6 == pytest.approx(iou.item() * 10 / 11, rel=1e-4)
+
+
 @given(heading=st.floats(-7, 7), turn=st.floats(-7, 7), along=st.floats(-3, 3))
 def test_boxes_just_apart_give_exactly_zero(device, heading, turn, along):
     across = 1 + 2 * abs(math.sin(turn)) + abs(math.cos(turn)) + 4e-4

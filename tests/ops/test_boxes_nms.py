@@ -81,6 +81,33 @@ def test_200000_boxes_in_linear_memory(device):
     assert_same(scores[keep[:count]], scores.view(-1, 10).amax(1).sort(descending=True).values)
 
 
+def test_many_kept_boxes_are_searched_through_an_index(device, dtype):
+    """Groups of ten boxes lie apart, so each keeps what it would keep as a scene of its own."""
+    groups = 2, 100 * 100
+    boxes = crowded_boxes(*groups, 10).to(dtype)
+    boxes[..., :2] += torch.cartesian_prod(*[torch.arange(100.0) * 40] * 2)[:, None]
+    boxes[0, ::50, 0, 0], boxes[0, ::70, 1, 3] = math.nan, 0
+    boxes, scores = boxes.to(device), torch.rand(*groups, 10).to(device)
+    alone = nms(boxes.flatten(0, 1), scores.flatten(0, 1), 0.02).keep.view(*groups, 10)
+    expected = alone.where(alone < 0, alone + 10 * torch.arange(groups[1], device=device)[:, None])
+    keep, count = nms(boxes.flatten(1, 2), scores.flatten(1), 0.02)
+    assert 36_000 < count.min() <= count.max() < 60_000
+    assert_same(keep.sort().values, expected.flatten(1).sort().values)
+
+
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_scores_of_any_floating_type(backend, dtype, kind):
+    boxes = in_a_row([0, 0, 10, 20], backend).to(dtype)
+    step = torch.finfo(kind).eps
+    scores = torch.tensor([1, 1 + step, 0.75, 0.75 - step], dtype=kind, device=backend)
+    assert nms(boxes, scores, 0.5, min_score=0.75).keep.tolist() == [1, 2, -1, -1]
+
+
+def test_a_float32_score_equals_the_same_min_score(backend, dtype):
+    scores = torch.tensor([0.7], device=backend)
+    assert nms(in_a_row([0], backend).to(dtype), scores, 0.5, min_score=0.7).count == 1
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

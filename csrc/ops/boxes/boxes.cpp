@@ -102,7 +102,8 @@ Tensor box_iou_backward(const Tensor& grad, const Tensor& a, const Tensor& b, st
 }
 
 void check_detections(const Tensor& boxes, const Tensor& scores, const MaybeTensor& labels) {
-  check_floating({{"boxes", boxes}, {"scores", scores}});
+  check_floating({{"boxes", boxes}});
+  check_features({"scores", scores}, {"boxes", boxes});
   TORCH_CHECK_VALUE((boxes.dim() == 2 || boxes.dim() == 3) && boxes.size(-1) == kBoxValues,
                     "boxes must have shape (B, N, 7) or (N, 7), got ", describe(boxes.sizes()));
   check_shape({"scores", scores}, boxes.sizes().slice(0, boxes.dim() - 1));
@@ -120,7 +121,7 @@ Tensors2 nms(const Tensor& boxes, const Tensor& scores, double threshold, const 
   const int64_t scenes = boxes.dim() == 3 ? boxes.size(0) : 1;
   const int64_t count = boxes.size(-2);
   const int64_t slots = max_keep ? max_keep->expect_int() : count;
-  const double lowest = min_score.value_or(-kInfinity<double>);
+  double lowest = min_score.value_or(-kInfinity<double>);
   const int64_t max_slots = kMaxCount / std::max<int64_t>(scenes, 1);
   TORCH_CHECK_VALUE(threshold >= 0, "threshold must be 0 or more, got ", threshold);
   TORCH_CHECK_VALUE(!std::isnan(lowest), "min_score must be a number, got NaN");
@@ -133,15 +134,26 @@ Tensors2 nms(const Tensor& boxes, const Tensor& scores, double threshold, const 
   shape.pop_back();
   const Tensor counts = at::empty(shape, keep.options());
   const bool is_empty = keep.numel() == 0 || count == 0;
-  const bool sorts = !boxes.is_cuda() || !boxes::ranks_by_counting(scenes, count);
+  const bool has_wider_scores = scores.element_size() > boxes.element_size();
+  const bool sorts =
+      !boxes.is_cuda() || has_wider_scores || !boxes::ranks_by_counting(scenes, count);
   if (is_empty || sorts) {
     keep.fill_(-1);
     counts.zero_();
   }
   if (is_empty) return {keep, counts};
 
-  const Tensor ranked = scores.contiguous();
+  Tensor ranked = scores.contiguous();
   const Tensor order = sorts ? ranked.argsort(/*stable=*/true, -1, /*descending=*/true) : Tensor();
+  // Kernels read scores in the type of the boxes. Wider scores would lose bits, so they are sorted
+  // and compared with min_score here. The others are compared with min_score in at least float32.
+  if (has_wider_scores) {
+    ranked = ranked.ge(lowest);
+    lowest = 1;
+  } else if (scores.scalar_type() != at::kDouble) {
+    lowest = static_cast<float>(lowest);
+  }
+  ranked = ranked.to(boxes.scalar_type());
   const Tensor values = boxes.contiguous();
   const Tensor classes = labels ? labels->contiguous() : Tensor();
   dispatch(boxes, [&](const auto& backend, auto zero) {

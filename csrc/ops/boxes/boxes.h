@@ -58,11 +58,37 @@ void iou_backward(Cpu cpu, const IouBackward<T>& args);
 template <typename T>
 void iou_backward(const Cuda& cuda, const IouBackward<T>& args);
 
-// A box in the order of NMS.
+// A box as NMS sees it.
 template <typename T>
 struct Detection : PreparedBox<T> {
   int64_t label;
-  int index;  // In its scene, or -1 if it may not be kept.
+  // In its scene, or -1 if it may not be kept. With 32 bits the struct would end in padding, and
+  // nvcc would then copy it a byte at a time.
+  int64_t index;
+};
+
+// An AABB around footprints, empty at first. Rounding is monotonic, so two footprints that pass
+// `may_overlap` always have bounds that touch.
+template <typename T>
+struct alignas(16) Bounds {
+  T low_x = kInfinity<T>, low_y = kInfinity<T>;
+  T high_x = -kInfinity<T>, high_y = -kInfinity<T>;
+
+  // Empty for a detection that overlaps nothing.
+  POINTOPS_INLINE static Bounds of(const Footprint<T>& f) {
+    if (f.extent_x < 0) return {};
+    return {f.x - f.extent_x, f.y - f.extent_y, f.x + f.extent_x, f.y + f.extent_y};
+  }
+
+  POINTOPS_INLINE void add(const Bounds& other) {
+    *this = {smaller(low_x, other.low_x), smaller(low_y, other.low_y), larger(high_x, other.high_x),
+             larger(high_y, other.high_y)};
+  }
+
+  POINTOPS_INLINE bool touches(const Bounds& other) const {
+    return low_x <= other.high_x && other.low_x <= high_x && low_y <= other.high_y &&
+           other.low_y <= high_y;
+  }
 };
 
 template <typename T>
@@ -77,22 +103,24 @@ struct Nms {
   T threshold;  // Not negative, so only boxes that overlap suppress each other.
   T min_score;
   int max_keep;
-  int64_t* keep;    // (scenes, max_keep). Already filled with -1 if there is an `order`,
-  int64_t* counts;  // (scenes,), and this with 0.
+  int64_t* keep;    // (scenes, max_keep). Already filled with -1 if there is an `order`.
+  int64_t* counts;  // (scenes,). Already filled with 0 if there is an `order`.
+
+  POINTOPS_INLINE const T* values(int scene, int64_t index) const {
+    return boxes + (int64_t{scene} * count + index) * kBoxValues;
+  }
 
   POINTOPS_INLINE Detection<T> detection(int scene, int64_t index) const {
-    const int64_t first = int64_t{scene} * count;
-    const int64_t box = first + index;
-    auto prepared = PreparedBox<T>::from_values(boxes + box * kBoxValues, is_bev);
+    const int64_t box = int64_t{scene} * count + index;
+    auto prepared = PreparedBox<T>::from_values(values(scene, index), is_bev);
     const bool is_eligible = scores[box] >= min_score && !std::isnan(prepared.footprint.extent_x);
     if (!is_eligible) prepared.footprint.extent_x = -kInfinity<T>;
-    return {prepared, labels.values == nullptr ? 0 : labels[box],
-            is_eligible ? static_cast<int>(index) : -1};
+    return {prepared, labels.values == nullptr ? 0 : labels[box], is_eligible ? index : -1};
   }
 };
 
-// Whether CUDA compares all pairs of scores. Up to this size, that is quicker than the two dozen
-// launches of a sort.
+// Whether CUDA ranks the boxes by comparing all pairs of scores. Up to this size, that is quicker
+// than the two dozen launches of a sort.
 inline bool ranks_by_counting(int64_t scenes, int64_t count) {
   return count <= 1 << 15 && scenes * count * count <= 1 << 30;
 }

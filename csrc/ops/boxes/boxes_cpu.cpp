@@ -1,8 +1,9 @@
 // How the CPU kernels are spread over threads. An IoU task owns some rows.
 
+#include <optional>
 #include <vector>
 
-#include "ops/boxes/box_list_cpu.h"
+#include "ops/boxes/kept_tree_cpu.h"
 
 #define POINTOPS_KERNELS "ops/boxes/boxes_simd.h"
 #include "core/for_each_isa.h"
@@ -27,32 +28,47 @@ void for_each_row_range(Cpu cpu, const Pairs<T>& pairs, Body body) {
   });
 }
 
-// A chunk of candidates meets the boxes of earlier chunks in parallel, and then those of its own
-// chunk in order.
+// Each chunk of candidates is compared in parallel with the boxes kept from earlier chunks, and
+// then in order with those kept from its own. The kept boxes are in a plain list while they are
+// few, and after that in a tree.
 template <typename T>
 void suppress_in_scene(const Nms<T>& nms, int scene) {
   constexpr int kChunkSize = 256;
+  constexpr int kMaxListed = 4096;
   Scratch scratch;
   const int capacity = std::min(nms.max_keep, nms.count);
-  const BoxList<T> kept(capacity, scratch);
-  auto* labels = scratch.take<int64_t>(capacity);
+  const KeptList<T> list(std::min(capacity, kMaxListed + kChunkSize), scratch);
+  std::vector<Detection<T>> listed;
+  std::optional<KeptTree<T>> tree;
   auto* chunk = scratch.take<Detection<T>>(std::min(kChunkSize, nms.count));
-  int count = 0;
-  const auto stays = [&](const Detection<T>& candidate, int first_kept) {
-    return candidate.index >= 0 && !POINTOPS_CURRENT_ISA(is_suppressed(
-                                       candidate, kept, labels, first_kept, count, nms.threshold));
+
+  const auto stays = [&](const Detection<T>& candidate, int first_listed, bool searches_tree) {
+    const auto suppress = [&](const KeptList<T>& kept, int begin, int end) {
+      return POINTOPS_CURRENT_ISA(
+          is_suppressed(candidate, kept.boxes, kept.labels, begin, end, nms.threshold));
+    };
+    if (candidate.index < 0) return false;
+    return searches_tree ? !tree->any_near(Bounds<T>::of(candidate.footprint), suppress)
+                         : !suppress(list, first_listed, static_cast<int>(listed.size()));
   };
+
+  int count = 0;
   for (int start = 0; start < nms.count && count < capacity; start += kChunkSize) {
+    if (count > kMaxListed) {
+      if (!tree) tree.emplace(nms, scene, scratch);
+      for (const Detection<T>& kept : listed) tree->insert(kept);
+      listed.clear();
+    }
     const int size = std::min(kChunkSize, nms.count - start);
-    parallel_for(size, kCostToPrepare + count, [&](int64_t i) {
+    parallel_for(size, kCostToPrepare + std::min(count, kMaxListed), [&](int64_t i) {
       chunk[i] = nms.detection(scene, nms.order[int64_t{scene} * nms.count + start + i]);
-      if (!stays(chunk[i], 0)) chunk[i].index = -1;
+      if (!stays(chunk[i], 0, tree.has_value())) chunk[i].index = -1;
     });
-    const int earlier = count;
+    const auto earlier = static_cast<int>(listed.size());
     for (int i = 0; i < size && count < capacity; ++i) {
-      if (!stays(chunk[i], earlier)) continue;
-      kept.set(count, chunk[i]);
-      labels[count] = chunk[i].label;
+      if (!stays(chunk[i], earlier, false)) continue;
+      list.set(static_cast<int>(listed.size()), chunk[i]);
+      listed.push_back(chunk[i]);
       nms.keep[int64_t{scene} * nms.max_keep + count++] = chunk[i].index;
     }
   }

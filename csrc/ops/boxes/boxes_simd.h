@@ -34,8 +34,8 @@ class PairQueue {
 };
 
 // Calls `body(first, lanes, far_ious)` for each vector of `count` boxes of a list, from `start` on.
-// `lanes` may overlap `own`, and `far_ious` is the IoU of the others. `body` returns whether to
-// stop.
+// `lanes` has a bit for each box that may overlap `own`. `far_ious` holds the IoU of the others: 0,
+// or NaN for a box that is not finite. `body` returns whether to stop.
 template <typename T, typename Body>
 POINTOPS_INLINE void for_each_vector(const Footprint<T>& own, const boxes::BoxList<T>& list,
                                      int64_t start, int count, Body body) {

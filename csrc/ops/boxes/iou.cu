@@ -5,7 +5,7 @@
 namespace pointops::boxes {
 namespace {
 
-// For few pairs, or few in each scene. A thread prepares two boxes and measures them.
+// For few pairs, or few in each scene. A thread prepares two boxes and computes their IoU.
 template <typename T>
 __global__ void iou_of_pair(const __grid_constant__ Pairs<T> pairs, T* ious) {
   const int64_t row = thread_index() / pairs.columns;
@@ -93,7 +93,7 @@ __global__ void gradient_of_row(const __grid_constant__ IouBackward<T> args,
 
   double sums[kBoxValues] = {};
   for (int column = threadIdx.x % kLanes; column < pairs.columns; column += kLanes) {
-    // Lanes skip ahead by themselves, and so meet again with a gradient each to compute.
+    // Each lane first skips to its next overlapping pair, so the warp computes gradients together.
     const auto has_gradient = [&](const Footprint<T> other) {
       const bool matters =
           may_overlap(own.footprint, other) || isnan(iou_without_overlap(own.footprint, other));

@@ -1,9 +1,12 @@
 // Greedy NMS, a chunk of 1024 candidates at a time, by falling score.
 //
 // For each chunk, one launch compares its candidates with the boxes kept so far and with each
-// other, and a second settles which of them stay. So memory is linear in the boxes, the work is
-// candidates times kept boxes, and once `max_keep` are kept, the remaining launches return at once.
+// other, and a second settles which of them stay. So memory is linear in the boxes, and once
+// `max_keep` are kept, the remaining launches return at once. While the kept boxes are few, a
+// candidate is compared with all of them, and after that only with those in nearby buckets.
 
+#include "ops/boxes/buckets.cuh"
+#include "ops/boxes/ranking.cuh"
 #include "ops/boxes/tile.cuh"
 
 namespace pointops::boxes {
@@ -11,6 +14,7 @@ namespace {
 
 constexpr int kChunkWords = 32;
 constexpr int kChunkSize = kChunkWords * kWarpSize;
+constexpr int kMaxListed = 1 << 15;  // Kept boxes, beyond which the buckets take over.
 
 template <typename T>
 struct State {
@@ -18,7 +22,8 @@ struct State {
   int chunk_size;            // A multiple of 32.
   int kept_capacity;         // For each scene.
   Detection<T>* candidates;  // (scenes, count). One that a kept box suppresses gets index -1.
-  Detection<T>* kept;        // (scenes, kept_capacity)
+  Detection<T>* kept;        // (scenes, kept_capacity): the first of the kept boxes.
+  Buckets<T> buckets;        // All the kept boxes, if they may outnumber kMaxListed.
 
   // (scenes, chunk_size / 32, chunk_size). Bit i of word w of a candidate says that candidate
   // 32 w + i of its chunk comes before it, and suppresses it if kept.
@@ -28,68 +33,6 @@ struct State {
     return suppressors[(scene * (chunk_size / kWarpSize) + word) * chunk_size + candidate];
   }
 };
-
-template <typename T>
-__global__ void prepare_candidates(const __grid_constant__ State<T> state) {
-  wait_for_prior_grid();
-  const int count = state.nms.count;
-  if (thread_index() >= int64_t{state.nms.scenes} * count) return;
-  const int slot = thread_index();
-  state.candidates[slot] = state.nms.detection(slot / count, state.nms.order[slot]);
-}
-
-constexpr int kRankingWarps = 8;
-
-// The same without an order, and it clears the results. A lane takes a box and counts those that
-// come before it, and the block's warps share out the scores. NaN ranks as the lowest score.
-template <typename T>
-__global__ void __launch_bounds__(kRankingWarps* kWarpSize)
-    rank_candidates(const __grid_constant__ State<T> state) {
-  constexpr int kTile = kRankingWarps * kWarpSize * 4;
-  __shared__ alignas(16) T tile[kTile];
-  __shared__ int ranks[kWarpSize];
-  wait_for_prior_grid();
-  const Nms<T>& nms = state.nms;
-  const int blocks = ceil_div(nms.count, kWarpSize);  // For each scene.
-  const int64_t scene = blockIdx.x / blocks;
-  const int first_own = blockIdx.x % blocks * kWarpSize;
-  for (int64_t i = first_own * kRankingWarps + threadIdx.x; i < nms.max_keep;
-       i += blocks * blockDim.x) {
-    nms.keep[scene * nms.max_keep + i] = -1;
-  }
-  if (first_own == 0 && threadIdx.x == 0) nms.counts[scene] = 0;
-  if (threadIdx.x < kWarpSize) ranks[threadIdx.x] = 0;
-
-  const auto score_of = [&](int index) {
-    return index < nms.count ? max(nms.scores[scene * nms.count + index], -kInfinity<T>) : kNaN<T>;
-  };
-  const T own = score_of(first_own + lane_index());
-  int rank = 0;
-  for (int first = 0; first < nms.count; first += kTile) {
-    __syncthreads();
-    for (int i = threadIdx.x; i < kTile; i += blockDim.x) tile[i] = score_of(first + i);
-    __syncthreads();
-    for (int run = uniform_warp_index() * kWarpSize; run < kTile; run += blockDim.x) {
-      const auto count = [&](auto comes_before) {
-#pragma unroll
-        for (int i = 0; i < kWarpSize; ++i) rank += comes_before(tile[run + i], i);
-      };
-      // Ties go by index.
-      if (first + run < first_own) {
-        count([&](T score, int /*i*/) { return score >= own; });
-      } else if (first + run > first_own) {
-        count([&](T score, int /*i*/) { return score > own; });
-      } else {
-        count([&](T score, int i) { return i < lane_index() ? score >= own : score > own; });
-      }
-    }
-  }
-  atomicAdd(ranks + lane_index(), rank);
-  __syncthreads();
-  if (threadIdx.x >= min(nms.count - first_own, kWarpSize)) return;
-  state.candidates[scene * nms.count + ranks[threadIdx.x]] =
-      nms.detection(scene, first_own + threadIdx.x);
-}
 
 // Returns a bit for each of up to 32 `others` that suppresses this thread's candidate, among those
 // set in `wanted`.
@@ -120,7 +63,7 @@ __device__ unsigned find_suppressors(const Detection<T>* candidates, const Footp
 }
 
 // A block takes 128 candidates, one for each thread. The first values of blockIdx.y compare them
-// with one word of the chunk each, and the others share out the kept boxes.
+// with one word of the chunk each, and the rest divide the kept boxes among them.
 template <typename T>
 __global__ void __launch_bounds__(kTileColumns)
     compare_chunk(const __grid_constant__ State<T> state, int chunk_start) {
@@ -148,12 +91,26 @@ __global__ void __launch_bounds__(kTileColumns)
     if (exists) state.word_of(scene, candidate, blockIdx.y) = word;
     return;
   }
-  const Detection<T>* kept = state.kept + scene * state.kept_capacity;
+
+  // A group of kept boxes is 32 from the list, or a bucket.
+  const Buckets<T>& buckets = state.buckets;
+  const bool is_listed = kept_count <= kMaxListed;
+  const int groups = is_listed ? ceil_div(kept_count, kTileRows) : buckets.count;
   unsigned found = 0;
-  for (int i = (blockIdx.y - words) * kTileRows; i < kept_count;
-       i += (gridDim.y - words) * kTileRows) {
-    found |= find_suppressors(chunk + first, own, kept + i, kept_count - i,
-                              exists && found == 0 ? kAllLanes : 0, nms.threshold);
+  for (int group = blockIdx.y - words; group < groups; group += gridDim.y - words) {
+    const Detection<T>* kept = state.kept + scene * state.kept_capacity + group * kTileRows;
+    int group_size = min(kept_count - group * kTileRows, kTileRows);
+    if (!is_listed) {
+      const int64_t bucket = scene * buckets.count + group;
+      const Bounds<T> bounds = buckets.bounds[bucket];
+      if (!__syncthreads_or(bounds.touches(Bounds<T>::of(own)))) continue;
+      kept = buckets.kept + bucket * kBucketSize;
+      group_size = buckets.sizes[bucket];
+    }
+    for (int i = 0; i < group_size; i += kTileRows) {
+      found |= find_suppressors(chunk + first, own, kept + i, group_size - i,
+                                exists && found == 0 ? kAllLanes : 0, nms.threshold);
+    }
   }
   if (found != 0) chunk[candidate].index = -1;
 }
@@ -184,7 +141,7 @@ __global__ void __launch_bounds__(kChunkSize)
   for (int word = 0; word < kChunkWords; ++word) {
     if (word >= warp_count()) break;
     if (word == warp) {
-      // After n passes, at least the first n lanes are right.
+      // A lane depends only on the lanes before it, so each pass settles at least one more.
       unsigned lanes = ballot(stays);
       for (unsigned before = 0; lanes != before;) {
         before = lanes;
@@ -201,7 +158,8 @@ __global__ void __launch_bounds__(kChunkSize)
   if (threadIdx.x == 0) nms.counts[scene] = min(kept_count, nms.max_keep);
   if (!stays || place >= nms.max_keep) return;
   nms.keep[scene * nms.max_keep + place] = own->index;
-  state.kept[scene * state.kept_capacity + place] = *own;
+  if (place < state.kept_capacity) state.kept[scene * state.kept_capacity + place] = *own;
+  if (state.buckets.count > 0) state.buckets.insert(scene * nms.count + own->index, *own);
 }
 
 }  // namespace
@@ -210,21 +168,17 @@ template <typename T>
 void suppress(const Cuda& cuda, const Nms<T>& nms) {
   const int64_t scenes = nms.scenes;
   const int chunk_size = threads_for(nms.count);
-  const int kept_capacity = smaller(nms.max_keep, nms.count);
+  const int most_kept = smaller(nms.max_keep, nms.count);
+  const int kept_capacity = smaller(most_kept, kMaxListed);
   const State<T> state{nms,
                        chunk_size,
                        kept_capacity,
-                       cuda.scratch.take<Detection<T>>(scenes * nms.count),
+                       ranked_candidates(cuda, nms),
                        cuda.scratch.take<Detection<T>>(scenes * kept_capacity),
+                       most_kept > kMaxListed ? make_buckets(cuda, nms) : Buckets<T>{},
                        cuda.scratch.take<unsigned>(scenes * chunk_size * chunk_size / kWarpSize)};
-  if (nms.order != nullptr) {
-    launch(cuda, prepare_candidates<T>, thread_per_item(scenes * nms.count).dependent(), state);
-  } else {
-    const Grid grid{scenes * ceil_div(nms.count, kWarpSize), kRankingWarps * kWarpSize};
-    launch(cuda, rank_candidates<T>, grid.dependent(), state);
-  }
 
-  constexpr int kMaxShares = 256;  // Of the kept boxes. This many fill the GPU for one scene.
+  constexpr int kMaxShares = 256;  // Blocks that divide the kept boxes. This many fill the GPU.
   for (int start = 0; start < nms.count; start += kChunkSize) {
     const int size = smaller(nms.count - start, kChunkSize);
     const int shares = smaller(ceil_div(smaller(start, kept_capacity), kTileRows), kMaxShares);

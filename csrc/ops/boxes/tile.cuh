@@ -13,8 +13,8 @@ constexpr int kTileRows = kWarpSize;
 constexpr int kTileColumns = 128;
 
 // Each thread brings a bit for each row that passed the footprint test with its column. This calls
-// `visit(row, column)` for those pairs, shared evenly among the threads. Writes from before the
-// call are visible in `visit`, and its own after the next barrier.
+// `visit(row, column)` for those pairs, shared evenly among the threads. `visit` sees what the
+// block wrote before the call, and the block sees what `visit` wrote after the next barrier.
 template <typename Visit>
 __device__ void for_each_near_pair(unsigned rows, Visit visit) {
   __shared__ uint16_t queue[kTileRows * kTileColumns];

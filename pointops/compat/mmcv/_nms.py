@@ -10,7 +10,7 @@ from torch import Tensor
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection.boxes import kept_boxes, without_heading
 from pointops.compat._shared.detection.checks import check_choice
-from pointops.compat._shared.detection.tensors import as_tensor, at_least_float32
+from pointops.compat._shared.detection.tensors import as_tensor
 from pointops.compat.mmcv._iou import from_rectangles
 
 
@@ -100,14 +100,28 @@ def _keep_upright(
     check_shape("boxes", boxes, "N, 4")
     check_shape("scores", scores, f"{len(boxes)}")
     check_choice("offset", offset, 0, 1)
-    low, high = at_least_float32(boxes.detach()).split(2, 1)
-    rectangles = torch.cat([(low + high) / 2, high - low + offset, torch.zeros_like(low[:, :1])], 1)
+    rectangles = _from_corners(boxes.detach(), offset)
     if score_threshold > 0:  # Strict, unlike `min_score`.
         scores = scores.masked_fill(scores <= score_threshold, torch.nan)
     max_keep = min(max_num, len(boxes)) if max_num > 0 else None
     return kept_boxes(
         from_rectangles(rectangles), scores, iou_threshold, labels=labels, max_keep=max_keep
     )
+
+
+def _from_corners(boxes: Tensor, offset: int) -> Tensor:
+    """`[x, y, w, h, 0]` that never reach beyond the corners, so boxes that touch do not overlap.
+
+    In float64, the centres and sizes of float32 boxes are nearly always exact. Where a distance
+    from the centre to a side is not, it is rounded towards zero.
+    """
+    ends = boxes.to(torch.float64, copy=True).unflatten(1, (2, 2))
+    ends[:, 1] += offset
+    centres = ends.mean(1, keepdim=True)
+    steps = ends - centres
+    is_exact = (centres + steps == ends) & (ends - steps == centres)
+    back, forth = steps.where(is_exact, steps.nextafter(torch.zeros_like(steps))).unbind(1)
+    return torch.nn.functional.pad(torch.cat([centres[:, 0], 2 * forth.minimum(-back)], 1), (0, 1))
 
 
 def _keep_rotated(

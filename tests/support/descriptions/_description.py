@@ -42,6 +42,8 @@ class Description:
     features: tuple = ()
     # The floating-point inputs that may hold integers instead.
     integers: tuple = ()
+    # The scores and weights, whose floating-point type is free.
+    any_float: tuple = ()
     # The maps that go through PyTorch's matrix product, whose rounding depends on the threads.
     multiplied: tuple = ()
     # The inputs that may have any number of axes.

@@ -87,6 +87,7 @@ OPS = {
         detections,
         fuzz_nms,
         options={"threshold": 0.2, "min_score": 0.1},
+        any_float=("scores",),
         same_on_all_devices=True,
         variants={"limited": {"options": {"threshold": 0.2, "max_keep": 9, "mode": "3d"}}},
     ),

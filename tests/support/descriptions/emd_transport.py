@@ -75,6 +75,7 @@ OPS = {
                 "make": with_weights,
                 "options": {"tolerance": 1e-9, "squared": False},
                 "trained": ("x", "y", "x_weights", "y_weights"),
+                "any_float": ("x_weights", "y_weights"),
             }
         },
     ),
