@@ -51,7 +51,7 @@ def roi_avg_pool(features: Tensor, mask: Tensor, batch_indices: Tensor) -> Tenso
         >>> pointops.roi_avg_pool(features, torch.tensor([[True, True, False]]), torch.tensor([0]))
         tensor([[3.]])
     """
-    pooled: Tensor = mask_pool_op(features, mask, batch_indices, "mean")[0]
+    pooled: Tensor = _mask_pool(features, mask, batch_indices, "mean")[0]
     return pooled
 
 
@@ -285,4 +285,4 @@ _mask_pool_backward = Op("mask_pool_backward", _fake_mask_pool_backward)
 # The second result is the point of each maximum for "max", and otherwise each region's size.
 _RESULTS = ("pooled", "argmax_or_counts")
 _roi_pool = Op("roi_pool", _fake_pool, Gradient(_roi_pool_grads, _RESULTS))
-mask_pool_op = Op("mask_pool", _fake_pool, Gradient(_mask_pool_grads, _RESULTS))
+_mask_pool = Op("mask_pool", _fake_pool, Gradient(_mask_pool_grads, _RESULTS))

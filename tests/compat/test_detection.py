@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -7,14 +9,23 @@ import pointops
 from pointops.compat import pcdet, pointnet2
 
 
-def test_pointnet2_equals_the_original(upstream):
+def test_pointnet2_turns_its_boxes(device):
+    xyz = torch.tensor([[[0.0, 0, 0], [1.3, 0, 0], [0.9, 0.9, 0], [0.9, -0.9, 0], [0, 0, 2]]]) + 5
+    rois = torch.tensor([[w, d, 1, math.pi / 4, 5, 5, 5] for w, d in [(1, 1), (2, 0.5)]])
+    scenes = torch.zeros(2, dtype=torch.int32, device=device)
+    mask = pointnet2.roi_mask(rois=rois.to(device), batch_indices=scenes, xyz=xyz.to(device))
+    assert_same(mask.cpu(), torch.tensor([[1, 1, 0, 0, 0], [1, 0, 1, 0, 0]]).byte())
+
+
+def test_pointnet2_averages_what_the_original_summed(upstream):
     old = upstream("roi_legacy")
-    mask = pointnet2.roi_mask(rois=old["rois"], batch_indices=old["batch_indices"], xyz=old["xyz"])
-    assert_same(mask, old["mask"])
-    features = old["features"].requires_grad_()
-    sums = pointnet2.roi_avg_pool(mask=mask, batch_indices=old["batch_indices"], points=features)
-    sums.backward(old["grad_sums"])
-    assert_near(sums, old["sums"], 1e-6)
+    features, counts = old["features"].requires_grad_(), old["mask"].sum(1, keepdim=True)
+    assert counts.max() > 1
+    means = pointnet2.roi_avg_pool(
+        mask=old["mask"], batch_indices=old["batch_indices"], points=features
+    )
+    (means * counts).backward(old["grad_sums"])
+    assert_near(means * counts, old["sums"], 1e-6)
     assert_near(features.grad, old["grad_features"], 1e-6)
 
 

@@ -56,7 +56,7 @@ struct BitmasksFromBoxes {
     const auto mark = [&](int leaf, const Point& point) {
       const bool inside = is_inside(point, box);
       const int place = point.index % kTileSize;
-      // Where the points kept their order, all lanes would queue for one word.
+      // If the points kept their order, all lanes would contend for one word of shared memory.
       if (ballot(place != leaf * kChunkSize + lane_index()) == 0) {
         const unsigned lanes = ballot(inside);
         if (lane_index() == 0) bitmasks[leaf] = lanes;
@@ -161,10 +161,10 @@ BitmasksFromBoxes<T> prepare_bitmasks(const Cuda& cuda, const Boxes<T>& boxes);
 
 inline BitmasksFromMask prepare_bitmasks(const Cuda& /*cuda*/, const Mask& mask) { return {mask}; }
 
-// Calls `body(count, first_point)` in rounds, until it returns false. Each round lists, in rising
-// order, the region's points among the next 32 for each thread of the block. `indices` is shared
-// memory for that many, and they are relative to `first_point`. Blocks along grid y take turns at
-// the rounds.
+// Calls `body(count, first_point)` in rounds, until it returns false. A round covers 32 points for
+// each thread of the block, and lists those inside the region in rising order. The list is
+// `indices`, in shared memory, and is relative to `first_point`. If the grid has several blocks
+// along y, they take the rounds in turn.
 template <typename Bitmasks, typename Body>
 __device__ void for_each_point_list(const Bitmasks& bitmasks, int region, int scene,
                                     uint16_t* indices, Body body) {

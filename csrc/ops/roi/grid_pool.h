@@ -10,7 +10,8 @@ struct CellGrid {
 
   POINTOPS_INLINE int cells() const { return size[0] * size[1] * size[2]; }
 
-  // For a point inside `box`, whose seven numbers are `values`. The margin joins the outer cells.
+  // The cell of a point inside `box`, whose seven numbers are `values`. A point in the margin goes
+  // to the nearest cell.
   template <typename T>
   POINTOPS_INLINE int cell_of(const T* point, const RotatedBox<T>& box, const T* values) const {
     const auto local = box.to_local(point[0], point[1], point[2]);
@@ -55,7 +56,8 @@ struct GridPoolBackward {
   const int* argmax;
   F* feature_grads;  // (B, N, C)
 
-  // Adds what one cell of all regions' sends to `count` channels of a point in it.
+  // Adds a cell's gradient to `count` channels of one of its points. Cells are numbered through all
+  // regions.
   POINTOPS_INLINE void add(int64_t cell, int point, int first_channel, int count, F* sums) const {
     const int64_t first = cell * channels + first_channel;
     if (reduce == Reduce::kMax) {

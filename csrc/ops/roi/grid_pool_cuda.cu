@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(kLeafThreads)
   F sums[kChannelsPerThread] = {};
   for_each_hit_list(layout, ranges, scene, leaf, [&](const Hit* hits, int count) {
     for (int i = 0; i < count; ++i) {
-      // Lanes skip ahead by themselves, so that their loads from different regions overlap.
+      // Each lane first skips to its own next region, so that the lanes' loads overlap.
       while (i < count && (hits[i].bitmask >> place & 1) == 0) ++i;
       if (i == count) break;
       const int region = hits[i].region;

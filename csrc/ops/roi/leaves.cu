@@ -14,7 +14,7 @@ namespace {
 constexpr int kStrips = 8;
 constexpr int kBins = kStrips * kWarpSize;
 
-// The last of the rising quantiles that is at most `value`, among every kStep-th.
+// The index of the last quantile that is at most `value`. Only every kStep-th quantile counts.
 template <int kStep, typename T>
 __device__ int find_quantile(const T* quantiles, T value) {
   int place = 0;
@@ -52,7 +52,7 @@ __device__ BvhPoint<T, 3> sort_by_place(const BvhPoint<T, 3>& point, bool has_sl
   return has_slot ? sorted[threadIdx.x] : point;
 }
 
-// The first blocks convert a box with each thread, and the others take a tile each.
+// In the first blocks a thread prepares a box. Each of the other blocks sorts a tile of points.
 template <typename T>
 __global__ void __launch_bounds__(kTileSize)
     prepare_boxes_and_leaves(const __grid_constant__ BitmasksFromBoxes<T> out, int box_blocks) {
@@ -74,8 +74,8 @@ __global__ void __launch_bounds__(kTileSize)
   };
   BvhPoint<T, 3> point = read(threadIdx.x);
 
-  // The order is good as it is if most points are far nearer their neighbour in it than the point
-  // half a tile away.
+  // The tile needs no sorting if most points are far closer to the next point in memory than to the
+  // point half a tile away.
   const auto opposite =
       read(threadIdx.x < size / 2 ? threadIdx.x + size / 2 : threadIdx.x - size / 2);
   const auto neighbor = shuffle_xor(point, 1);

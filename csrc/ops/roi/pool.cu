@@ -96,7 +96,7 @@ __device__ void accumulate_rows(const F* rows, int stride, int channels, const u
   }
 }
 
-// The bounds tell the compiler to spend registers on keeping all those rows in flight.
+// The launch bounds let the compiler spend enough registers to keep all those loads in flight.
 template <typename Bitmasks, typename F, typename Partial>
 __global__ void __launch_bounds__(kMaxWarps* kWarpSize, sizeof(F) == sizeof(double) ? 1 : 2)
     pool_region(const __grid_constant__ Bitmasks bitmasks, const __grid_constant__ Pool<F> pool,

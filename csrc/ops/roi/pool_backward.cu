@@ -12,7 +12,8 @@ namespace {
 
 constexpr int kPointsPerWarp = kChunkSize / kLeafWarps;
 
-// A thread per region. Only one whose neighbour is in another scene can be a bound.
+// A thread owns a region. Only a region next to one of another scene can be the first or last of
+// its scene, so the others skip the atomics.
 __global__ void find_region_ranges(const __grid_constant__ Layout layout, RegionRange* ranges) {
   if (thread_index() >= layout.regions) return;
   const int region = thread_index();

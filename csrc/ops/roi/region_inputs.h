@@ -18,8 +18,8 @@ inline roi::Reduce checked_reduce(std::string_view name) {
   return name == "mean" ? Reduce::kMean : name == "sum" ? Reduce::kSum : Reduce::kMax;
 }
 
-// A point's gradient has a term for each region that holds it. So many float32 terms could be 1e-4
-// off, so they are summed in float64.
+// A point's gradient has a term for each region that holds it. With thousands of regions a float32
+// sum could be off by 1e-4, so the terms are then summed in float64.
 inline Tensor widened_for_many_regions(const Tensor& grad) {
   constexpr int64_t kManyRegions = 8192;
   return grad.size(0) > kManyRegions ? grad.to(at::kDouble) : grad;
@@ -29,13 +29,12 @@ inline Tensor widened_for_many_regions(const Tensor& grad) {
 class RegionInputs {
  public:
   static RegionInputs from_boxes(const Tensor& xyz, const Tensor& boxes,
-                                 const Tensor& batch_indices, double margin = kRoiMargin,
-                                 bool pointnet2 = false) {
+                                 const Tensor& batch_indices, double margin = kRoiMargin) {
     check_geometry(xyz, boxes);
     check_shape({"boxes", boxes}, "(R, 7)", {kAnySize, kBoxValues});
     RegionInputs inputs(xyz.size(0), xyz.size(1), boxes.size(0));
     inputs.set_batch_indices(batch_indices, {"xyz", xyz});
-    inputs.set_geometry(xyz, boxes, margin, pointnet2);
+    inputs.set_geometry(xyz, boxes, margin);
     return inputs;
   }
 
@@ -43,7 +42,7 @@ class RegionInputs {
     check_geometry(xyz, boxes);
     check_shape({"boxes", boxes}, "(B, T, 7)", {xyz.size(0), kAnySize, kBoxValues});
     RegionInputs inputs(xyz.size(0), xyz.size(1), boxes.size(0) * boxes.size(1));
-    inputs.set_geometry(xyz, boxes, kRoiMargin, false);
+    inputs.set_geometry(xyz, boxes, kRoiMargin);
     return inputs;
   }
 
@@ -62,8 +61,7 @@ class RegionInputs {
 
   template <typename T>
   roi::Boxes<T> boxes() const {
-    return {layout_, xyz_.const_data_ptr<T>(), boxes_.const_data_ptr<T>(), static_cast<T>(margin_),
-            pointnet2_};
+    return {layout_, xyz_.const_data_ptr<T>(), boxes_.const_data_ptr<T>(), static_cast<T>(margin_)};
   }
 
   // Calls `body` with the kernels' view of the regions: `roi::Mask` or `roi::Boxes`.
@@ -102,11 +100,10 @@ class RegionInputs {
     check_shape({"xyz", xyz}, "(B, N, 3)", {kAnySize, kAnySize, 3});
   }
 
-  void set_geometry(const Tensor& xyz, const Tensor& boxes, double margin, bool pointnet2) {
+  void set_geometry(const Tensor& xyz, const Tensor& boxes, double margin) {
     xyz_ = xyz.contiguous();
     boxes_ = boxes.contiguous();
     margin_ = margin;
-    pointnet2_ = pointnet2;
   }
 
   void set_batch_indices(const Tensor& indices, Argument first) {
@@ -120,7 +117,6 @@ class RegionInputs {
   roi::Layout layout_;
   Tensor batch_indices_, mask_, xyz_, boxes_;
   double margin_ = 0;
-  bool pointnet2_ = false;
 };
 
 }  // namespace pointops

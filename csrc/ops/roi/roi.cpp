@@ -1,4 +1,6 @@
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/full_like.h>
 
 #include "ops/roi/region_inputs.h"
 
@@ -54,11 +56,23 @@ Tensor pool_backward(const Tensor& grad, const Tensor& argmax_or_counts, const R
   return feature_grads.to(grad.scalar_type());
 }
 
+// Pointnet2_PyTorch's regions are [w, d, h, theta, x, y, z], in half sizes, and include their
+// boundary. Our boxes exclude their four sides, hence the step to the next larger float.
+Tensor from_pointnet2_format(const Tensor& rois) {
+  check_floating({{"rois", rois}});
+  check_shape({"rois", rois}, "(R, 7)", {kAnySize, kBoxValues});
+  const Tensor sides = rois.slice(1, 0, 2).abs();
+  const Tensor closed = sides.nextafter(at::full_like(sides, kInfinity<double>));
+  return at::cat({rois.slice(1, 4), closed.mul(2), rois.slice(1, 2, 3).mul(2), rois.slice(1, 3, 4)},
+                 1);
+}
+
 }  // namespace
 
 Tensor roi_mask(const Tensor& xyz, const Tensor& boxes, const Tensor& batch_indices, double margin,
                 bool pointnet2_boxes) {
-  const auto inputs = RegionInputs::from_boxes(xyz, boxes, batch_indices, margin, pointnet2_boxes);
+  const auto inputs = RegionInputs::from_boxes(
+      xyz, pointnet2_boxes ? from_pointnet2_format(boxes) : boxes, batch_indices, margin);
   const Tensor mask = at::empty({boxes.size(0), xyz.size(1)}, xyz.options().dtype(at::kBool));
   dispatch(xyz, [&](const auto& backend, auto zero) {
     roi::write_mask(backend, inputs.boxes<decltype(zero)>(), mask.mutable_data_ptr<bool>());

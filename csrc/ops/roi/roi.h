@@ -16,19 +16,6 @@ namespace pointops::roi {
 
 constexpr int kChunkSize = 32;
 
-// From [w, d, h, theta, x, y, z], as Pointnet2_PyTorch reads it: an axis-aligned box that includes
-// its boundary. `contains` excludes the sides, hence the step to the next larger float.
-template <typename T>
-POINTOPS_INLINE RotatedBox<T> from_pointnet2_roi(const T* roi) {
-  const T values[kBoxValues] = {roi[4], roi[5], roi[6], 0, 0, 2 * roi[2], roi[3]};
-  auto box = RotatedBox<T>::from_values(values, 0);
-  box.half[0] = std::nextafter(std::abs(roi[0] * box.cos + roi[0] * box.sin), kInfinity<T>);
-  box.half[1] = std::nextafter(std::abs(roi[1] * box.cos - roi[1] * box.sin), kInfinity<T>);
-  box.cos = 1;
-  box.sin = 0;
-  return box;
-}
-
 // R regions, each in one of B scenes of N points.
 struct Layout {
   int scenes;
@@ -52,13 +39,11 @@ struct Boxes {
   const T* xyz;    // (B, N, 3)
   const T* boxes;  // (R, 7)
   T margin;        // Widens each side in x and y.
-  bool pointnet2;  // Whether `boxes` has the format of `from_pointnet2_roi`.
 
   POINTOPS_INLINE const T* values(int index) const { return boxes + int64_t{index} * kBoxValues; }
 
   POINTOPS_INLINE RotatedBox<T> rotated_box(int index) const {
-    const T* box = values(index);
-    return pointnet2 ? from_pointnet2_roi(box) : RotatedBox<T>::from_values(box, margin);
+    return RotatedBox<T>::from_values(values(index), margin);
   }
 
   POINTOPS_INLINE const T* point(int scene, int index) const {
