@@ -14,7 +14,7 @@ from pointops._ops._shared.lookup_checks import check_levels, check_maps
 from pointops._ops._shared.shared_backward import SharedBackward, can_defer
 
 _CHANNEL_BLOCK_BYTES = 64  # As in csrc/ops/correlation/correlation.h.
-_CHUNK_BYTES = 64 * 2**20  # So much of the volume's gradient exists at a time.
+_CHUNK_BYTES = 64 * 2**20  # The most of the volume's gradient that exists at a time.
 
 
 def corr_index(volume: Tensor, coords: Tensor, radius: int) -> Tensor:
@@ -42,8 +42,8 @@ def corr_index(volume: Tensor, coords: Tensor, radius: int) -> Tensor:
 class CorrPyramid:
     """The correlations of two feature maps at several scales. Call it to look windows up.
 
-    Gradients reach both maps and the coordinates, with memory linear in the pixels. The maps must
-    not be edited in place while the pyramid is in use.
+    Gradients reach both maps and the coordinates, with memory linear in the pixels. The pyramid
+    holds a copy of the maps, so later edits to them do not reach it.
 
     Args:
         fmap1: (N, C, H1, W1).
@@ -187,14 +187,15 @@ def _halved(fmap: Tensor) -> Tensor:
 
 
 def _channel_blocked(fmap: Tensor) -> Tensor:
-    """From (N, C, ...) to (N, blocks, ..., channels of a block)."""
+    """A copy of (N, C, ...) as (N, blocks, ..., channels of a block), whatever its strides."""
     block = _CHANNEL_BLOCK_BYTES // fmap.element_size()
     channels = operator.index(fmap.shape[1])
     if channels % block:  # In older PyTorch, `pad` refuses a map with no pixels.
         zeros = fmap.new_zeros(fmap.shape[0], -channels % block, *fmap.shape[2:])
         with torch.autocast("cuda" if fmap.is_cuda else "cpu", enabled=False):
             fmap = torch.cat([fmap, zeros], 1)
-    return torch.unflatten(fmap, 1, (-(-channels // block), block)).movedim(2, -1).contiguous()
+    blocked = torch.unflatten(fmap, 1, (-(-channels // block), block)).movedim(2, -1)
+    return blocked.clone(memory_format=torch.contiguous_format)
 
 
 def _volume(fmap1: Tensor, cells: Tensor, scale: float) -> Tensor:
@@ -229,7 +230,7 @@ def _lookup_grads(
     scale: float,
     needs_grad: set[str],
 ) -> list[Tensor | None]:
-    """The volume is only a cache, so this does not keep it."""
+    """The backward pass works from the maps, so the volume is not saved for it."""
     inputs = grad, maps1, maps2, coords, frames, height2, width2, num_levels, radius, scale
     of_maps = _corr_lookup_backward(*inputs) if needs_grad & {"maps1", "maps2"} else (None, None)
     return [*of_maps, _corr_lookup_coords_backward(*inputs) if "coords" in needs_grad else None]

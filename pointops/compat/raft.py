@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from pointops import CorrPyramid, StereoPyramid
+from pointops import CorrPyramid, StereoPyramid, corr_index
 from pointops._ops._shared.checks import check_values
 from pointops._ops._shared.clouds import widened
 from pointops._ops._shared.lookup_checks import check_maps
@@ -56,11 +56,19 @@ class CorrBlock:
         """float32 (B, levels * (2r+1)², H, W) for `coords` (B, 2, H, W)."""
         if dilation is not None:
             _check_undilated(dilation)
-        return self._pyramid(coords).float()
+        if "corr_pyramid" not in vars(self):
+            return self._pyramid(coords).float()
+        # Whoever has read or set the levels may have edited them.
+        pixels = coords.shape[0], *coords.shape[2:]
+        windows = [
+            corr_index(level[:, 0].unflatten(0, pixels), coords / 2**number, self.radius)
+            for number, level in enumerate(self.corr_pyramid[: self.num_levels])
+        ]
+        return torch.cat([window.flatten(1, 2).float() for window in windows], 1)
 
     @cached_property
     def corr_pyramid(self) -> list[Tensor]:
-        """Each level as (B * H * W, 1, H2, W2), made when first read. Lookups do not use it."""
+        """Each level as (B * H * W, 1, H2, W2), made when first read. Lookups then use it."""
         levels = [self.corr(*self._maps).flatten(0, 2)]
         for _ in range(self.num_levels - 1):
             levels.append(avg_pool2d(levels[-1], 2))

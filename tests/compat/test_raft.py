@@ -37,6 +37,15 @@ def test_the_flow_blocks(inputs, block, trained):
     assert_matches(samples, reference.corr_pyramid(*doubled(inputs), 3, 4), inputs, trained)
 
 
+def test_edits_to_the_levels_reach_the_lookups(inputs):
+    block = raft.CorrBlock(*inputs[:2], num_levels=3, radius=1)
+    block.corr_pyramid[1] = 2 * block.corr_pyramid[1]
+    block.corr_pyramid[2].zero_()
+    factors = inputs[0].new_tensor([1, 2, 0]).repeat_interleave(9)[:, None, None]
+    expected = reference.corr_pyramid(*doubled(inputs), 1, 3) * factors
+    assert_matches(block(inputs[2]), expected, inputs, 3)
+
+
 def test_sea_raft_passes_its_arguments_and_a_dilation_of_one(inputs):
     *maps, coords = inputs
     args = SimpleNamespace(corr_levels=2, corr_radius=1)

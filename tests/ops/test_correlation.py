@@ -52,6 +52,16 @@ def both_ways(store_volume, **options):
     return ours, partial(reference.corr_pyramid, **options)
 
 
+def test_later_edits_to_the_maps_do_not_reach_a_pyramid(device):
+    """Sixteen channels, last in memory, already have the kernels' layout."""
+    fmap = torch.randn(1, 4, 4, 16, device=device).movedim(3, 1)
+    coords = torch.ones(1, 2, 4, 4, device=device)
+    pyramid = CorrPyramid(fmap, fmap, radius=1, num_levels=1)
+    before = pyramid(coords)
+    fmap.zero_()
+    assert torch.equal(pyramid(coords), before)
+
+
 def test_the_x_offset_is_the_slow_axis(backend):
     volume = (10 * torch.arange(3.0)[:, None] + torch.arange(3)).view(1, 1, 1, 3, 3).to(backend)
     coords = torch.ones(1, 2, 1, 1, device=backend, requires_grad=True)
