@@ -5,7 +5,8 @@
 
 namespace pointops {
 
-// They are called twice: first to learn how much memory they need.
+// Runs `algorithm(storage, bytes)` twice, as CUB requires: the first call only reports how much
+// temporary storage the second needs.
 template <typename Algorithm>
 void run_cub(const Cuda& cuda, Algorithm algorithm) {
   size_t bytes = 0;

@@ -1,4 +1,4 @@
-// Caps on what the GPU is taken to allow, with which the tests imitate a smaller one.
+// Upper limits on what launches may ask of the GPU. Tests lower them to imitate a smaller one.
 #pragma once
 
 #include <climits>

@@ -48,8 +48,8 @@ POINTOPS_INLINE constexpr Int round_up(Int value, int step) {
   return ceil_div(value, step) * step;
 }
 
-// `value` over the integer whose reciprocal is `inverse`, rounded down. It is exact for values
-// below 2^21, and far quicker than an integer division.
+// Integer division by way of a float reciprocal: floor(value / n), given `inverse` = 1 / n. It is
+// exact for values below 2^21, and far quicker than a division.
 POINTOPS_INLINE int small_quotient(int value, float inverse) {
   return static_cast<int>((static_cast<float>(value) + 0.5F) * inverse);
 }
@@ -105,8 +105,8 @@ POINTOPS_INLINE T finite_or_nan(T value) {
   return std::isfinite(value) ? value : kNaN<T>;
 }
 
-// Calls `body` with whichever of the listed constants equals `value`, as a compile-time value.
-// The last one stands for everything else.
+// Turns a run-time value into a template argument: calls `body` with the listed constant that
+// equals `value`, or with the last one if none does.
 template <auto kFirst, auto... kRest, typename Body>
 void with_constant(decltype(kFirst) value, Body&& body) {
   if constexpr (sizeof...(kRest) > 0) {

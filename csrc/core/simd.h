@@ -119,7 +119,8 @@ POINTOPS_INLINE uint32_t movemask(V mask) {
   return _mm256_movemask_pd((__m256d)mask);
 }
 
-// For each set of lanes, the positions of their 32-bit words, four bits to a position.
+// A lookup table from a bitmask of lanes to the permutation that moves them to the front, as the
+// positions of their 32-bit words, with four bits for each position.
 template <int kWordsPerLane>
 constexpr auto kCompressions = [] {
   std::array<int, 1 << (8 / kWordsPerLane)> table{};
@@ -155,7 +156,7 @@ POINTOPS_INLINE uint32_t movemask(V mask) {
   return vaddvq_u64((uint64x2_t)mask & uint64x2_t{1, 2});
 }
 
-// For each set of lanes, the positions of their bytes.
+// A lookup table from a bitmask of lanes to the byte shuffle that moves them to the front.
 template <int kLaneBytes>
 constexpr auto kCompressions = [] {
   std::array<std::array<uint8_t, 16>, 1 << (16 / kLaneBytes)> table{};
@@ -232,7 +233,8 @@ POINTOPS_INLINE V shuffle(V one, V other, std::index_sequence<kLane...> /*lanes*
 #endif
 }
 
-// Fills every four lanes from the same four of `one`, numbered 0 to 3, and of `other`, 4 to 7.
+// A shuffle within each group of four lanes. Indices 0 to 3 pick from that group of `one`, and 4 to
+// 7 from that of `other`.
 template <int kA, int kB, int kC, int kD, typename V>
 POINTOPS_INLINE V shuffle(V one, V other) {
   return shuffle<kA, kB, kC, kD>(one, other, std::make_index_sequence<kLanes<LaneOf<V>>>{});
@@ -268,7 +270,7 @@ POINTOPS_INLINE LaneOf<V> lane_max(V values) {
   return reduce<V, max<V>>(values);
 }
 
-// 2 to a power that is not positive, to the last bit or two. It stops at the smallest normal
+// 2^x for x <= 0, accurate to the last bit or two. The result is at least the smallest normal
 // number.
 template <typename V>
 POINTOPS_INLINE V exp2(V power) {

@@ -1,4 +1,6 @@
-// Warp and block collectives. Every thread of the warp or block must make the call.
+// Warp and block collectives. Every thread of the warp or block must make the call. CUB's block
+// algorithms need the block's size at compile time, whereas these serve any size, and CUB's headers
+// would add seconds to the build of every file that includes this one.
 #pragma once
 
 #include <cstring>
@@ -61,8 +63,8 @@ __device__ T shuffle_up(T value) {
   return shuffle_with(value, [](auto part) { return __shfl_up_sync(kAllLanes, part, 1); });
 }
 
-// For loops and branches. The shuffle shows the compiler that the value is warp-uniform, which
-// spares a convergence check before every later shuffle.
+// The warp's index, for use in loops and branches. The shuffle shows the compiler that the value is
+// warp-uniform, which spares a convergence check before every later shuffle.
 __device__ inline int uniform_warp_index() { return shuffle(warp_index(), 0); }
 
 // values[index], by a chain of selects. A plain subscript would move the array out of registers.
@@ -141,7 +143,7 @@ __device__ T warp_inclusive_scan(T value) {
   return value;
 }
 
-// Between a float's bits and an int that sorts as the float does, either way.
+// Maps a float's bits to an int that sorts as the float does. The map is its own inverse.
 __device__ inline int flip_negative(int bits) { return bits ^ (bits >> 31 & INT32_MAX); }
 
 // These two ignore NaN, unless all lanes have it.

@@ -47,7 +47,8 @@ void run_stoppable(std::atomic<bool>& stop, Body body) {
   current_stop = before;
 }
 
-// At OpenMP's barrier, the one thread that sees signals would be deaf until the others are done.
+// Only the main thread handles signals, and it cannot while it waits at OpenMP's barrier. So it
+// waits here instead, and polls, until the other threads have finished their tasks.
 void poll_until_zero(const std::atomic<int64_t>& unfinished) {
   using namespace std::chrono_literals;
   const auto start = Clock::now();

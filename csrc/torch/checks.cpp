@@ -16,8 +16,10 @@ std::string describe(at::ScalarType type) {
 
 void check_device(Argument argument, Argument first) {
   const auto& [name, tensor] = argument;
-  TORCH_CHECK_TYPE(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
-                   " must be a dense tensor, got a sparse or nested one");
+  TORCH_CHECK_TYPE(!tensor.is_nested(), name, " must be a dense tensor, got a nested one. Pass a",
+                   " jagged tensor's values() and offsets() as a packed batch, or pad it");
+  TORCH_CHECK_TYPE(tensor.layout() == at::kStrided, name,
+                   " must be a dense tensor, got a sparse one");
   TORCH_CHECK_VALUE(tensor.is_cpu() || tensor.is_cuda(), name,
                     " must be on the CPU or a CUDA device, got ", tensor.device());
   TORCH_CHECK_VALUE(tensor.device() == first.tensor.device(), name,

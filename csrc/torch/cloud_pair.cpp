@@ -11,7 +11,7 @@ namespace {
 constexpr const char* kTransposeHint =
     ". Points go in rows: for (B, D, N) input, pass x.transpose(-1, -2)";
 
-// Few points of many dimensions are more likely many points, transposed.
+// A cloud of a few points with many dimensions is probably a transposed one.
 bool looks_transposed(const at::Tensor& cloud) {
   return 0 < cloud.size(-2) && cloud.size(-2) <= 4 && cloud.size(-1) >= 64;
 }
@@ -140,7 +140,7 @@ CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
       is_given(x_offsets) == is_given(y_offsets), "x and y must both be packed or neither, got ",
       is_given(x_offsets) ? "x_offsets without y_offsets" : "y_offsets without x_offsets");
   CloudPair pair;
-  // If y has x's size and x's very lengths or offsets, they need no second check or conversion.
+  // If y has the size of x and shares its lengths or offsets tensor, that is checked only once.
   const bool same_size = x.size(-2) == y.size(-2);
   if (is_given(x_offsets)) {
     TORCH_CHECK_VALUE(

@@ -57,7 +57,7 @@ at::Tensor checked_lengths(const char* name, const std::optional<at::Tensor>& le
 CloudBatch checked_batch(Argument points, const std::optional<at::Tensor>& lengths,
                          const std::optional<at::Tensor>& offsets);
 
-// Arguments that are the same memory for x and y stay so, which lets one BVH serve both sides.
+// If x and y are the same memory, so are their contiguous copies, which lets one BVH serve both.
 CloudPair checked_pair(const at::Tensor& x, const at::Tensor& y,
                        const std::optional<at::Tensor>& x_lengths = std::nullopt,
                        const std::optional<at::Tensor>& y_lengths = std::nullopt,
@@ -74,8 +74,8 @@ class Reduction {
 
   at::Tensor apply(const at::Tensor& losses) const;
 
-  // The result's gradient, checked and expanded to the pairs of `clouds` with no copy. A pair's
-  // share is its entry times `factor`.
+  // Checks the result's gradient, and expands it to one entry for each pair without a copy. The
+  // gradient of a pair's loss is its entry times `factor`.
   at::Tensor broadcast(const at::Tensor& grad, const CloudBatch& clouds) const;
   double factor(const CloudBatch& clouds) const;
 

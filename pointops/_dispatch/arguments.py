@@ -49,8 +49,18 @@ def check_type(name: str, value: Any, schema_type: str) -> None:
     if not _fits(value, kind):
         wanted = _DESCRIPTIONS[kind] + (" or None" if optional else "")
         raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}") from None
+    refuse_nested(name, value)
     if _overflows(value, kind):
         raise ValueError(f"{name} must fit in 64 bits, got a larger number") from None
+
+
+def refuse_nested(name: str, value: Any) -> None:
+    if isinstance(value, Tensor) and value.is_nested:
+        raise TypeError(
+            f"{name} must be a dense tensor, got a nested one. Where the op takes a packed batch, "
+            f"pass a jagged tensor's values() and offsets(). Elsewhere pass "
+            f"torch.nested.to_padded_tensor({name}, 0), with offsets().diff() as any lengths"
+        ) from None
 
 
 def _inner(schema_type: str) -> str:

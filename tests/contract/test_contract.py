@@ -154,11 +154,21 @@ def test_bad_arguments_are_named(op, device):
                 op(inputs | {name: wrong})
 
 
+@each_op(lambda op: not op.wrapped)
+def test_the_owner_of_a_jagged_tensor_is_told_what_to_pass(op):
+    inputs = op.inputs("cpu")
+    name, first = next(iter(inputs.items()))
+    rows = first.flatten(0, 1) if first.dim() > 2 else first
+    jagged = torch.nested.nested_tensor_from_jagged(rows, torch.tensor([0, 1, len(rows)]))
+    with pytest.raises(TypeError, match=rf"\b{name}\b.*values\(\) and offsets\(\)"):
+        op(inputs | {name: jagged})
+
+
 @each_op()
 @pytest.mark.parametrize("other", [torch.float32, torch.float16])
 def test_float64_mixes_only_between_features_and_coordinates(op, device, other):
     inputs = op.inputs(device, torch.float64)
-    coordinates = [name for name in floating(inputs) if name not in op.features]
+    coordinates = [name for name in floating(inputs) if name not in op.features + op.any_float]
     for group in (coordinates, op.features):
         for name in group:
             mixed = inputs | {name: inputs[name].to(other)}

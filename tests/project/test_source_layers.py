@@ -35,6 +35,18 @@ def test_no_file_includes_a_later_layer():
     assert [(path, other) for path, other in includes() if layer(other) > layer(path)] == []
 
 
+def test_no_family_includes_the_private_headers_of_another():
+    """A family's one public header is `ops/<family>/<family>.h`."""
+    crossing = [
+        (path, other)
+        for path, other in includes()
+        if path.parts[0] == other.parts[0] == "ops" and path.parts[1] != other.parts[1]
+    ]
+    assert crossing
+    public = {Path("ops", other.parts[1], f"{other.parts[1]}.h") for _, other in crossing}
+    assert [(path, other) for path, other in crossing if other not in public] == []
+
+
 def test_only_the_aten_files_see_tensors():
     """A header may see them too, if only such files include it."""
 

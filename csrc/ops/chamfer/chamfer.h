@@ -25,7 +25,7 @@ struct CloudReduction {
   T* results;  // (B,)
   T threshold = 0;
   double scale = 1;
-  bool is_nan_if_empty = false;  // If either side is, whether or not it is reduced.
+  bool is_nan_if_empty = false;  // Whether an empty cloud on either side gives NaN.
 
   POINTOPS_INLINE T term(T value) const {
     if (statistic == Statistic::kMeanOfRoots) return std::sqrt(value);
@@ -40,7 +40,7 @@ struct CloudReduction {
     results[cloud] = is_nan ? kNaN<T> : static_cast<T>(scale * result);
   }
 
-  // Joins two partial results. 0 stands for none, so a maximum is at least 0. NaN propagates.
+  // Combines two partial results. The identity is 0, so a maximum is at least 0. NaN propagates.
   POINTOPS_INLINE double combine(double a, double b) const {
     if (statistic != Statistic::kMax) return a + b;
     return a > b || std::isnan(a) ? a : b;

@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(1024)
   if (threadIdx.x == 0) reduction.store(blockIdx.x, result);
 }
 
-// Where the result of the tile from `first_slot` on goes. Each cloud adds room for a short tile.
+// The index of the partial result for the tile that starts at `first_slot`. Each cloud has one
+// extra entry, for its last, incomplete tile.
 __host__ __device__ int64_t partial_index(int64_t first_slot, int cloud) {
   return (first_slot >> kTileBits) + cloud;
 }

@@ -36,12 +36,12 @@ struct FinishFScore {
 template <typename T>
 struct Density {
   Both<Direction<T>> directions;  // Searched, with saved indices.
-  Both<int*> shares;              // For each target of a direction, its queries. They start at 0.
+  Both<int*> shares;              // How many queries chose each target. Zeroed.
 
   POINTOPS_INLINE int64_t count(int side) const { return directions[side].queries.tiles(0); }
 
-  // Calls `body(pair, slot, share)` if the item is a query. `share` is that of its neighbour, or
-  // null.
+  // Calls `body(pair, slot, share)` unless the item is padding. `share` points to the number of
+  // queries that chose this query's neighbour, and is null if it has no neighbour.
   template <typename Body>
   POINTOPS_INLINE void with_query(int side, int item, Body body) const {
     const Direction<T>& direction = directions[side];

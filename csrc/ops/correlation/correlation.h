@@ -153,7 +153,7 @@ struct Maps {
 };
 
 // The forward pass and the coordinates' backward pass need the same windows, so they share their
-// kernels. The first sets only `samples`, and the second only the other two.
+// kernels. The forward pass sets only `samples`, and the backward pass only the other two members.
 template <typename F>
 struct Output {
   F* samples;

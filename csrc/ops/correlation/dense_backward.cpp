@@ -49,8 +49,8 @@ void add_product(const Tensor& sums, const Tensor& left, const Tensor& right, do
   }
 }
 
-// Adds the gradients of up to kMaxLookups lookups. A chunk is some whole pairs, or an even share of
-// one, with about `chunk_bytes` at most.
+// Adds the gradients of up to kMaxLookups lookups. It works in chunks of at most about
+// `chunk_bytes`, each of which is several whole pairs or an equal part of one pair.
 template <typename Backend, typename F>
 void add_grads(const Backend& backend, const correlation::LookupGrads<F>& lookups,
                const Matrices& first, const Matrices& second, double scale, int64_t chunk_bytes) {

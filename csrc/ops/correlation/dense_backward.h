@@ -11,7 +11,7 @@
 
 namespace pointops::correlation {
 
-// So many lookups fit in a kernel's parameters.
+// The most lookups that fit in a kernel's parameters.
 constexpr int kMaxLookups = 64;
 
 // Lookups that differ only in their coordinates.

@@ -103,7 +103,7 @@ __device__ void write_coord_grads(const Tile<A>& tile, const Output<F>& output) 
 }
 
 // The tensor core kernel is bound by memory latency, so occupancy matters more than registers. Six
-// blocks on a multiprocessor still leave each thread 80. Zero sets no minimum.
+// blocks on a multiprocessor still leave each thread 80 registers. Zero sets no minimum.
 template <typename Source, typename F>
 constexpr int kMinBlocksPerSm = std::is_same_v<Source, Maps<F>> && kTensorCores<F> ? 6 : 0;
 

@@ -81,8 +81,8 @@ class Tile {
     __syncthreads();
   }
 
-  // A `tile_pixel` is an index into the tile, row-major. These give the one that this thread
-  // interpolates, and that of pixel p of this warp's patch.
+  // A `tile_pixel` is a row-major index into the tile. The first function gives the pixel that this
+  // thread interpolates, and the second gives pixel p of this warp's patch.
   __device__ static int thread_pixel() { return threadIdx.x % kTilePixels; }
   __device__ static int from_patch(int p) {
     return p / kPatchSide * kTileWidth + warp_index() * kPatchSide + p % kPatchSide;

@@ -7,7 +7,7 @@
 namespace pointops::correlation {
 namespace {
 
-constexpr int kRowsAtOnce = 12;  // Windows of radius 4 that move a little cover this many.
+constexpr int kRowsAtOnce = 12;  // The rows that slightly shifted windows of radius 4 span.
 constexpr int kThreads = kRowsAtOnce * kWarpSize;
 
 // A block owns 32 pixels on level `blockIdx.y`, a lane one of them, and a warp every twelfth row of

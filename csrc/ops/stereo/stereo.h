@@ -35,7 +35,7 @@ struct Shape {
   POINTOPS_INLINE int side() const { return 2 * radius + 1; }
   POINTOPS_INLINE int width(int level) const { return width2 >> level; }
 
-  // Where a level above 0 starts among a pixel's coarse cells. `levels` gives their number.
+  // Where a level above 0 starts among a pixel's coarse cells. Passing `levels` gives the total.
   POINTOPS_INLINE int coarse_start(int level) const {
     int start = 0;
     for (int finer = 1; finer < level; ++finer) start += width(finer);
@@ -79,7 +79,8 @@ struct Coords {
     const T whole = std::floor(x);
     const auto fraction = static_cast<A>(x - whole);
     if (std::abs(x) < kOutOfBounds) return {static_cast<int>(whole) - radius, fraction};
-    // The fraction of a non-finite x is NaN. Inside the row, it reaches the gradient too.
+    // A non-finite x has a NaN fraction. Its window is put inside the row, so that the NaN also
+    // reaches the volume's gradient.
     return {std::isfinite(x) ? kOutOfBounds : 0, fraction};
   }
 };

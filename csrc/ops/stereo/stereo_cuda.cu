@@ -44,7 +44,7 @@ __global__ void write_coord_grads(Shape shape, Pyramid<F> pyramid, LookupGrad<F>
 
 constexpr int kBackwardWarps = 4;
 
-// So many bytes of level 0 keep a block within Turing's 64 KB of shared memory, at any depth.
+// With this many bytes of level 0, any number of levels fits in Turing's 64 KB of shared memory.
 constexpr int kTileBytes = 768;
 
 // The volume's columns are split into tiles. A pixel's sums for a tile are the cells of each level
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kBackwardWarps* kWarpSize)
       const A* cells = sums + p * tiles.pitch;
       A total = 0;
       A weight = 1;
-      // The cell over an odd edge that pooling dropped has room here, and is still zero.
+      // Pooling drops an odd last cell. Its entry exists here, and its sum is zero.
       for (int level = 0; level < shape.levels; ++level) {
         total += weight * cells[(x >> level) - (begin >> level)];
         cells += tiles.cells(level);

@@ -28,7 +28,7 @@ void pool_rows(const Shape& shape, const F* volume, F* coarse, int begin, int en
 template <typename F>
 void sample_windows(const Shape& shape, const stereo::Pyramid<F>& pyramid, stereo::Coords coords,
                     F* samples, int begin, int end) {
-  // Each window lies in cache lines of its own, at a place that the processor cannot foresee.
+  // The windows are scattered in memory, so the hardware prefetcher cannot predict them.
   constexpr int kPrefetchDistance = 16;
   for (int level = 0; level < shape.levels; ++level) {
     for (int pixel = begin; pixel < end; ++pixel) {

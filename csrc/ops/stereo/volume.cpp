@@ -22,7 +22,8 @@ std::vector<int64_t> check_maps(const Tensor& fmap1, const Tensor& fmap2) {
   return shape;
 }
 
-// BLAS picks its kernel, and so its rounding, by strides and alignment.
+// BLAS picks its kernel, and so its rounding, by strides and alignment. This makes both the same
+// for every input.
 Tensor packed(const Tensor& tensor) {
   const bool aligned = reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % 64 == 0;
   if (!aligned || !tensor.is_contiguous()) return tensor.clone(at::MemoryFormat::Contiguous);
@@ -32,8 +33,8 @@ Tensor packed(const Tensor& tensor) {
 // A view of maps (N, C, H, W) as matrices (N, H, C, W).
 Tensor by_row(const Tensor& maps) { return maps.transpose(1, 2); }
 
-// out = scale * left @ right, for (N, H) matrices each. In a map these two axes do not merge into
-// one stride. Looping over the shorter lets BLAS work on the maps where they lie, with no copies.
+// out = scale * left @ right, for batches of (N, H) matrices. In a feature map the axes N and H
+// cannot be merged into one without a copy, so this loops over the shorter of the two.
 void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale) {
   if (out.numel() == 0) return;
   const int axis = out.size(0) <= out.size(1) ? 0 : 1;

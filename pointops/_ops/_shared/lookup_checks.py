@@ -5,7 +5,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from pointops._dispatch.arguments import check_type
+from pointops._dispatch.arguments import check_type, refuse_nested
 
 __all__ = ["check_levels", "check_maps", "check_window"]
 
@@ -18,6 +18,7 @@ def check_maps(fmap1: Tensor, fmap2: Tensor) -> None:
         if not isinstance(fmap, Tensor) or fmap.dtype not in _TYPES:
             got = fmap.dtype if isinstance(fmap, Tensor) else type(fmap).__name__
             raise TypeError(f"{name} must be a floating-point tensor, got {got}")
+        refuse_nested(name, fmap)
         if fmap.dim() != 4:
             raise ValueError(f"{name} must have shape (N, C, H, W), got {tuple(fmap.shape)}")
     if fmap2.dtype != fmap1.dtype:
