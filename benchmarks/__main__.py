@@ -18,7 +18,7 @@ import torch
 import pointops
 from benchmarks import records, selection
 from benchmarks.cases import FAMILIES, Entry, find_cases
-from benchmarks.data import Data
+from benchmarks.data import CachedData
 from benchmarks.measure import QUICK_SECONDS, SECONDS, measure
 from benchmarks.records import OURS, Record
 from pointops import _C
@@ -105,7 +105,7 @@ def main() -> None:
     print(*describe(arguments.device), sep="; ")
     if arguments.data is None:
         print("No --data given: the shapes and scans are made-up stand-ins.")
-    entries = find_cases(Data(arguments.data), arguments.device)
+    entries = find_cases(CachedData(arguments.data), arguments.device)
     families = {entry.name: entry.family for entry in entries}
     tables = selection.tables(arguments.device, families)
     shown = {case for table in tables.values() for case in table}

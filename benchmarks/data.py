@@ -1,6 +1,6 @@
-"""The inputs. They are drawn with NumPy's generator, so no PyTorch version changes them."""
+"""The inputs. Points are drawn with NumPy's generator, so no PyTorch version changes them."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import cycle
 from pathlib import Path
 
@@ -131,3 +131,11 @@ class Data:
             }
             predictions.append(options[prediction])
         return as_tensor(np.stack(predictions)), as_tensor(np.stack(targets))
+
+
+class CachedData(Data):
+    """Draws the costly inputs once for all cases, which must therefore not write to them."""
+
+    shape_pair = cache(Data.shape_pair)
+    point_features = cache(Data.point_features)
+    packed_scans = cache(Data.packed_scans)

@@ -1,5 +1,6 @@
 """How a call is timed. docs/benchmarks.md gives the method in words."""
 
+import gc
 import statistics
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import torch
 Call = Callable[[], object]
 
 MOST_SAMPLES = 30
-SECONDS, QUICK_SECONDS = 1.0, 0.08  # For each caller of a case.
+SECONDS, QUICK_SECONDS = 1.0, 0.03  # For each caller of a case.
 L2_FLUSH_BYTES = 128 * 2**20
 HOST_HEAD_START_CYCLES = 2_000_000
 
@@ -39,24 +40,33 @@ def measure(
     """The median milliseconds of the samples that fit in `seconds`, and a GPU's peak megabytes."""
     call()
     if device == "cpu":
-        return _median(partial(_cpu_sample, call), seconds), None
+        return statistics.median(_samples(partial(_cpu_sample, call), seconds)), None
     flushed = torch.empty(L2_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    if wall:
-        _median(partial(_wall_sample, call), seconds)  # The host's time settles slowly.
-        ms = _median(partial(_wall_sample, call), seconds)
-    else:
-        ms = _median(partial(_gpu_sample, call, flushed), seconds)
-    return ms, (torch.cuda.max_memory_allocated() - before) / 1e6
+    sample = partial(_wall_sample, call) if wall else partial(_gpu_sample, call, flushed)
+    first, megabytes = _with_peak_megabytes(sample)
+    if wall:  # The host's time is noisier, and takes long to settle.
+        samples = _samples(sample, 5 * seconds, 10 * MOST_SAMPLES)
+        return statistics.median(samples[len(samples) // 2 :]), megabytes
+    more = _samples(sample, seconds - first / 1000, MOST_SAMPLES - 1)
+    return statistics.median([first, *more]), megabytes
 
 
-def _median(sample: Callable[[], float], seconds: float) -> float:
+def _samples(sample: Callable[[], float], seconds: float, most: int = MOST_SAMPLES) -> list[float]:
     deadline = time.perf_counter() + seconds
-    samples = [sample()]
-    while len(samples) < MOST_SAMPLES and time.perf_counter() < deadline:
+    samples: list[float] = []
+    while len(samples) < most and time.perf_counter() < deadline:
         samples.append(sample())
-    return statistics.median(samples)
+    return samples
+
+
+def _with_peak_megabytes(sample: Callable[[], float]) -> tuple[float, float]:
+    gc.disable()  # Collecting an earlier case's tensors would hide this one's memory.
+    try:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        return sample(), (torch.cuda.max_memory_allocated() - before) / 1e6
+    finally:
+        gc.enable()
 
 
 def _cpu_sample(call: Call) -> float:

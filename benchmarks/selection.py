@@ -90,7 +90,7 @@ CPU = [
     "knn, k = 16, a scan",
     "radius_neighbors, 64 within 0.1, the first 512 of 32 x 4096",
     "group and backward, 64 channels",
-    "chamfer_neighbors, 32 x 2048",
+    "chamfer_neighbors, 16 x 16384",
     "chamfer_neighbors, two scans, 3D",
     "approx_emd and backward, 4 x 2048",
     "certified_emd, 4 x 2048",

@@ -1,7 +1,7 @@
 """Correlation cases, beside a volume and `grid_sample` on each level."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,6 @@ class Setting(NamedTuple):
     dtype: torch.dtype
     scattered: bool = False
 
-    @lru_cache(maxsize=1)  # noqa: B019  # Drawing the maps takes longer than timing a case.
     def inputs(self, device: str) -> tuple[Tensor, Tensor, Tensor]:
         """Random maps, and coordinates that move smoothly or lie anywhere."""
         rng = np.random.default_rng(0)
@@ -34,10 +33,10 @@ class Setting(NamedTuple):
         coords = np.stack([x, y]) + rng.normal(0, 3, (self.pairs, 2, 1, 1))
         coords += 2 * np.sin(x / 9 + y / 13 + rng.uniform(0, 2 * np.pi, (self.pairs, 2, 1, 1)))
         coords += rng.normal(0, 0.2, image)
-        maps = rng.standard_normal((2, self.pairs, self.channels, *image[2:]), dtype=np.float32)
         if self.scattered:
             coords = rng.random(image) * np.array([self.width, self.height])[:, None, None]
-        fmap1, fmap2 = torch.from_numpy(maps).to(device, self.dtype)
+        shape = 2, self.pairs, self.channels, *image[2:]
+        fmap1, fmap2 = torch.randn(shape, dtype=self.dtype, device=device)
         return fmap1, fmap2, as_tensor(coords).to(device)
 
 
