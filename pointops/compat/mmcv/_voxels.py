@@ -10,7 +10,7 @@ import pointops
 from pointops._ops.voxel.voxelize import voxelize_on_rounded_grid
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection.checks import check_choice, check_integers
-from pointops.compat._shared.detection.tensors import at_least_float32, constant, scatter_rows
+from pointops.compat._shared.detection.tensors import at_least_float32, constant
 
 
 def voxelization(
@@ -118,18 +118,7 @@ def distinct_voxels(coors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def reduce_voxels(feats: Tensor, voxel_of_point: Tensor, voxels: int, reduce_type: str) -> Tensor:
     check_choice("reduce_type", reduce_type, "max", "sum", "mean")
-    if reduce_type != "max":
-        points = (voxel_of_point >= 0).nonzero()[:, 0]
-        kept = pointops.group(feats, points)
-        return scatter_rows(kept, voxel_of_point[points], voxels, mean=reduce_type == "mean")
-    # Dropped points go to a spare first row.
-    targets = (voxel_of_point.long() + 1)[:, None].expand_as(feats)
-    values, shape = feats.detach(), (voxels + 1, feats.shape[1])
-    maxima = values.new_full(shape, -torch.inf).scatter_reduce_(0, targets, values, "amax")
-    is_max = (values == maxima.gather(0, targets)) | values.isnan()
-    rows = torch.where(is_max, torch.arange(len(feats), device=feats.device)[:, None], len(feats))
-    argmax = rows.new_full(shape, len(feats)).scatter_reduce_(0, targets, rows, "amin")
-    return feats.gather(0, argmax[1:])
+    return pointops.scatter_reduce(feats, voxel_of_point, voxels, reduce_type)
 
 
 def _grid_size(voxel_size: Sequence[float], bounds: Sequence[float]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Small conversions and reductions in plain PyTorch."""
+"""Small conversions in plain PyTorch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,17 +19,3 @@ def constant(values: Sequence[float], like: Tensor) -> Tensor:
 
 def at_least_float32(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
-
-
-def scatter_rows(values: Tensor, targets: Tensor, size: int, *, mean: bool = False) -> Tensor:
-    """Sums or averages the rows of `values` (N, C) into `size` rows; zeros where none goes.
-
-    Unlike `index_add` it adds in a fixed order, so results repeat. `targets` lie in [0, size).
-    """
-    if not values.numel():
-        return values.new_zeros(size, values.shape[1]) + values.sum()  # Stays in the graph.
-    targets, order = targets.long().sort(stable=True)
-    lengths = torch.searchsorted(targets, torch.arange(size + 1, device=targets.device)).diff()
-    rows = at_least_float32(values.index_select(0, order))
-    sums = torch.segment_reduce(rows, "sum", lengths=lengths, unsafe=True)
-    return (sums / lengths.clamp(min=1)[:, None] if mean else sums).to(values.dtype)

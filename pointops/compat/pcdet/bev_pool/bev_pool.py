@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+import pointops
 from pointops._ops._shared.checks import check_values
 from pointops.compat._shared.checks import check_shape
-from pointops.compat._shared.detection.tensors import scatter_rows
 
 __all__ = ["bev_pool"]
 
@@ -14,7 +14,7 @@ def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> T
     check_shape("feats", feats, "N, C")
     check_shape("coords", coords, f"{len(feats)}, 4")
     B, D, H, W = map(int, (B, D, H, W))  # BEVFusion passes tensors.
-    sums = scatter_rows(feats, cells_of(coords, B, D, H, W), B * D * H * W)
+    sums = pointops.scatter_reduce(feats, cells_of(coords, B, D, H, W), B * D * H * W, "sum")
     return sums.view(B, D, H, W, feats.shape[1]).movedim(4, 1).contiguous()
 
 

@@ -7,7 +7,6 @@ import pointops
 from pointops._ops._shared.checks import check_values
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection.checks import check_integers
-from pointops.compat._shared.detection.tensors import scatter_rows
 from pointops.compat.pcdet.bev_pool.bev_pool import cells_of
 
 __all__ = ["bev_pool_backward", "bev_pool_forward"]
@@ -21,8 +20,9 @@ def bev_pool_forward(
     check_shape("x", x, f"{len(coords)}, C")
     B, D, H, W = map(int, (B, D, H, W))
     cells, size = _cell_of_each_row(coords, lengths, starts, B, D, H, W), B * D * H * W
-    sums = scatter_rows(x, cells.masked_fill(cells < 0, size), size + 1)
-    return sums[:size].view(B, D, H, W, x.shape[1]).clone()
+    sums = pointops.scatter_reduce(x, cells, size, "sum")
+    # The caller's autograd Function returns this, and a view could then not be edited in place.
+    return sums.view(B, D, H, W, x.shape[1]).clone()
 
 
 @torch.no_grad()

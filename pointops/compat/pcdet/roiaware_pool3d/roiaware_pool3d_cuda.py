@@ -14,7 +14,7 @@ import pointops
 from pointops.compat._shared.buffers import add, fill
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection.checks import check_choice, check_integers
-from pointops.compat._shared.detection.tensors import at_least_float32, constant, scatter_rows
+from pointops.compat._shared.detection.tensors import at_least_float32, constant
 from pointops.compat.pcdet.ingroup_inds.ingroup_inds_op import ingroup_inds
 from pointops.compat.pcdet.roiaware_pool3d import roiaware_pool3d_utils
 
@@ -67,7 +67,7 @@ def forward(
     fill("cell_points", cell_points, lists)
 
     if method == _MEAN:
-        values = scatter_rows(features[rows], cells, size, mean=True)
+        values = pointops.scatter_reduce(features[rows], cells, size, "mean")
     else:
         values, winners = pointops.scatter_reduce(
             features[rows], cells, size, "max", return_index=True
@@ -89,12 +89,16 @@ def backward(
         rows = argmax.flatten(0, 3).long()
         cells, channel = (rows >= 0).nonzero(as_tuple=True)
         targets = rows[cells, channel] * channels + channel
-        sums = scatter_rows(grad[cells, channel, None], targets, points * channels)
+        sums = pointops.scatter_reduce(
+            grad[cells, channel, None], targets, points * channels, "sum"
+        )
     else:
         lists = cell_points.flatten(0, 3)
         used = torch.arange(lists.shape[1] - 1, device=lists.device) < lists[:, :1]
         cells, slots = used.nonzero(as_tuple=True)
-        sums = scatter_rows(grad[cells] / lists[cells, :1], lists[cells, slots + 1], points)
+        sums = pointops.scatter_reduce(
+            grad[cells] / lists[cells, :1], lists[cells, slots + 1], points, "sum"
+        )
     return add("grad_in", grad_in, sums)
 
 

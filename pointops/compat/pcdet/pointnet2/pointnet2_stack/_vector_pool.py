@@ -17,7 +17,7 @@ from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection import stacked
 from pointops.compat._shared.detection.checks import check_choice
 from pointops.compat._shared.detection.filtered_search import Block, filtered_neighbors
-from pointops.compat._shared.detection.tensors import at_least_float32, constant, scatter_rows
+from pointops.compat._shared.detection.tensors import at_least_float32, constant
 
 _BALL = 1
 _MEAN, _FIRST = 0, 1
@@ -95,7 +95,7 @@ def vector_pool_with_voxel_query_op(
             (pooled, pointops.group(features, block.rows)),
             (local_xyz, block.local_xyz),
         ):
-            means = scatter_rows(values, targets, size, mean=True)
+            means = pointops.scatter_reduce(values, targets, size, "mean")
             result[block.queries] = means.view(-1, *result.shape[1:])
         ones = torch.ones_like(targets, dtype=torch.int32)
         counts[block.queries] = ones.new_zeros(size).index_add_(0, targets, ones).view(-1, shape[1])

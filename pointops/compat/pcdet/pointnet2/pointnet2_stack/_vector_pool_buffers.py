@@ -12,7 +12,6 @@ import pointops
 from pointops.compat._shared.buffers import add, fill
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection.checks import check_integers
-from pointops.compat._shared.detection.tensors import scatter_rows
 from pointops.compat.pcdet.pointnet2.pointnet2_stack import _vector_pool
 
 _SLOTS_AT_ONCE = 1 << 23  # Bounds the memory of the padded lists.
@@ -116,7 +115,8 @@ def vector_pool_wrapper(
             (counts, torch.ones_like(local_xyz[:, :1])),
         ]
         for out, values in [*terms, (xyz_sums, local_xyz)] if use_xyz else terms:
-            out[queries] += scatter_rows(values, targets, size).view(-1, out.shape[1]).to(out.dtype)
+            added = pointops.scatter_reduce(values, targets, size, "sum")
+            out[queries] += added.view(-1, out.shape[1]).to(out.dtype)
         room = members[total : total + len(rows)]
         room.copy_(torch.stack([rows, queries[query], cells], 1)[: len(room)])
         total += len(rows)
@@ -133,6 +133,6 @@ def vector_pool_grad_wrapper(
     check_integers("members", members, "P, 3")
     shares = grad.unflatten(1, (counts.shape[1], -1)) / counts.clamp(min=1)[..., None]
     rows, queries, cells = members.long().unbind(1)
-    sums = scatter_rows(shares[queries, cells], rows, len(grad_features))
+    sums = pointops.scatter_reduce(shares[queries, cells], rows, len(grad_features), "sum")
     chunks = grad_features.shape[1] // sums.shape[1]
     return add("grad_features", grad_features, sums.repeat(1, chunks))
