@@ -71,7 +71,7 @@ def grouping(panels: Sequence[Axes]) -> Sequence[str]:
     colours = (cloud @ torch.tensor([[2.0, -1, 0.5], [0.5, 2, -2]])).sin() * 0.4 + 0.5
     noisy = (colours + torch.randn(5000, 3) * 0.2).clamp(0, 1)
     centres = pointops.group(cloud, pointops.farthest_points(cloud, 100))
-    pooled = pointops.group(noisy, pointops.knn(centres, cloud, 32).idx).mean(1)
+    pooled = pointops.group_reduce(noisy, pointops.knn(centres, cloud, 32).idx, "mean")
     dist, idx = pointops.knn(cloud, centres, 3)
     spread = pointops.interpolate(pooled, idx, pointops.inverse_distance_weights(dist, idx))
     dots(panels[0], cloud, noisy, 6)

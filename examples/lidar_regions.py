@@ -58,16 +58,15 @@ def load_boxes(path: Path | None) -> Tensor:
 
 
 def voxel_means(points: Tensor, size: tuple[float, float, float]) -> Tensor:
-    voxels = pointops.voxelize(points[:, :3], size, BOUNDS, max_points=8)
-    return pointops.group(points, voxels.idx).sum(1) / voxels.count.clamp(max=8)[:, None]
+    voxels = pointops.voxelize(points[:, :3], size, BOUNDS)
+    return pointops.scatter_reduce(points, voxels.inverse, len(voxels.coords), "mean")
 
 
 def above_ground(xyz: Tensor) -> Tensor:
     """The points that are not ground, each with the ground's height as a fourth number."""
     pillars = pointops.voxelize(xyz, (4, 4, 4), BOUNDS)
-    lowest = xyz.new_zeros(len(pillars.coords))
-    lowest.scatter_reduce_(0, pillars.inverse, xyz[:, 2], "amin", include_self=False)
-    points = torch.cat([xyz, lowest[pillars.inverse, None]], 1)
+    lowest = pointops.scatter_reduce(xyz[:, 2:], pillars.inverse, len(pillars.coords), "min")
+    points = torch.cat([xyz, pointops.group(lowest, pillars.inverse)], 1)
     return points[points[:, 2] > points[:, 3] + CLEARANCE]
 
 
