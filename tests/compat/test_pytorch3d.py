@@ -1,4 +1,4 @@
-"""The adapters for pytorch3d.ops. Its loss is in test_compat_losses.py."""
+"""The adapters for pytorch3d.ops. Its loss is in test_losses.py."""
 
 import pytest
 import torch
@@ -80,20 +80,20 @@ X = torch.zeros(2, 5, 3)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: pytorch3d.knn_points(X, X, norm=3), "Support for 1 or 2 norm."),
-        (lambda: pytorch3d.knn_points(X, X[:1]), "same batch dimension"),
-        (lambda: pytorch3d.ball_query(X, X[..., :2]), "same point dimension"),
-        (lambda: pytorch3d.knn_gather(X, X[:1].long()), "x and idx must have"),
-        (lambda: pytorch3d.sample_farthest_points(X, K=[1]), "K and points must have"),
-        (lambda: pytorch3d.sample_farthest_points(X, torch.ones(3)), "points and lengths must"),
-        (lambda: pytorch3d.chamfer_distance(X, X, norm=3), "Support for 1 or 2 norm."),
-        (lambda: pytorch3d.chamfer_distance(X, X, batch_reduction="max"), "must be one of"),
-        (lambda: pytorch3d.chamfer_distance(X[0], X), "Expected points to be of shape"),
-        (lambda: pytorch3d.chamfer_distance(X, X, X), "Expected lengths to be of shape"),
-        (lambda: pytorch3d.chamfer_distance(X, X, x_normals=X[0]), "Expected normals to be of"),
-        (lambda: pytorch3d.chamfer_distance([], X), "Pointclouds objects or torch.Tensor"),
+        (lambda: pytorch3d.knn_points(X, X, norm=3), "norm must be 1 or 2, got 3"),
+        (lambda: pytorch3d.knn_points(X, X[:1]), r"p1 and p2 must be .* and \(1, 5, 3\)"),
+        (lambda: pytorch3d.ball_query(X, X[..., :2]), r"p1 and p2 must be .* and \(2, 5, 2\)"),
+        (lambda: pytorch3d.knn_gather(X, X[:1].long()), r"idx must have shape \(2, N, K\)"),
+        (lambda: pytorch3d.sample_farthest_points(X, K=[1]), "K must hold one number for each"),
+        (lambda: pytorch3d.sample_farthest_points(X, torch.ones(3)), "lengths must hold one"),
+        (lambda: pytorch3d.chamfer_distance(X, X, norm=3), "norm must be 1 or 2, got 3"),
+        (lambda: pytorch3d.chamfer_distance(X, X, batch_reduction="max"), "batch_reduction takes"),
+        (lambda: pytorch3d.chamfer_distance(X[0], X), r"x must have shape \(B, N, D\)"),
+        (lambda: pytorch3d.chamfer_distance(X, X, X), "x_lengths must hold one number for each"),
+        (lambda: pytorch3d.chamfer_distance(X, X, x_normals=X[0]), "x_normals must have shape"),
+        (lambda: pytorch3d.chamfer_distance([], X), "x must be a tensor or a Pointclouds"),
     ],
 )
-def test_errors_hold_the_originals_key_words(call, message):
+def test_errors_name_the_argument_and_have_the_originals_type(call, message):
     with pytest.raises(ValueError, match=message):
         call()

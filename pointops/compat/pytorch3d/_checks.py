@@ -1,15 +1,20 @@
-"""Errors that hold the key words of pytorch3d's, which callers match."""
+"""The checks that pytorch3d's loss and ops share."""
 
 from torch import Tensor
 
-__all__ = ["check_norm", "check_per_cloud"]
+__all__ = ["check_per_cloud", "check_same_batch_and_dims"]
 
 
-def check_norm(norm: int) -> None:
-    if norm not in (1, 2):
-        raise ValueError(f"Support for 1 or 2 norm. Got norm={norm!r}")
-
-
-def check_per_cloud(name: str, values: Tensor | None, batch: int, problem: str) -> None:
+def check_per_cloud(name: str, values: Tensor | None, batch: int) -> None:
     if values is not None and values.shape != (batch,):
-        raise ValueError(f"{problem}: {name} must have shape ({batch},), got {tuple(values.shape)}")
+        raise ValueError(
+            f"{name} must hold one number for each cloud, ({batch},), got {tuple(values.shape)}"
+        )
+
+
+def check_same_batch_and_dims(names: str, first: Tensor, second: Tensor) -> None:
+    if first.shape[::2] != second.shape[::2]:
+        raise ValueError(
+            f"{names} must be (B, N, D) and (B, M, D), "
+            f"got {tuple(first.shape)} and {tuple(second.shape)}"
+        )

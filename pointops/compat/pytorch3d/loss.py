@@ -8,7 +8,8 @@ from torch.nn.functional import cosine_similarity
 
 import pointops
 from pointops._ops._shared.clouds import Reduction
-from pointops.compat.pytorch3d._checks import check_norm, check_per_cloud
+from pointops.compat._shared.checks import check_shape
+from pointops.compat.pytorch3d._checks import check_per_cloud, check_same_batch_and_dims
 
 __all__ = ["chamfer_distance"]
 
@@ -51,15 +52,11 @@ def chamfer_distance(
         abs_cosine: Whether opposite normals count as equal.
     """
     _check_reductions(batch_reduction, point_reduction)
-    check_norm(norm)
     first, second = _unpack("x", x, x_lengths, x_normals), _unpack("y", y, y_lengths, y_normals)
-    if point_reduction == "max" and first.normals is not None and second.normals is not None:
-        raise ValueError("Normals must be None if point_reduction is 'max'")
-    if first.points.shape[::2] != second.points.shape[::2]:
-        raise ValueError(
-            "y does not have the correct shape: B and D must be those of x, "
-            f"got {tuple(second.points.shape)} beside {tuple(first.points.shape)}"
-        )
+    has_normals = first.normals is not None and second.normals is not None
+    if point_reduction == "max" and has_normals:
+        raise ValueError("point_reduction='max' has no loss for normals: pass clouds without them")
+    check_same_batch_and_dims("x and y", first.points, second.points)
     is_weightless = weights is not None and _checked_total(weights, len(first.points)) == 0
 
     options: dict[str, Any] = {
@@ -67,7 +64,6 @@ def chamfer_distance(
         "y_lengths": second.lengths,
         "norm": norm,
     }
-    has_normals = first.normals is not None and second.normals is not None
     if norm == 2 and point_reduction == "mean" and weights is None and not has_normals:
         return pointops.chamfer_distance(
             first.points,
@@ -115,18 +111,19 @@ def _check_reductions(batch_reduction: str | None, point_reduction: str | None) 
         ("point_reduction", point_reduction, ["mean", "sum", "max"]),
     ]:
         if value is not None and value not in choices:
-            raise ValueError(f"{name} must be one of {choices} or None, got {value!r}")
+            raise ValueError(f"{name} takes {', '.join(map(repr, choices))} or None, got {value!r}")
     if point_reduction is None and batch_reduction is not None:
         raise ValueError(
-            f"Batch reduction must be None if point_reduction is None, got {batch_reduction!r}"
+            "point_reduction=None keeps each point's loss, so pass batch_reduction=None with it, "
+            f"got {batch_reduction!r}"
         )
 
 
 def _checked_total(weights: Tensor, batch: int) -> float:
-    check_per_cloud("weights", weights, batch, "weights must be of shape (N,)")
+    check_per_cloud("weights", weights, batch)
     values: list[float] = weights.tolist()
     if wrong := [value for value in values if not value >= 0]:
-        raise ValueError(f"weights cannot be negative, got {wrong[0]}")
+        raise ValueError(f"weights must be 0 or more, got {wrong[0]}")
     return sum(values)
 
 
@@ -136,33 +133,25 @@ def _unpack(name: str, clouds: Any, lengths: Tensor | None, normals: Tensor | No
             clouds.points_padded(), clouds.num_points_per_cloud(), clouds.normals_padded()
         )
     if not isinstance(clouds, Tensor):
-        raise ValueError(
-            f"{name} must be one of Pointclouds objects or torch.Tensor, "
-            f"got {type(clouds).__name__}"
-        )
-    if clouds.dim() != 3:
-        raise ValueError(
-            f"Expected points to be of shape (N, P, D), got {tuple(clouds.shape)} for {name}"
-        )
+        # Not a TypeError, since callers catch what pytorch3d raises.
+        raise ValueError(f"{name} must be a tensor or a Pointclouds, got {type(clouds).__name__}")
+    check_shape(name, clouds, "B, N, D")
     batch, size = clouds.shape[:2]
-    check_per_cloud(f"{name}_lengths", lengths, batch, "Expected lengths to be of shape (N,)")
+    check_per_cloud(f"{name}_lengths", lengths, batch)
     if lengths is not None and (lengths > size).any():
         raise ValueError(
-            f"A length value was too long: {name}_lengths must be at most {size}, "
+            f"{name}_lengths must be at most the {size} points of {name}, "
             f"got {lengths.max().item()}"
         )
-    if normals is not None and (normals.dim() != 3 or normals.shape[:2] != clouds.shape[:2]):
-        raise ValueError(
-            f"Expected normals to be of shape ({batch}, {size}, D), "
-            f"got {tuple(normals.shape)} for {name}_normals"
-        )
+    if normals is not None:
+        check_shape(f"{name}_normals", normals, f"{batch}, {size}, D")
     return _Clouds(clouds, lengths, normals)
 
 
 def _normal_term(
     own: Tensor, lengths: Tensor | None, other: Tensor, idx: Tensor, abs_cosine: bool
 ) -> Tensor:
-    """A point with no neighbour meets a zero normal, and so costs 1. Padding costs nothing."""
+    """1 - cosine for each point. A point with no neighbour costs 1, and padding costs nothing."""
     own = torch.where(idx[..., None] >= 0, own, 0)
     cosine = cosine_similarity(own, pointops.group(other, idx), dim=2, eps=1e-6)
     term = 1 - (cosine.abs() if abs_cosine else cosine)

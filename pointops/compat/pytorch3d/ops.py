@@ -8,7 +8,7 @@ from torch import Tensor
 
 import pointops
 from pointops.compat._shared.checks import check_shape
-from pointops.compat.pytorch3d._checks import check_norm, check_per_cloud
+from pointops.compat.pytorch3d._checks import check_per_cloud, check_same_batch_and_dims
 
 __all__ = ["ball_query", "knn_gather", "knn_points", "sample_farthest_points"]
 
@@ -35,7 +35,6 @@ def knn_points(
     `dists` is squared. Rows are always sorted, and `version` is ignored.
     """
     _check_pair(p1, p2)
-    check_norm(norm)
     dists, idx = pointops.knn(p1, p2, K, x_lengths=lengths1, y_lengths=lengths2, norm=norm)
     idx.clamp_(min=0)
     return KNN(dists, idx, knn_gather(p2, idx, lengths2) if return_nn else None)
@@ -44,10 +43,8 @@ def knn_points(
 def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
     """(B, N, K, C) from `x` (B, M, C) and `idx` (B, N, K), with zeros from slot `lengths` on."""
     check_shape("x", x, "B, M, C")
-    check_shape("idx", idx, "B, N, K")
-    if len(x) != len(idx):
-        raise ValueError(f"x and idx must have same batch dimension, got {len(x)} and {len(idx)}")
-    check_per_cloud("lengths", lengths, len(x), "x and lengths must have same batch dimension")
+    check_shape("idx", idx, f"{len(x)}, N, K")
+    check_per_cloud("lengths", lengths, len(x))
     if lengths is not None or x.shape[1] < idx.shape[2]:
         used = x.shape[1] if lengths is None else lengths[:, None, None]
         idx = torch.where(torch.arange(idx.shape[2], device=idx.device) < used, idx, -1)
@@ -90,10 +87,10 @@ def sample_farthest_points(
     """
     check_shape("points", points, "B, N, D")
     batch, size = points.shape[:2]
-    check_per_cloud("lengths", lengths, batch, "points and lengths must have same batch dimension")
+    check_per_cloud("lengths", lengths, batch)
     counts = torch.as_tensor(K)
     if counts.dim() > 0:
-        check_per_cloud("K", counts, batch, "K and points must have the same batch dimension")
+        check_per_cloud("K", counts, batch)
     most = int(counts.max()) if counts.numel() else 0
 
     points, start = points.float(), None
@@ -103,7 +100,8 @@ def sample_farthest_points(
     dist, idx = pointops.farthest_points(
         points.detach(), most, lengths=lengths, start=start, return_dist=True
     )
-    idx = torch.where(dist > 0, idx, idx.clamp(max=0))  # With only duplicates left, 0 repeats.
+    # Once only duplicates of picked points are left, pytorch3d repeats index 0.
+    idx = torch.where(dist > 0, idx, idx.clamp(max=0))
     if counts.dim() > 0:
         slots = torch.arange(most, device=idx.device)
         idx.masked_fill_(slots >= counts.to(idx.device)[:, None], -1)
@@ -113,9 +111,4 @@ def sample_farthest_points(
 def _check_pair(p1: Tensor, p2: Tensor) -> None:
     check_shape("p1", p1, "B, N, D")
     check_shape("p2", p2, "B, M, D")
-    for axis, name in ((0, "batch"), (2, "point")):
-        if p1.shape[axis] != p2.shape[axis]:
-            raise ValueError(
-                f"p1 and p2 must have the same {name} dimension, "
-                f"got {tuple(p1.shape)} and {tuple(p2.shape)}"
-            )
+    check_same_batch_and_dims("p1 and p2", p1, p2)
