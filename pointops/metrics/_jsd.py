@@ -11,6 +11,7 @@ from pointops._ops._shared.clouds import widened
 from pointops._ops.neighbors.search import nearest_neighbor
 
 _RESOLUTIONS = range(3, 257)  # A grid of 2 has no node inside the sphere.
+_ROUNDING = 1e-3  # Scaling a shape to the cube may leave a whole face of it just outside.
 
 
 def jsd(samples: Tensor, references: Tensor, resolution: int = 28) -> float:
@@ -19,6 +20,7 @@ def jsd(samples: Tensor, references: Tensor, resolution: int = 28) -> float:
     A grid spans the cube from -0.5 to 0.5, and keeps its nodes within 0.5 of the origin. Every
     point of a set counts for its nearest node, even from outside that sphere. The result is the
     Jensen-Shannon divergence of the two histograms in bits, or NaN if a point is not finite.
+    Scale the clouds to fit: a set with over a tenth of its points outside the cube is an error.
 
     Args:
         samples: (S, N, 3).
@@ -55,8 +57,12 @@ def jsd(samples: Tensor, references: Tensor, resolution: int = 28) -> float:
 
     nodes = _nodes_in_sphere(resolution).to(samples)
     p, q = (_histogram(clouds, nodes) for clouds in (samples, references))
-    divergence = _entropy((p + q) / 2) - (_entropy(p) + _entropy(q)) / 2
-    return divergence.clamp(0, 1).item()
+    divergence = (_entropy((p + q) / 2) - (_entropy(p) + _entropy(q)) / 2).clamp(0, 1)
+    # One transfer, so that the host waits for the GPU once.
+    found = torch.stack([divergence, _count_outside(samples), _count_outside(references)]).tolist()
+    _check_fit("samples", samples, int(found[1]))
+    _check_fit("references", references, int(found[2]))
+    return float(found[0])
 
 
 def _check_set(name: str, clouds: Tensor) -> None:
@@ -70,8 +76,23 @@ def _check_set(name: str, clouds: Tensor) -> None:
         )
 
 
+def _count_outside(clouds: Tensor) -> Tensor:
+    reach = clouds.abs().amax(2)
+    return ((reach > 0.5 + _ROUNDING) & reach.isfinite()).sum().double()
+
+
+def _check_fit(name: str, clouds: Tensor, outside: int) -> None:
+    """Points far outside all count for the same few nodes, so different sets would look alike."""
+    points = clouds.shape[0] * clouds.shape[1]
+    if 10 * outside > points:
+        raise ValueError(
+            f"{name} must have nine tenths of its points in the cube from -0.5 to 0.5, got "
+            f"{outside} of {points} outside it. Centre and scale both sets to fit."
+        )
+
+
 def _nodes_in_sphere(resolution: int) -> Tensor:
-    """Rounded to float32 as PointFlow's are, which settles the nodes on the sphere itself."""
+    """In float32, as in PointFlow: the rounding decides about the nodes on the sphere's surface."""
     steps = torch.arange(resolution, dtype=torch.float64, device="cpu")
     axis = (steps * (1 / (resolution - 1)) - 0.5).float()
     squares = axis.square()
@@ -80,9 +101,9 @@ def _nodes_in_sphere(resolution: int) -> Tensor:
 
 
 def _histogram(clouds: Tensor, nodes: Tensor) -> Tensor:
-    """The share of the points that is nearest to each node; NaN if any has no nearest."""
+    """The share of the points that is nearest to each node. All NaN if a point is not finite."""
     nearest = nearest_neighbor(clouds.flatten(0, 1), nodes).idx
-    # Unlike `bincount`, this does not wait for the GPU. Bin 0 counts the points with index -1.
+    # Unlike `bincount`, this does not wait for the GPU. Bin 0 counts the non-finite points.
     counts = nearest.new_zeros(len(nodes) + 1).scatter_add_(
         0, nearest + 1, torch.ones_like(nearest)
     )

@@ -43,13 +43,19 @@ def jsd(samples, references, **options):
     return torch.tensor(metrics.jsd(samples, references, **options))
 
 
+def mostly_in_the_cube(clouds):
+    """The first tenth of each cloud stays where it is, and so does whatever is not finite."""
+    stays = (torch.arange(clouds.shape[1]) < clouds.shape[1] // 10)[:, None] | ~clouds.isfinite()
+    return torch.where(stays, clouds, (clouds - 0.5).clamp(-0.5, 0.5))
+
+
 def fuzz_jsd(draw):
     def check(divergence):
         is_finite = all(clouds.isfinite().all() for clouds in inputs.values())
         assert 0 <= divergence <= 1 if is_finite else divergence.isnan()
 
     inputs = {
-        name: draw.points(draw.size(4, 1), draw.size(300, 1), 3)
+        name: mostly_in_the_cube(draw.points(draw.size(4, 1), draw.size(300, 1), 3))
         for name in ("samples", "references")
     }
     return Call(inputs, {"resolution": draw.randint(3, 20)}, check)
