@@ -1,16 +1,15 @@
-"""Scores of each pair of clouds, made of the nearest distances both ways."""
+"""Scores of each pair of clouds, from the nearest-neighbour distances in both directions."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pointops._dispatch.op import NO_GRADIENT, Gradient, Op
-from pointops._ops._shared.clouds import fake_loss_backward, widened
+from pointops._ops._shared.clouds import widened
 from pointops._ops._shared.packed import cloud_maxima
 from pointops._ops.chamfer import chamfer_distance_op, chamfer_neighbors
-from pointops._ops.neighbors import gradient as neighbors_grad
+from pointops._ops.chamfer_scores import density_aware_op, fscore_op
 
 
 class FScore(NamedTuple):
@@ -106,7 +105,8 @@ def hausdorff(
     )
     squared = torch.maximum(_maxima(dist1, x_offsets), _maxima(dist2, y_offsets))
     has_neighbors = _maxima((idx1 >= 0).to(squared.dtype), x_offsets) > 0
-    # The root's slope would be infinite at 0, and at infinity would hide that the score overflowed.
+    # 0 and infinity skip the square root. Its derivative is infinite at 0, and at infinity it is 0,
+    # which would hide an overflow from the gradient.
     is_own_root = (squared == 0) | squared.isinf()
     roots = torch.where(is_own_root, squared, torch.where(is_own_root, 1, squared).sqrt())
     return torch.where(has_neighbors | squared.isnan(), roots, torch.nan)
@@ -137,7 +137,8 @@ def fscore(
         >>> pointops.metrics.fscore(x, y, threshold=1.5)
         FScore(fscore=tensor([0.3333]), precision=tensor([0.5000]), recall=tensor([0.2500]))
     """
-    return FScore(*_fscore(*widened(x, y), x_lengths, y_lengths, x_offsets, y_offsets, threshold))
+    sizes = x_lengths, y_lengths, x_offsets, y_offsets
+    return FScore(*fscore_op(*widened(x, y), *sizes, threshold))
 
 
 def density_aware_chamfer(
@@ -171,7 +172,7 @@ def density_aware_chamfer(
         >>> pointops.metrics.density_aware_chamfer(x, y, alpha=0.1)
         tensor([0.4716])
     """
-    scores: Tensor = _density_aware(
+    scores: Tensor = density_aware_op(
         *widened(x, y), x_lengths, y_lengths, x_offsets, y_offsets, alpha, power
     )[0]
     return scores
@@ -187,68 +188,5 @@ def _mean_distances(x: Tensor, y: Tensor, *sizes: Tensor | None, squared: bool) 
 
 
 def _maxima(values: Tensor, offsets: Tensor | None) -> Tensor:
-    """Of each cloud, or 0 for an empty one."""
+    """The largest value of each cloud, or 0 for an empty cloud."""
     return pad(values, (0, 1)).amax(-1) if offsets is None else cloud_maxima(values, offsets)
-
-
-def _density_grads(
-    grad: Tensor,
-    x: Tensor,
-    y: Tensor,
-    x_lengths: Tensor | None,
-    y_lengths: Tensor | None,
-    x_offsets: Tensor | None,
-    y_offsets: Tensor | None,
-    saved_idx1: Tensor,
-    saved_idx2: Tensor,
-    weights1: Tensor,
-    weights2: Tensor,
-    alpha: float,
-) -> neighbors_grad.Grads:
-    if not torch.is_grad_enabled():
-        clouds = (x, y, x_lengths, y_lengths, x_offsets, y_offsets)
-        grads: neighbors_grad.Grads = _density_backward(
-            grad, *clouds, saved_idx1, saved_idx2, weights1, weights2, alpha
-        )
-        return grads
-
-    def slope(difference: Tensor) -> Tensor:
-        return alpha * difference * torch.exp(-alpha * difference.square().sum(-1, keepdim=True))
-
-    # A point without a neighbour has weight 0, which would mask the NaN that it must send.
-    upstream1, upstream2 = (
-        neighbors_grad.mean_backward(grad, saved_idx, offsets) * weights.where(saved_idx >= 0, 1)
-        for saved_idx, weights, offsets in [
-            (saved_idx1, weights1, x_offsets),
-            (saved_idx2, weights2, y_offsets),
-        ]
-    )
-    return neighbors_grad.both_ways_in_torch(
-        upstream1, upstream2, x, y, saved_idx1, saved_idx2, slope
-    )
-
-
-def _per_pair(x: Tensor, y: Tensor, *others: Any) -> Tensor:
-    offsets = others[2]
-    return x.new_empty(x.shape[:-2] if offsets is None else (offsets.shape[0] - 1,))
-
-
-def _fake_density(x: Tensor, y: Tensor, *others: Any) -> tuple[Tensor, ...]:
-    saved = (c.new_empty(c.shape[:-1], dtype=t) for t in (torch.int32, x.dtype) for c in (x, y))
-    return _per_pair(x, y, *others), *saved
-
-
-_fscore = Op(
-    "fscore",
-    lambda *inputs: tuple(_per_pair(*inputs) for _ in range(3)),
-    NO_GRADIENT,
-    folds=True,
-    varying=True,
-)
-_density_aware = Op(
-    "density_aware_chamfer",
-    _fake_density,
-    Gradient(_density_grads, ("scores", "saved_idx1", "saved_idx2", "weights1", "weights2")),
-    folds=True,
-)
-_density_backward = Op("density_aware_chamfer_backward", fake_loss_backward)
