@@ -31,7 +31,7 @@ class Signature:
         )
 
     def with_defaults(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Callers, exported programs and the dispatcher itself leave out trailing defaults."""
+        """Appends the trailing defaults, which callers and the dispatcher leave out."""
         return inputs + self._defaults[len(inputs) :]
 
     def check(self, inputs: Sequence[Any]) -> None:
@@ -41,7 +41,7 @@ class Signature:
 
 
 def check_type(name: str, value: Any, schema_type: str) -> None:
-    """Raises an error that names the argument, in place of PyTorch's, which prints the schema."""
+    """Raises an error that names the argument. PyTorch's own would print the whole schema."""
     optional = schema_type.startswith("Optional[")
     if optional and value is None:
         return

@@ -12,7 +12,7 @@ _MISMATCH = f"pointops was built for another PyTorch than this {torch.__version_
 
 if importlib.util.find_spec("pointops._C") is None:
     raise ImportError(
-        f"{os.path.dirname(__file__)} holds no compiled module. If you have installed pointops, "
+        f"{os.path.dirname(os.path.dirname(__file__))} holds no compiled module. If you have installed pointops, "
         "start Python outside its source folder; if not, run: pip install ."
     )
 try:

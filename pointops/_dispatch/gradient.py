@@ -44,9 +44,9 @@ NO_GRADIENT = Gradient(lambda: (), differentiable=0)
 
 
 class AutogradRule:
-    """The `setup_context` (here `save`) and `backward` that autograd wants, from a `Gradient`.
+    """Turns a `Gradient` into autograd's `setup_context` (here `save`) and `backward`.
 
-    Names become positions here, once, so that a call only indexes tuples.
+    The parameters' names are resolved to positions once, so that a call only indexes tuples.
     """
 
     def __init__(self, name: str, signature: Signature, gradient: Gradient | None) -> None:

@@ -5,15 +5,14 @@ also needs: a fake (the results' shapes, for tracing), a backward pass, and a ru
 
 Calling `torch.ops` would be right almost everywhere, but its Python autograd wrapper takes more
 host time than a small kernel runs, and `torch.func.grad` cannot use it. So `Op.__call__` picks one
-of five ways in. All end at the same kernel, and all that differentiate share one backward pass.
+of four routes. All end at the same kernel, and all that differentiate share one backward pass.
 
-| When                     | Way in                                                                |
-|--------------------------|-----------------------------------------------------------------------|
-| Under torch.func.grad    | An `autograd.Function` with `setup_context`, which transforms require |
-| Directly under vmap      | The rule for `vmap`, which calls the op again on plain tensors        |
-| Compiling or tracing     | `torch.ops`, which a graph records as one node                        |
-| Eager, with autograd on  | An `autograd.Function` without `setup_context`, which applies faster  |
-| Eager, with autograd off | `_C.below_autograd`, straight into the dispatcher                     |
+| When                       | Route                                                               |
+|----------------------------|---------------------------------------------------------------------|
+| Under torch.func.grad      | An `autograd.Function` with `setup_context`, as transforms require  |
+| Compiling, tracing or vmap | `torch.ops`, which a graph records as one node                      |
+| Eager, with autograd on    | An `autograd.Function` without `setup_context`, which is quicker    |
+| Eager, with autograd off   | `_C.below_autograd`, straight into the dispatcher                   |
 
 Only `torch.onnx.export` never reaches the kernel: it records plain PyTorch, from `_onnx`.
 """
@@ -26,7 +25,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from pointops import _onnx
-from pointops._dispatch import vmap as _vmap
+from pointops._dispatch import vmap
 from pointops._dispatch.arguments import Signature
 from pointops._dispatch.extension import _C
 from pointops._dispatch.gradient import NO_GRADIENT, AutogradRule, Gradient
@@ -43,7 +42,12 @@ class Op:
             right shapes and types.
         gradient: Its backward pass, or `NO_GRADIENT` if no result is differentiable. Leave it out
             for an op that is itself a backward pass: differentiating that raises.
-        folds: Whether it is an op on batches of clouds, into which `vmap` can fold its axis.
+        folds: Whether `vmap` may fold its axis into the op's batch, in place of a loop. The first
+            argument is then (B, N, D), or (N, D) for one cloud. Every other argument that is (B,)
+            or (B, *, *) must hold one entry for each cloud, and every result must start with B or
+            be an empty placeholder. A call with a tensor of another shape, such as offsets, loops.
+        reduced_by: For an op that folds, the argument that says how its first result is reduced
+            over the batch: "none", "mean" or "sum".
         varying: Whether compiled code may vary its float arguments. Neither the fake nor the
             backward pass may then read them.
     """
@@ -55,6 +59,7 @@ class Op:
         gradient: Gradient | None = None,
         *,
         folds: bool = False,
+        reduced_by: str | None = None,
         varying: bool = False,
     ) -> None:
         self._name = name
@@ -62,6 +67,7 @@ class Op:
         self._folds = folds
         self._registered = getattr(torch.ops.pointops, name).default
         self._signature = Signature(self._registered._schema)
+        self._reduction_at = self._signature.names.index(reduced_by) if reduced_by else None
         self._below_autograd = _C.below_autograd(name)
 
         rule = AutogradRule(name, self._signature, gradient)
@@ -69,7 +75,7 @@ class Op:
         _FUNC_FUNCTIONS[name] = _func_function(name, self._registered, rule)
 
         torch.library.register_fake(self._registered, self._checked_fake)
-        torch.library.register_vmap(self._registered, self._registered_map)
+        torch.library.register_vmap(self._registered, self._map)
         torch.library.register_autograd(self._registered, rule.backward, setup_context=rule.save)
 
         self._varying = None
@@ -90,17 +96,17 @@ class Op:
             if self._varying is not None and self._varying.any_varies(inputs):
                 return self._varying(*inputs)
             return self._registered(*inputs)
-        if torch._C._are_functorch_transforms_active():
-            if _vmap.is_innermost():
-                return _vmap.apply_rule(self, self._map, inputs)
-            return _call_under_func(self._name, *inputs)
-        if torch._C._is_tracing():
-            if _onnx.is_exporting():
-                return _onnx.call(self._name, inputs)
-            return self._registered(*inputs)
         try:
-            # Forward mode ignores `no_grad`. Send it through the Function, which raises, or it
-            # would silently lose its tangents.
+            if torch._C._are_functorch_transforms_active():
+                if _only_vmap_is_active():
+                    return self._registered(*inputs)
+                return _call_under_func(self._name, *inputs)
+            if torch._C._is_tracing():
+                if _onnx.is_exporting():
+                    return _onnx.call(self._name, inputs)
+                return self._registered(*inputs)
+            # Forward-mode autograd stays on under `no_grad`. The Function raises for it, whereas
+            # the route below autograd would silently drop the tangents.
             if torch.is_grad_enabled() or forward_ad._current_level >= 0:
                 return self._with_autograd(*inputs)
             return self._below_autograd(*inputs)
@@ -110,7 +116,7 @@ class Op:
             raise
 
     def _checked_fake(self, *inputs: Any) -> Any:
-        # One meta tensor among real ones leads here, past the kernel's own check of devices.
+        # A single meta tensor among real ones sends the call here, so the kernel's check is missed.
         devices = {value.device for value in inputs if isinstance(value, Tensor)}
         if len(devices) > 1:
             raise ValueError(
@@ -118,15 +124,19 @@ class Op:
             )
         return self._fake(*self._signature.with_defaults(inputs))
 
-    def _registered_map(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
-        return self._map(self._registered, info.batch_size, in_dims, inputs)
+    def _map(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
+        if not self._folds:
+            return vmap.in_a_loop(self._registered, info.batch_size, in_dims, inputs)
+        inputs = self._signature.with_defaults(inputs)
+        in_dims = (*in_dims, *(None,) * (len(inputs) - len(in_dims)))
+        return vmap.folded(self._registered, info.batch_size, in_dims, inputs, self._reduction_at)
 
-    def _map(
-        self, call: _vmap.Call, size: int, in_dims: Sequence[Any], inputs: Sequence[Any]
-    ) -> Any:
-        if self._folds:
-            return _vmap.folded(call, size, in_dims, inputs, self._signature.names)
-        return _vmap.in_a_loop(call, size, in_dims, inputs)
+
+def _only_vmap_is_active() -> bool:
+    """If so, nothing needs the `autograd.Function`, which takes twice the host time."""
+    functorch = torch._C._functorch
+    kinds = {level.key() for level in functorch.get_interpreter_stack()}
+    return kinds == {functorch.TransformType.Vmap} and forward_ad._current_level < 0
 
 
 Function = type[torch.autograd.Function]

@@ -167,5 +167,6 @@ chamfer_distance_op = Op(
     _fake_chamfer_distance,
     Gradient(_loss_backward, results=("loss", "saved_idx1", "saved_idx2")),
     folds=True,
+    reduced_by="reduction",
 )
 _chamfer_distance_backward = Op("chamfer_distance_backward", fake_loss_backward)

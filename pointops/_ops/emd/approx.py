@@ -119,5 +119,9 @@ match_cost_op = Op(
     "match_cost", _fake_match_cost, Gradient(_match_cost_backward, _RESULTS), folds=True
 )
 approx_emd_op = Op(
-    "approx_emd", _fake_approx_emd, Gradient(scale_saved_grads, _RESULTS), folds=True
+    "approx_emd",
+    _fake_approx_emd,
+    Gradient(scale_saved_grads, _RESULTS),
+    folds=True,
+    reduced_by="reduction",
 )

@@ -140,5 +140,6 @@ _op = Op(
     _fake,
     Gradient(scale_saved_grads, results=(*CertifiedMatch._fields, "x_grads", "y_grads")),
     folds=True,
+    reduced_by="reduction",
     varying=True,
 )
