@@ -11,35 +11,33 @@
 #include "core/isa.h"
 #include "ops/neighbors/neighbors.h"
 #include "ops/norm/tensors.h"
-#include "ops/pairwise/pairwise.h"
 
 namespace pointops {
 namespace {
 
-// A way into an op that costs less host time than torch.ops. It skips autograd, which the caller
-// has dealt with, but not profilers, fake tensors or dispatch modes.
+// Runs `body`, and turns its C++ errors and warnings into Python's. A warning that is an error is
+// thrown by a destructor, after `body` has ended. GCC 12 would then destroy a returned value twice,
+// so the result is kept outside the wrapped function. Every binding that may warn must come here.
+template <typename Body>
+auto with_python_errors(Body body) {
+  std::optional<decltype(body())> result;
+  torch::wrap_pybind_function([&] { result = body(); })();
+  return *std::move(result);
+}
+
+// Calls an op in less host time than torch.ops takes. It skips autograd, which the caller has dealt
+// with, but not profilers, fake tensors or dispatch modes.
 pybind11::cpp_function below_autograd(const std::string& name) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(("pointops::" + name).c_str(), "");
-  return torch::wrap_pybind_function([op](const pybind11::args& arguments) {
-    auto stack = torch::jit::createStackForSchema(op.schema(), arguments, {}, std::nullopt);
-    {
+  return [op](const pybind11::args& arguments) {
+    return torch::jit::createPyObjectForStack(with_python_errors([&] {
+      auto stack = torch::jit::createStackForSchema(op.schema(), arguments, {}, std::nullopt);
       const pybind11::gil_scoped_release without_gil;
       const at::AutoDispatchBelowADInplaceOrView without_autograd;
       op.callBoxed(stack);
-    }
-    return torch::jit::createPyObjectForStack(std::move(stack));
-  });
-}
-
-void bind_pair_scorer(pybind11::module_& module) {
-  const auto make = [](const at::Tensor& references, const at::Tensor& samples,
-                       const std::string& distance, bool squared, double tolerance) {
-    return PairScorer(references, samples, distance, squared, tolerance);
+      return stack;
+    }));
   };
-  pybind11::class_<PairScorer>(module, "PairScorer")
-      .def("chunk_size", &PairScorer::chunk_size)
-      .def("score", &PairScorer::score, pybind11::call_guard<pybind11::gil_scoped_release>());
-  module.def("pair_scorer", torch::wrap_pybind_function_no_gil(make));
 }
 
 // The norms' eager path, which returns None for tensors that need the registered ops.
@@ -49,12 +47,16 @@ void bind_norm(pybind11::module_& module) {
                       Maybe mask, Maybe idx, double eps, bool relu, bool is_training, Maybe mean,
                       Maybe variance, Maybe batches, std::optional<double> momentum) {
     const at::Tensor none;
-    return norm::run_eagerly(
-        {static_cast<norm::Kind>(kind), x, weight.value_or(none), bias.value_or(none),
-         residual.value_or(none), mask.value_or(none), idx.value_or(none), eps, relu, is_training},
-        {mean.value_or(none), variance.value_or(none), batches.value_or(none), momentum});
+    return with_python_errors([&] {
+      const pybind11::gil_scoped_release without_gil;
+      return norm::run_eagerly(
+          {static_cast<norm::Kind>(kind), x, weight.value_or(none), bias.value_or(none),
+           residual.value_or(none), mask.value_or(none), idx.value_or(none), eps, relu,
+           is_training},
+          {mean.value_or(none), variance.value_or(none), batches.value_or(none), momentum});
+    });
   };
-  module.def("run_norm", torch::wrap_pybind_function_no_gil(run));
+  module.def("run_norm", run);
 }
 
 // Python runs signal handlers on its main thread only.
@@ -80,7 +82,6 @@ std::array<int, 3> swap_device_caps(const std::array<int, 3>& caps) {
 PYBIND11_MODULE(_C, module) {
   pointops::poll_python_signals();
   module.def("below_autograd", pointops::below_autograd);
-  pointops::bind_pair_scorer(module);
   pointops::bind_norm(module);
   module.def("bvh_size", torch::wrap_pybind_function(pointops::bvh_size));
   module.def("current_isa", pointops::current_isa_name);

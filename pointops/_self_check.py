@@ -158,7 +158,8 @@ CHECKS = {
     ),
     # Each set has half of its points at a node that the other does not reach.
     "jsd": Check(
-        lambda: tensor(metrics.jsd(torch.eye(3)[None, :2], torch.eye(3)[None, 1:], 3)), [0.5]
+        lambda: tensor(metrics.jsd(torch.eye(3)[None, :2] / 2, torch.eye(3)[None, 1:] / 2, 3)),
+        [0.5],
     ),
     "group": Check(
         lambda: _with_gradient(pointops.group, _features(), tensor([[2, -1, 2]])),

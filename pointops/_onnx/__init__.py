@@ -1,8 +1,8 @@
 """ONNX export. While `torch.onnx.export` records a model, `Op` sends its calls here.
 
-ONNX cannot hold the kernels, so an op either has a twin in plain PyTorch or refuses. A twin takes
-the arguments of the op's schema. Both exporters trace it, so it may branch on a tensor's rank and
-type, but on no size that could be dynamic.
+ONNX cannot hold the kernels, so an op either has an equivalent in plain PyTorch or raises. An
+equivalent takes the arguments of the op's schema. Both exporters trace it, so it may branch on a
+tensor's rank and type, but not on a size that could be dynamic.
 """
 
 import sys
@@ -19,7 +19,7 @@ def is_exporting() -> bool:
 
 
 # The exporter falls back on Dynamo, which would take `is_in_onnx_export()` for False if it traced
-# it. See `_compiling_under_func` for why this is not a decorator.
+# it. The decorator `assume_constant_result` does the same as this line, but imports Dynamo.
 is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
@@ -27,7 +27,7 @@ def call(name: str, inputs: Sequence[Any]) -> Any:
     from pointops._onnx import grouping, lookups, neighbors  # Only an export pays for these.
     from pointops._ops.norm import formula as norm
 
-    twins: dict[str, Callable[..., Any]] = {
+    equivalents: dict[str, Callable[..., Any]] = {
         "batch_norm": norm.batch_norm,
         "build_bvh": neighbors.build_bvh,
         "corr_index": lookups.corr_index,
@@ -40,9 +40,9 @@ def call(name: str, inputs: Sequence[Any]) -> Any:
         "stereo_pool": lookups.stereo_pool,
         "stereo_volume": lookups.stereo_volume,
     }
-    if name not in twins:
+    if name not in equivalents:
         raise refusal(name)
-    return twins[name](*inputs)
+    return equivalents[name](*inputs)
 
 
 def refusal(name: str) -> NotImplementedError:

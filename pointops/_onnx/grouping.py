@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 
 def group(features: Tensor, idx: Tensor) -> Tensor:
-    # Index -1 reads a row of zeros, put first.
+    # A row of zeros is put first, for index -1 to read.
     features, rows = pad(features, (0, 0, 1, 0)), idx.long() + 1
     if features.dim() == 2:
         return features[rows]

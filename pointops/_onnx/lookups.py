@@ -61,7 +61,7 @@ def stereo_lookup(
 def _sample_2d(
     cells: Tensor, coords: Tensor, height: int, width: int, num_levels: int, radius: int
 ) -> Tensor:
-    """From (N, H1, W1, cells of all levels) to (N, H1, W1, level, x offset, y offset)."""
+    """Samples (N, H1, W1, cells of all levels) into (N, H1, W1, level, x offset, y offset)."""
     columns, x_outside, x_fraction, widths = _axis(coords[:, 0], width, num_levels, radius)
     rows, y_outside, y_fraction, heights = _axis(coords[:, 1], height, num_levels, radius)
     places = columns.unsqueeze(5) + (rows * widths + _starts(heights * widths)).unsqueeze(4)
@@ -81,7 +81,7 @@ def _axis(at: Tensor, size: int, num_levels: int, radius: int) -> tuple[Tensor, 
     at = at[..., None, None] / steps.to(at.dtype)
     whole = at.floor()
     cells = whole + torch.arange(-radius, radius + 2, device=at.device).to(at.dtype)
-    outside = ~((cells >= 0) & (cells < sizes.to(at.dtype)))  # NaN too, which is no index.
+    outside = ~((cells >= 0) & (cells < sizes.to(at.dtype)))  # NaN counts as outside.
     return cells.masked_fill(outside, 0).long(), outside, at - whole, sizes
 
 
@@ -94,7 +94,7 @@ def _gather(cells: Tensor, places: Tensor, outside: Tensor) -> Tensor:
 
 
 def _lerp(window: Tensor, axis: int, fraction: Tensor) -> Tensor:
-    """Between each two neighbours along `axis`."""
+    """Interpolates linearly between adjacent cells along `axis`."""
     before, fraction = (slice(None),) * axis, fraction.to(window.dtype)
     first, second = window[(*before, slice(-1))], window[(*before, slice(1, None))]
     return (1 - fraction) * first + fraction * second

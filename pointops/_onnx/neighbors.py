@@ -10,7 +10,7 @@ _AXES_AT_ONCE = 4  # More would cost memory, and fewer would cost nodes in featu
 
 
 def build_bvh(y: Tensor, lengths: Tensor | None, offsets: Tensor | None) -> Tensor:
-    """The table needs no tree."""
+    """A placeholder: the exported search is brute force, and needs no BVH."""
     return y.new_zeros(0, dtype=torch.uint8)
 
 
@@ -31,7 +31,7 @@ def knn(
     if (x_offsets is None) != (y_offsets is None):
         raise ValueError("x_offsets and y_offsets must be given together")
 
-    # TopK needs k targets, however few the model is given. These are nobody's neighbours.
+    # TopK fails with fewer than k targets, so k are appended at infinity, where none is picked.
     targets = pad(y, (0, 0, 0, k), value=torch.inf)
     if x_offsets is not None and y_offsets is not None:
         clouds = (_rows(x).unsqueeze(-1) >= x_offsets[1:]).long().sum(1, keepdim=True)
@@ -58,7 +58,7 @@ def _rows(points: Tensor) -> Tensor:
 
 
 def _in_use(points: Tensor, cloud: Tensor, lengths: Tensor | None) -> Tensor:
-    """Which of `points` belong to `cloud`, which they start with."""
+    """A mask of the rows of `points` that are not padding. `points` is `cloud`, or extends it."""
     if lengths is None:
         return _rows(points) < cloud.shape[-2]
     return _rows(points) < (lengths.unsqueeze(-1) if cloud.dim() == 3 else lengths)
@@ -69,7 +69,7 @@ def _is_finite(points: Tensor) -> Tensor:
 
 
 def _distances(x: Tensor, y: Tensor, norm: int) -> Tensor:
-    """From coordinate differences, so that clouds far from the origin stay exact."""
+    """All distances, from coordinate differences so that clouds far from the origin stay exact."""
     x, y = x.transpose(-1, -2).unsqueeze(-1), y.transpose(-1, -2).unsqueeze(-2)
 
     def part(first: int) -> Tensor:
@@ -77,7 +77,7 @@ def _distances(x: Tensor, y: Tensor, norm: int) -> Tensor:
         difference = x[..., axes, :, :] - y[..., axes, :, :]
         return (difference * difference if norm == 2 else difference.abs()).sum(x.dim() - 3)
 
-    # Added as they come, so that a runtime need not hold them all.
+    # A running sum, so that an ONNX runtime need not hold all the parts at once.
     table = part(0)
     for first in range(_AXES_AT_ONCE, operator.index(x.shape[-3]), _AXES_AT_ONCE):
         table = table + part(first)

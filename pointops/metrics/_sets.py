@@ -1,5 +1,6 @@
-"""Distances between two sets of clouds, and the scores of generative models made of them."""
+"""Distances between two sets of clouds, and the scores of generative models that use them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,10 +8,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pointops import _onnx
 from pointops._dispatch.arguments import check_type
-from pointops._dispatch.extension import _C
 from pointops._ops._shared.clouds import widened
+from pointops._ops.pairwise import pairwise_op
 
 Distance = Literal["chamfer", "approx_emd", "certified_emd"]
 
@@ -25,6 +25,9 @@ class GenerativeScores:
     """The share of references that are some sample's closest. Higher is better."""
     one_nna: float
     """The share of all clouds whose closest other cloud is of their own set. 0.5 is best."""
+
+
+_UNKNOWN = GenerativeScores(torch.nan, torch.nan, torch.nan)
 
 
 def pairwise(
@@ -50,7 +53,8 @@ def pairwise(
         progress: Whether to show a progress bar, on the group's first rank.
 
     Returns:
-        (S, R), with no gradient.
+        (S, R), with no gradient. An entry is NaN if either cloud has a point that is not finite, or
+        if "certified_emd" could not prove it. Clouds without points are an error.
 
     Examples:
         >>> samples = torch.tensor([[[0.0]], [[1]]])  # Two clouds of one point.
@@ -58,41 +62,47 @@ def pairwise(
         >>> pointops.metrics.pairwise(samples, references).tolist()
         [[0.0, 18.0], [2.0, 8.0]]
     """
-    from tqdm.auto import tqdm  # It takes longer to import than all of pointops.
-
-    if _onnx.is_exporting():  # The scorer is no `Op`: a trace would freeze its results.
-        raise _onnx.refusal("pairwise")
     check_type("samples", samples, "Tensor")
     check_type("references", references, "Tensor")
-    check_type("distance", distance, "str")
-    check_type("squared", squared, "bool")
-    check_type("tolerance", tolerance, "float")
     mirrored = samples is references and distance != "approx_emd"
     samples, references = widened(samples.detach(), references.detach())
-    scorer = _C.pair_scorer(references, samples, distance, squared, tolerance)
-    count = len(samples)
-    pairs = count * (count + 1) // 2 if mirrored else count * len(references)
     rank, ranks = (0, 1) if group is None else (group.rank(), group.size())
 
-    table = samples.new_zeros(count, len(references))
-    shown = progress and rank == 0
-    step = scorer.chunk_size() * ranks
-    with tqdm(desc=distance, total=pairs, unit="pair", disable=not shown) as bar:
-        for first in range(0, pairs, step):
-            end = min(first + step, pairs)
-            numbers = torch.arange(min(first + rank, end), end, ranks, device=table.device)
-            rows, columns = numbers % count, numbers // count
-            if mirrored:
-                columns = (rows + columns) % count  # Half of the wrapped diagonals hold every pair.
-            scores = scorer.score(columns.int(), rows.int())
-            table[rows, columns] = scores
-            if mirrored:
-                table[columns, rows] = scores
-            if shown and table.is_cuda:
-                torch.cuda.current_stream(table.device).synchronize()
-            bar.update(end - first)
+    def solve(part: int, parts: int) -> Tensor:
+        others = None if mirrored else references
+        table: Tensor = pairwise_op(samples, others, distance, squared, tolerance, part, parts)
+        return table
+
+    if progress and rank == 0 and samples.dim() == references.dim() == 3:
+        rows, columns = len(samples), len(references)
+        pairs = rows * (rows + 1) // 2 if mirrored else rows * columns
+        steps = _steps_of_a_bar(pairs // ranks, rows + columns, distance, samples.is_cuda)
+        # The first rank's pairs are split further, which leaves the other ranks' as they are.
+        table = _sum_with_a_bar(lambda i: solve(i * ranks, steps * ranks), steps, pairs, distance)
+    else:
+        table = solve(rank, ranks)
     if group is not None:
         dist.all_reduce(table, group=group)
+    return table
+
+
+def _steps_of_a_bar(pairs: int, clouds: int, distance: Distance, on_cuda: bool) -> int:
+    """Each step sorts the clouds again, so it needs enough pairs to hide that and fill a GPU."""
+    to_hide_sorting = clouds * 16 if distance == "chamfer" else clouds // 8
+    return min(1 + pairs // max(to_hide_sorting, 1024 if on_cuda else 32), 100)
+
+
+def _sum_with_a_bar(solve: Callable[[int], Tensor], steps: int, pairs: int, name: str) -> Tensor:
+    from tqdm.auto import tqdm  # It takes longer to import than all of pointops.
+
+    with tqdm(desc=name, total=pairs, unit="pair") as bar:
+        table = solve(0)
+        for step in range(1, steps + 1):
+            if table.is_cuda:
+                torch.cuda.current_stream(table.device).synchronize()
+            bar.update(pairs * step // steps - bar.n)
+            if step < steps:
+                table += solve(step)
     return table
 
 
@@ -108,7 +118,7 @@ def generative_scores(
 ) -> GenerativeScores:
     """MMD, COV and 1-NNA, from `pairwise` distances. It takes the same arguments.
 
-    Ties go to the lowest index, references first. With a point that is not finite, all are NaN.
+    Ties go to the lowest index, references first. If any distance is NaN, all three are.
 
     Args:
         samples: (S, N, D), the generated clouds.
@@ -143,20 +153,16 @@ def generative_scores(
         raise ValueError(
             "samples and references must each hold a cloud, got {} and {}".format(*across.shape)
         )
-    if samples.shape[1] == 0 or references.shape[1] == 0:
-        raise ValueError(
-            "the clouds of samples and references must hold points, got "
-            f"{samples.shape[1]} and {references.shape[1]} in each"
-        )
     if across.isnan().any():
-        return GenerativeScores(torch.nan, torch.nan, torch.nan)
+        return _UNKNOWN
+    among_references, among_samples = closest_within(references), closest_within(samples)
+    if torch.cat([among_references, among_samples]).isnan().any():
+        return _UNKNOWN
     to_reference, closest = across.min(1)
     to_sample = across.amin(0)
-    at_home = torch.cat(
-        [closest_within(references) <= to_sample, closest_within(samples) < to_reference]
-    )
+    in_own_set = torch.cat([among_references <= to_sample, among_samples < to_reference])
     return GenerativeScores(
         mmd=to_sample.mean().item(),
         cov=closest.unique().numel() / len(references),
-        one_nna=int(at_home.sum()) / len(at_home),
+        one_nna=int(in_own_set.sum()) / len(in_own_set),
     )

@@ -182,6 +182,17 @@ def test_transposed_clouds_that_happen_to_fit_get_a_warning(loss):
         loss(torch.rand(2, 3, 64), torch.rand(2, 3, 64))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "call", [pointops.approx_match, pointops.nearest_neighbor, pointops.metrics.pairwise]
+)
+def test_a_warning_that_is_an_error_raises(call, device):
+    clouds = torch.rand(2, 2, 3, 512, device=device)
+    for grad_enabled in (True, False) * 20:
+        with torch.set_grad_enabled(grad_enabled), pytest.raises(UserWarning, match="transpose"):
+            call(*clouds)
+
+
 @LOSSES
 def test_too_many_points_are_refused_before_any_copy(loss, device):
     x = torch.zeros(3, device=device).expand(2**16, 2**15, 3)

@@ -84,6 +84,22 @@ def test_vmap_makes_one_call(device, shape, reduction):
     assert_near(*(torch.autograd.grad(value.sum(), x)[0] for value in (actual, expected)), 1e-6)
 
 
+def test_vmap_over_a_packed_batch_loops(device):
+    x, offsets = torch.rand(3, 9, 3, device=device), torch.tensor([0, 4, 9], device=device)
+    loss = partial(chamfer_distance, y=x[0] + 0.1, x_offsets=offsets, y_offsets=offsets)
+    assert_same(torch.vmap(loss)(x), torch.stack(list(map(loss, x))))
+
+
+def test_vmap_keeps_the_errors_of_a_plain_call():
+    x = torch.rand(2, 5, 3)
+    with pytest.raises(TypeError, match="reduction must be a string, got int"):
+        torch.vmap(partial(chamfer_distance, reduction=1))(x, x)
+    with pytest.raises(ValueError, match="reduction must be"):
+        torch.vmap(partial(chamfer_distance, reduction="max"))(x, x)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="jvp"):
+        torch.vmap(chamfer_distance)(torch.autograd.forward_ad.make_dual(x, x), x)
+
+
 def test_vmap_over_lengths_and_twice(device):
     x = torch.rand(2, 3, 20, 3, device=device)
     lengths = torch.randint(21, (2, 3), device=device)

@@ -5,10 +5,10 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
-from support import assert_near, assert_same
+from support import Recorder, assert_near, assert_same
 
 import pointops
-from pointops.metrics import GenerativeScores, generative_scores, pairwise
+from pointops.metrics import GenerativeScores, _sets, generative_scores, pairwise
 
 LOSSES = {
     "chamfer": pointops.chamfer_distance,
@@ -56,11 +56,8 @@ def test_large_clouds_in_sets_of_unequal_size(device, distance, counts):
 
 @EACH_DISTANCE
 def test_more_pairs_than_one_chunk_holds(device, distance):
-    count = 60 if device == "cpu" else 260
+    count = 60 if device == "cpu" else 260  # A chunk holds 2,428 such pairs, or 58,255 on CUDA.
     samples, references = cloud_set(count, 4, 3, device), cloud_set(count + 1, 4, 3, device)
-    assert (
-        pointops._C.pair_scorer(references, samples, distance, True, 0.01).chunk_size() < count**2
-    )
     table = pairwise(samples, references, distance=distance)
     assert_near(table, pair_by_pair(samples, references, distance), 1e-4)
 
@@ -76,6 +73,34 @@ def test_a_set_against_itself(device, distance, count, capsys):
     assert f"{pairs}/{pairs}" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("distance", ["chamfer", "approx_emd"])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_progress_bar_of_several_steps_changes_nothing(device, distance, mirrored, capsys):
+    samples = cloud_set(90, 4, 3, device)
+    references = samples if mirrored else cloud_set(80, 5, 3, device)
+    with Recorder() as recorder:
+        table = pairwise(samples, references, distance=distance, progress=True)
+    assert len(recorder.calls) > 1
+    assert "100%" in capsys.readouterr().err
+    assert_near(table, pairwise(samples, references, distance=distance), 1e-6)
+
+
+@pytest.mark.parametrize("table", [0, 1, 2], ids=["across", "references", "samples"])
+def test_one_unproven_distance_makes_the_scores_nan(monkeypatch, table):
+    """`pairwise` gives NaN for a pair that the certified solver gives up on."""
+    spoilt = iter([number == table for number in range(3)])
+
+    def with_a_failure(*sets, **options):
+        found = pairwise(*sets, **options)
+        if next(spoilt):
+            found[0, 1] = torch.nan
+        return found
+
+    monkeypatch.setattr(_sets, "pairwise", with_a_failure)
+    scores = generative_scores(cloud_set(3, 9), cloud_set(4, 9), distance="certified_emd")
+    assert all(map(math.isnan, dataclasses.astuple(scores)))
+
+
 @EACH_DISTANCE
 def test_types_layouts_and_empty_sets(device, distance, capsys):
     clouds = cloud_set(4, 30, 3, device).half()
@@ -83,7 +108,6 @@ def test_types_layouts_and_empty_sets(device, distance, capsys):
     assert_same(pairwise(clouds.mT.contiguous().mT, clouds[:2], distance=distance), expected)
     assert pairwise(clouds[:0], clouds, distance=distance).shape == (0, 4)
     assert pairwise(clouds, clouds[:0], distance=distance).shape == (4, 0)
-    assert not pairwise(clouds[:, :0], clouds[:2, :0], distance=distance).any()
     assert capsys.readouterr().err == ""
 
 
@@ -122,11 +146,13 @@ def test_scores_follow_their_definitions(device, distance):
 
 
 def everything(samples, references, group=None):
+    many = samples.view(-1, 5, 3)  # Enough for several steps of the bar.
     return [
         (
             generative_scores(samples, references, distance=distance, group=group),
             pairwise(samples[:1], references[:1], distance=distance, group=group).tolist(),
             pairwise(samples, samples, distance=distance, group=group).tolist(),
+            pairwise(many, many, distance=distance, group=group, progress=True).tolist(),
         )
         for distance in LOSSES
     ]
@@ -166,10 +192,12 @@ def test_an_empty_set_has_no_scores():
         generative_scores(cloud_set(0, 5), cloud_set(2, 5))
 
 
+@EACH_DISTANCE
+@pytest.mark.parametrize("call", [pairwise, generative_scores])
 @pytest.mark.parametrize(("n", "m"), [(0, 0), (0, 5), (5, 0)])
-def test_empty_clouds_have_no_scores(n, m):
+def test_empty_clouds_are_refused(distance, call, n, m):
     with pytest.raises(ValueError, match=f"must hold points, got {n} and {m} in each"):
-        generative_scores(torch.rand(2, n, 3), torch.rand(2, m, 3))
+        call(torch.rand(2, n, 3), torch.rand(2, m, 3), distance=distance)
 
 
 @pytest.mark.parametrize("function", [pairwise, generative_scores])

@@ -1,9 +1,15 @@
-#include "ops/pairwise/pairwise.h"
+// The table of distances between two sets of clouds. Each cloud is sorted or indexed once, however
+// many pairs it is in. The pairs then go through the other families' kernels in chunks.
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
+#include "core/interrupt.h"
 #include "ops/chamfer/chamfer.h"
 #include "ops/emd/emd.h"
+#include "torch/cloud_pair.h"
+#include "torch/define_op.h"
 #include "torch/dispatch.h"
 
 namespace pointops {
@@ -13,11 +19,6 @@ namespace {
 constexpr int64_t kCpuChunk = 1 << 19;
 constexpr int64_t kCudaChunk = 12 << 20;
 
-// Scores one chunk of pairs. `x` and `y` are selections (`Clouds::select`) from the two sets that
-// the scorer was made for, which it has already sorted or indexed.
-template <typename Backend, typename T>
-using Scorer = std::function<void(const Backend&, const Clouds<T>& x, const Clouds<T>& y, T*)>;
-
 template <typename T>
 NearestSearch<T> both_ways(const Clouds<T>& x, const Clouds<T>& y, T* from_x, T* from_y) {
   return {
@@ -25,71 +26,114 @@ NearestSearch<T> both_ways(const Clouds<T>& x, const Clouds<T>& y, T* from_x, T*
 }
 
 template <typename Backend, typename T>
-Scorer<Backend, T> chamfer_scorer(const Backend& backend, const Both<Clouds<T>>& all,
-                                  bool squared) {
-  const auto searcher = prepare_nearest(backend, both_ways<T>(all[0], all[1], nullptr, nullptr));
-  return [=](const Backend& chunk_backend, const Clouds<T>& x, const Clouds<T>& y, T* scores) {
-    Scratch& scratch = chunk_backend.scratch;
+emd::PairDistances<Backend, T> prepare_chamfer(const Backend& backend, const Clouds<T>& all_x,
+                                               const Clouds<T>& all_y, bool squared) {
+  const auto searcher = prepare_nearest(backend, both_ways<T>(all_x, all_y, nullptr, nullptr));
+  return [=](const Backend& chunk, const Clouds<T>& x, const Clouds<T>& y, T* distances) {
+    Scratch& scratch = chunk.scratch;
     const auto search = both_ways(x, y, scratch.take<T>(x.slots()), scratch.take<T>(y.slots()));
-    searcher(chunk_backend, search);
-    chamfer::average<T>(chunk_backend,
-                        {{search.directions[0], search.directions[1]}, squared, scores});
+    searcher(chunk, search);
+    chamfer::average<T>(chunk, {{search.directions[0], search.directions[1]}, squared, distances});
   };
 }
 
 template <typename Backend, typename T>
-Scorer<Backend, T> scorer_for(const std::string& distance, const Backend& backend,
-                              const Both<Clouds<T>>& all, bool squared, double tolerance) {
-  if (distance == "chamfer") return chamfer_scorer(backend, all, squared);
-  if (distance == "approx_emd") return emd::prepare_approx(backend, all[0], all[1], squared);
-  TORCH_CHECK_VALUE(distance == "certified_emd",
-                    "distance must be 'chamfer', 'approx_emd' or 'certified_emd', got '", distance,
-                    "'");
-  return emd::prepare_certified(backend, all[0], all[1], squared, tolerance);
+emd::PairDistances<Backend, T> prepare_distance(std::string_view distance, const Backend& backend,
+                                                const Clouds<T>& x, const Clouds<T>& y,
+                                                bool squared, double tolerance) {
+  if (distance == "chamfer") return prepare_chamfer(backend, x, y, squared);
+  if (distance == "approx_emd") return emd::prepare_approx(backend, x, y, squared);
+  return emd::prepare_certified(backend, x, y, squared, tolerance);
 }
 
-}  // namespace
+// Calls `body` with a new `Backend`, whose scratch memory is freed on return.
+template <typename Backend>
+void with_own_scratch(at::Device device, const std::function<void(const Backend&)>& body) {
+  on_device(device, [&](const auto& backend) {
+    if constexpr (std::is_same_v<decltype(backend), const Backend&>) body(backend);
+  });
+}
 
-PairScorer::PairScorer(const at::Tensor& references, const at::Tensor& samples,
-                       const std::string& distance, bool squared, double tolerance) {
-  check_tolerance(tolerance);
+void check_sets(const Tensor& samples, const Tensor& references) {
   check_floating({{"samples", samples}, {"references", references}});
   check_shape({"samples", samples}, "(S, N, D)", {kAnySize, kAnySize, kAnySize});
   const int64_t dims = samples.size(2);
   check_shape({"references", references}, "(R, M, D)", {kAnySize, kAnySize, dims});
   TORCH_CHECK_VALUE(dims > 0, "samples must have D >= 1, got ", describe(samples.sizes()));
+  // The losses give an empty pair 0, which in a table would pass for a perfect match.
+  TORCH_CHECK_VALUE(samples.size(1) > 0 && references.size(1) > 0,
+                    "the clouds of samples and references must hold points, got ", samples.size(1),
+                    " and ", references.size(1), " in each");
   warn_if_transposed({"samples", samples}, {"references", references});
   check_counts(references, samples, references.size(0) + samples.size(0));
+  check_result_size("samples and references", {samples.size(0), references.size(0)});
+}
 
-  sets_ = {{references.contiguous(), {}}, {samples.contiguous(), {}}};
-  const auto chunk = static_cast<int>(std::min(chunk_size(), sets_.x.count() * sets_.y.count()));
+int64_t pairs_in_a_chunk(const Tensor& samples, const Tensor& references) {
+  const int64_t per_pair = (samples.size(1) + references.size(1) + 64) * samples.size(2);
+  return 1 + (samples.is_cpu() ? kCpuChunk : kCudaChunk) / per_pair;
+}
+
+// The pairs are numbered down the columns. A call fills in every `parts`-th pair from number `part`
+// on, and leaves zeros elsewhere, so the tables of all parts add up to the whole one.
+//
+// Without `references`, the samples meet themselves, and each pair is solved in one order only. The
+// numbers then run down the diagonals, which wrap around: half of them hold every pair.
+Tensor pairwise(const Tensor& samples, const MaybeTensor& references, std::string_view distance,
+                bool squared, double tolerance, int64_t part, int64_t parts) {
+  const bool mirrored = !references.has_value();
+  const Tensor& others = mirrored ? samples : *references;
+  check_sets(samples, others);
+  TORCH_CHECK_VALUE(
+      distance == "chamfer" || distance == "approx_emd" || distance == "certified_emd",
+      "distance must be 'chamfer', 'approx_emd' or 'certified_emd', got '", distance, "'");
+  check_tolerance(tolerance);
+  check_count("parts", parts);
+  TORCH_CHECK_VALUE(0 <= part && part < parts, "part must lie in [0, ", parts, "), got ", part);
+
+  const int64_t count = samples.size(0);
+  const int64_t pairs = mirrored ? count * (count + 1) / 2 : count * others.size(0);
+  Tensor table = at::zeros({count, others.size(0)}, samples.options());
+  if (part >= pairs) return table;
+  const int64_t chunk_size = std::min(pairs_in_a_chunk(samples, others), pairs);
+  const CloudBatch x{others.contiguous(), {}}, y{samples.contiguous(), {}};
+
   dispatch(samples, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
+    using Backend = std::decay_t<decltype(backend)>;
     // Sized like one chunk, since the nearest-neighbour search picks its method by the batch size.
-    const Both<Clouds<T>> typical{sets_.x.view<T>().select(nullptr, chunk),
-                                  sets_.y.view<T>().select(nullptr, chunk)};
-    scorer_ = scorer_for(distance, backend, typical, squared, tolerance);
-    prepared_ = std::move(backend.scratch);
+    const auto solve = prepare_distance(
+        distance, backend, x.view<T>().select(nullptr, static_cast<int>(chunk_size)),
+        y.view<T>().select(nullptr, static_cast<int>(chunk_size)), squared, tolerance);
+
+    for (int64_t first = part; first < pairs; first += chunk_size * parts) {
+      check_interrupt();
+      const int64_t end = std::min(first + chunk_size * parts, pairs);
+      const Tensor numbers = at::arange(first, end, parts, table.options().dtype(at::kLong));
+      const Tensor rows = numbers.remainder(count);
+      Tensor columns = numbers.div(count, "floor");
+      if (mirrored) columns = columns.add_(rows).remainder_(count);
+
+      const Tensor of_x = columns.to(at::kInt), of_y = rows.to(at::kInt);
+      const Tensor distances = at::empty(numbers.sizes(), table.options());
+      const auto size = static_cast<int>(numbers.numel());
+      with_own_scratch<Backend>(table.device(), [&](const Backend& chunk) {
+        solve(chunk, x.view<T>().select(of_x.const_data_ptr<int>(), size),
+              y.view<T>().select(of_y.const_data_ptr<int>(), size),
+              distances.mutable_data_ptr<T>());
+      });
+      table.index_put_({rows, columns}, distances);
+      if (mirrored) table.index_put_({columns, rows}, distances);
+    }
   });
+  return table;
 }
 
-int64_t PairScorer::chunk_size() const {
-  const at::Tensor& points = sets_.x.points;
-  const int64_t per_pair = (sets_.x.capacity() + sets_.y.capacity() + 64) * points.size(2);
-  return 1 + (points.is_cpu() ? kCpuChunk : kCudaChunk) / per_pair;
+TORCH_LIBRARY_FRAGMENT(pointops, library) {
+  define_op<pairwise>(library,
+                      "pairwise(Tensor samples, Tensor? references, str distance, bool squared, "
+                      "float tolerance, int part, int parts) -> Tensor");
 }
 
-at::Tensor PairScorer::score(const at::Tensor& references, const at::Tensor& samples) const {
-  const at::Tensor scores = at::empty(references.sizes(), sets_.x.points.options());
-  dispatch(scores, [&](const auto& backend, auto zero) {
-    using T = decltype(zero);
-    const auto count = static_cast<int>(scores.numel());
-    std::any_cast<const Scorer<std::decay_t<decltype(backend)>, T>&>(scorer_)(
-        backend, sets_.x.view<T>().select(references.const_data_ptr<int>(), count),
-        sets_.y.view<T>().select(samples.const_data_ptr<int>(), count),
-        scores.mutable_data_ptr<T>());
-  });
-  return scores;
-}
-
+}  // namespace
 }  // namespace pointops

@@ -1,4 +1,4 @@
-"""Distances and scores between whole sets of clouds. They promise eager mode only."""
+"""Distances and scores between whole sets of clouds."""
 
 from dataclasses import astuple
 
@@ -14,12 +14,17 @@ def generative_scores(samples, references, **options):
     return torch.tensor(astuple(metrics.generative_scores(samples, references, **options)))
 
 
+def two_sets(batch, size):
+    """Clouds without points would be an error."""
+    return {"samples": torch.rand(batch, size + 1, 3), "references": torch.rand(2, size + 2, 3)}
+
+
 def random_sets(draw, least=0):
     distance = draw.choice(["chamfer", "approx_emd", "certified_emd"])
     dims = draw.choice([1, 2, 3, 3, 3, 4, 5])
     most = 5000 if distance == "chamfer" and dims in (2, 3, 4) else 300
-    n = draw.size(most, least)
-    m = n if distance == "certified_emd" and draw.chance(0.5) else draw.size(most, least)
+    n = draw.size(most, 1)
+    m = n if distance == "certified_emd" and draw.chance(0.5) else draw.size(most, 1)
     inputs = {
         "samples": draw.points(draw.size(4, least), n, dims),
         "references": draw.points(draw.size(4, least), m, dims),
@@ -63,6 +68,6 @@ def fuzz_jsd(draw):
 
 OPS = {
     "jsd": Description(jsd, make=None, fuzz=fuzz_jsd),
-    "pairwise": Description(metrics.pairwise, make=None, fuzz=fuzz_pairwise),
+    "pairwise": Description(metrics.pairwise, make=two_sets, fuzz=fuzz_pairwise),
     "generative_scores": Description(generative_scores, make=None, fuzz=fuzz_generative_scores),
 }
