@@ -18,6 +18,7 @@ Only `torch.onnx.export` never reaches the kernel: it records plain PyTorch, fro
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -72,10 +73,12 @@ class Op:
 
         rule = AutogradRule(name, self._signature, gradient)
         self._with_autograd = _eager_function(name, self._below_autograd, rule).apply
-        _FUNC_FUNCTIONS[name] = _func_function(name, self._registered, rule)
+        _FUNC_FUNCTIONS[name] = _func_function(
+            name, self._registered, rule, partial(self._map, self)
+        )
 
         torch.library.register_fake(self._registered, self._checked_fake)
-        torch.library.register_vmap(self._registered, self._map)
+        torch.library.register_vmap(self._registered, partial(self._map, self._registered))
         torch.library.register_autograd(self._registered, rule.backward, setup_context=rule.save)
 
         self._varying = None
@@ -124,12 +127,12 @@ class Op:
             )
         return self._fake(*self._signature.with_defaults(inputs))
 
-    def _map(self, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
+    def _map(self, call: vmap.Call, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
         if not self._folds:
-            return vmap.in_a_loop(self._registered, info.batch_size, in_dims, inputs)
+            return vmap.in_a_loop(call, info.batch_size, in_dims, inputs)
         inputs = self._signature.with_defaults(inputs)
         in_dims = (*in_dims, *(None,) * (len(inputs) - len(in_dims)))
-        return vmap.folded(self._registered, info.batch_size, in_dims, inputs, self._reduction_at)
+        return vmap.folded(call, info.batch_size, in_dims, inputs, self._reduction_at)
 
 
 def _only_vmap_is_active() -> bool:
@@ -151,13 +154,15 @@ def _eager_function(name: str, below_autograd: Callable[..., Any], rule: Autogra
     return _function_class(name, forward=staticmethod(forward), backward=rule.backward)
 
 
-def _func_function(name: str, registered: Callable[..., Any], rule: AutogradRule) -> Function:
+def _func_function(
+    name: str, registered: vmap.Call, rule: AutogradRule, mapped: vmap.Call
+) -> Function:
     return _function_class(
         name,
         forward=staticmethod(lambda *inputs: registered(*inputs)),
         setup_context=rule.save,
         backward=rule.backward,
-        generate_vmap_rule=True,  # Runs all three under vmap, where they meet `Op._map`.
+        vmap=staticmethod(mapped),
     )
 
 

@@ -84,6 +84,19 @@ def test_vmap_makes_one_call(device, shape, reduction):
     assert_near(*(torch.autograd.grad(value.sum(), x)[0] for value in (actual, expected)), 1e-6)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_vmap_and_grad_nest_either_way(device, compiled):
+    def both_ways(x, y):
+        outer = torch.func.grad(lambda x: torch.vmap(chamfer_distance)(x, y).sum())(x)
+        return outer, torch.vmap(torch.func.grad(chamfer_distance))(x, y)
+
+    x, y = torch.rand(2, 3, 2, 9, 3, device=device)
+    call = torch.compile(both_ways, fullgraph=True, backend="aot_eager") if compiled else both_ways
+    expected = torch.stack(list(map(torch.func.grad(chamfer_distance), x, y)))
+    for found in call(x, y):
+        assert_near(found, expected, 1e-6)
+
+
 def test_vmap_over_a_packed_batch_loops(device):
     x, offsets = torch.rand(3, 9, 3, device=device), torch.tensor([0, 4, 9], device=device)
     loss = partial(chamfer_distance, y=x[0] + 0.1, x_offsets=offsets, y_offsets=offsets)
