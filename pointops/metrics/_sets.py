@@ -77,7 +77,7 @@ def pairwise(
         rows, columns = len(samples), len(references)
         pairs = rows * (rows + 1) // 2 if mirrored else rows * columns
         steps = _steps_of_a_bar(pairs // ranks, rows + columns, distance, samples.is_cuda)
-        # The first rank's pairs are split further, which leaves the other ranks' as they are.
+        # The first rank's chunks are split further, which leaves the other ranks' as they are.
         table = _sum_with_a_bar(lambda i: solve(i * ranks, steps * ranks), steps, pairs, distance)
     else:
         table = solve(rank, ranks)

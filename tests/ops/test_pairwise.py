@@ -76,13 +76,14 @@ def test_a_set_against_itself(device, distance, count, capsys):
 @pytest.mark.parametrize("distance", ["chamfer", "approx_emd"])
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_a_progress_bar_of_several_steps_changes_nothing(device, distance, mirrored, capsys):
-    samples = cloud_set(90, 4, 3, device)
-    references = samples if mirrored else cloud_set(80, 5, 3, device)
+    count = 90 if device == "cpu" else 360  # More than one chunk.
+    samples = cloud_set(count, 4, 3, device)
+    references = samples if mirrored else cloud_set(count - 10, 5, 3, device)
     with Recorder() as recorder:
         table = pairwise(samples, references, distance=distance, progress=True)
     assert len(recorder.calls) > 1
     assert "100%" in capsys.readouterr().err
-    assert_near(table, pairwise(samples, references, distance=distance), 1e-6)
+    assert_same(table, pairwise(samples, references, distance=distance))
 
 
 @pytest.mark.parametrize("table", [0, 1, 2], ids=["across", "references", "samples"])
@@ -146,7 +147,7 @@ def test_scores_follow_their_definitions(device, distance):
 
 
 def everything(samples, references, group=None):
-    many = samples.view(-1, 5, 3)  # Enough for several steps of the bar.
+    many = torch.cat([samples, references]).view(-1, 5, 3)  # Each rank gets two chunks of pairs.
     return [
         (
             generative_scores(samples, references, distance=distance, group=group),

@@ -74,8 +74,9 @@ int64_t pairs_in_a_chunk(const Tensor& samples, const Tensor& references) {
   return 1 + (samples.is_cpu() ? kCpuChunk : kCudaChunk) / per_pair;
 }
 
-// The pairs are numbered down the columns. A call fills in every `parts`-th pair from number `part`
-// on, and leaves zeros elsewhere, so the tables of all parts add up to the whole one.
+// The pairs are numbered down the columns, and cut into chunks. A call fills in every `parts`-th
+// chunk from number `part` on, and leaves zeros elsewhere, so the parts' tables add up to the whole
+// one. The chunks do not depend on `parts`, since a solver's rounding may depend on its batch.
 //
 // Without `references`, the samples meet themselves, and each pair is solved in one order only. The
 // numbers then run down the diagonals, which wrap around: half of them hold every pair.
@@ -94,8 +95,8 @@ Tensor pairwise(const Tensor& samples, const MaybeTensor& references, std::strin
   const int64_t count = samples.size(0);
   const int64_t pairs = mirrored ? count * (count + 1) / 2 : count * others.size(0);
   Tensor table = at::zeros({count, others.size(0)}, samples.options());
-  if (part >= pairs) return table;
   const int64_t chunk_size = std::min(pairs_in_a_chunk(samples, others), pairs);
+  if (part * chunk_size >= pairs) return table;
   const CloudBatch x{others.contiguous(), {}}, y{samples.contiguous(), {}};
 
   dispatch(samples, [&](const auto& backend, auto zero) {
@@ -106,10 +107,10 @@ Tensor pairwise(const Tensor& samples, const MaybeTensor& references, std::strin
         distance, backend, x.view<T>().select(nullptr, static_cast<int>(chunk_size)),
         y.view<T>().select(nullptr, static_cast<int>(chunk_size)), squared, tolerance);
 
-    for (int64_t first = part; first < pairs; first += chunk_size * parts) {
+    for (int64_t first = part * chunk_size; first < pairs; first += chunk_size * parts) {
       check_interrupt();
-      const int64_t end = std::min(first + chunk_size * parts, pairs);
-      const Tensor numbers = at::arange(first, end, parts, table.options().dtype(at::kLong));
+      const int64_t end = std::min(first + chunk_size, pairs);
+      const Tensor numbers = at::arange(first, end, table.options().dtype(at::kLong));
       const Tensor rows = numbers.remainder(count);
       Tensor columns = numbers.div(count, "floor");
       if (mirrored) columns = columns.add_(rows).remainder_(count);
