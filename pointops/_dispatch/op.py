@@ -34,6 +34,8 @@ from pointops._dispatch.varying import VaryingFloats
 
 __all__ = ["NO_GRADIENT", "Gradient", "Op"]
 
+_VMAP = torch._C._functorch.TransformType.Vmap
+
 
 class Op:
     """The op `torch.ops.pointops.<name>`, callable with positional arguments.
@@ -48,7 +50,7 @@ class Op:
             or (B, *, *) must hold one entry for each cloud, and every result must start with B or
             be an empty placeholder. A call with a tensor of another shape, such as offsets, loops.
         reduced_by: For an op that folds, the argument that says how its first result is reduced
-            over the batch: "none", "mean" or "sum".
+            over the batch: "none", "mean" or "sum". Its schema must give it no default.
         varying: Whether compiled code may vary its float arguments. Neither the fake nor the
             backward pass may then read them.
     """
@@ -130,16 +132,15 @@ class Op:
     def _map(self, call: vmap.Call, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
         if not self._folds:
             return vmap.in_a_loop(call, info.batch_size, in_dims, inputs)
-        inputs = self._signature.with_defaults(inputs)
-        in_dims = (*in_dims, *(None,) * (len(inputs) - len(in_dims)))
         return vmap.folded(call, info.batch_size, in_dims, inputs, self._reduction_at)
 
 
 def _only_vmap_is_active() -> bool:
     """If so, nothing needs the `autograd.Function`, which takes twice the host time."""
-    functorch = torch._C._functorch
-    kinds = {level.key() for level in functorch.get_interpreter_stack()}
-    return kinds == {functorch.TransformType.Vmap} and forward_ad._current_level < 0
+    for level in torch._C._functorch.get_interpreter_stack():
+        if level.key() != _VMAP:
+            return False
+    return forward_ad._current_level < 0
 
 
 Function = type[torch.autograd.Function]

@@ -39,40 +39,39 @@ def folded(
 
     `Op` says what such an op must be like. `reduction_at` is the position of its `reduced_by`.
     """
-    values = [
-        value if dim == 0 or not isinstance(value, Tensor) else _mapped_first(value, dim, size)
-        for value, dim in zip(inputs, in_dims, strict=True)
-    ]
-    batch = values[0].shape[:-2]
+    values = list(inputs)
+    batch = None
+    for place, value in enumerate(inputs):
+        if not isinstance(value, Tensor):
+            continue
+        if (dim := in_dims[place]) != 0:
+            value = value.expand(size, *value.shape) if dim is None else value.movedim(dim, 0)
+            values[place] = value
+        shape = tuple(value.shape)
+        if batch is None:
+            batch = shape[:-2]
+        elif batch not in (shape[:-2], shape):
+            return in_a_loop(call, size, in_dims, inputs)
     reduction = "none"
     if reduction_at is not None:
         reduction, values[reduction_at] = values[reduction_at], "none"
     # Bad arguments go to the loop too, where the op reports them as the user gave them.
-    if reduction not in ("none", "mean", "sum") or not _all_start_with(batch, values):
+    if not batch or len(batch) > 2 or 0 in batch or reduction not in ("none", "mean", "sum"):
         return in_a_loop(call, size, in_dims, inputs)
 
-    is_batch = len(batch) == 2  # If not, the op was given one cloud, and the mapped axis is B.
-    if is_batch:
-        values = [value.flatten(0, 1) if isinstance(value, Tensor) else value for value in values]
-    found = call(*values)
+    if len(batch) == 1:  # The op was given one cloud, so the mapped axis becomes its batch.
+        return _with_out_dims(call(*values))
+    found = call(*(v.flatten(0, 1) if isinstance(v, Tensor) else v for v in values))
     results = [found] if isinstance(found, Tensor) else list(found)
-    out_dims: Any = tuple([0 if result.shape[0] else None for result in results])
-    if None not in out_dims:
-        out_dims = 0  # PyTorch takes longer over a tuple.
-    if is_batch:
-        results = [result.unflatten(0, batch) if result.shape[0] else result for result in results]
-        if reduction != "none":
-            results[0] = results[0].mean(1) if reduction == "mean" else results[0].sum(1)
-    return (results[0], 0) if isinstance(found, Tensor) else (tuple(results), out_dims)
+    results = [result.unflatten(0, batch) if result.shape[0] else result for result in results]
+    if reduction != "none":
+        results[0] = results[0].mean(1) if reduction == "mean" else results[0].sum(1)
+    return _with_out_dims(results[0] if isinstance(found, Tensor) else tuple(results))
 
 
-def _mapped_first(value: Tensor, dim: int | None, size: int) -> Tensor:
-    return value.expand(size, *value.shape) if dim is None else value.movedim(dim, 0)
-
-
-def _all_start_with(batch: torch.Size, values: Sequence[Any]) -> bool:
-    """Whether each tensor holds one number or one matrix for each cloud."""
-    if len(batch) not in (1, 2) or 0 in batch:
-        return False
-    shapes = [value.shape for value in values if isinstance(value, Tensor)]
-    return all(shape == batch or shape[:-2] == batch for shape in shapes)
+def _with_out_dims(found: Any) -> Any:
+    """Placeholders are not mapped. Without any, one number serves, which PyTorch reads faster."""
+    if isinstance(found, Tensor):
+        return found, 0
+    out_dims = [0 if result.shape[0] else None for result in found]
+    return found, tuple(out_dims) if None in out_dims else 0
