@@ -196,9 +196,8 @@ def test_new_pickles_name_only_public_modules():
     assert [name for name, v in public.items() if pickle.loads(pickle.dumps(v)) is not v] == []
 
 
-@pytest.mark.parametrize("module", [pointops, pointops.metrics], ids=lambda m: m.__name__)
-def test_public_things_say_where_users_find_them(module):
-    for name, value in saved_programs.exports([module]).items():
+def test_public_things_say_where_users_find_them():
+    for name, value in saved_programs.exports([pointops, pointops.metrics, pointops.nn]).items():
         assert f"{value.__module__}:{value.__qualname__}" == name
         if inspect.isfunction(value):
             assert f"def {value.__name__}(" in inspect.getsource(value)
