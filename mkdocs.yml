@@ -27,6 +27,7 @@ nav:
       - metrics.md
   - Detection:
       - voxelization.md
+      - sparse-convolution.md
       - voxel-query.md
       - regions.md
       - boxes.md

@@ -217,6 +217,21 @@ def correlation(panels: Sequence[Axes]) -> Sequence[str]:
     return [f"Level {level}: {4 * 2**level} pixels each way" for level in range(3)]
 
 
+def sparse_convolution(panels: Sequence[Axes]) -> Sequence[str]:
+    cells = (flower(300, 3, 0.3) * 7 + 12).long().unique(dim=0)
+    strided = {"stride": 2, "padding": 1, "mode": "regular"}
+    for axes, options in zip(
+        panels, [{}, strided, {"padding": 1, "mode": "transposed"}], strict=True
+    ):
+        m = pointops.kernel_map(pad(cells, (1, 0)), (1, 24, 24), 3, **options)
+        side = 24 / m.grid_shape[1]
+        for corner in (m.coords[:, 1:] * side - side / 2).tolist():
+            axes.add_patch(Rectangle(corner, side, side, fc=GOLD, ec="white", lw=0.8))
+        dots(axes, cells, BLUE, 12)
+        axes.set(xlim=(0, 24), ylim=(0, 24))
+    return "Submanifold, 3 x 3", "Regular, with stride 2", "Transposed, with stride 1"
+
+
 PICTURES = [
     boxes,
     chamfer,
@@ -225,6 +240,7 @@ PICTURES = [
     metrics,
     neighbors,
     regions,
+    sparse_convolution,
     thinning,
     transport,
     voxel_query,

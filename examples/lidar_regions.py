@@ -8,10 +8,10 @@ import json
 import math
 from pathlib import Path
 
-import numpy as np
 import torch
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from scans import FORMATS, load_scan
 from torch import Tensor
 
 import pointops
@@ -32,21 +32,6 @@ def made_up_scene() -> tuple[Tensor, Tensor]:
     cos, sin = boxes[:, 6:].cos(), boxes[:, 6:].sin()
     cars = torch.stack([x * cos - y * sin, x * sin + y * cos, z], 2) + boxes[:, None, :3]
     return torch.cat([road, wall, cars.flatten(0, 1)]), boxes
-
-
-def load_scan(path: Path) -> Tensor:
-    if path.suffix == ".npy":
-        rows = np.load(path)
-    elif path.suffix == ".bin":
-        columns = 5 if path.name.endswith(".pcd.bin") else 4  # nuScenes adds each point's ring.
-        if path.stat().st_size % (4 * columns):
-            raise ValueError(f"{path} does not hold {columns} float32 numbers for each point")
-        rows = np.fromfile(path, np.float32).reshape(-1, columns)
-    else:
-        raise ValueError(f"{path} must be a KITTI .bin, a nuScenes .pcd.bin or a .npy file")
-    if rows.ndim != 2 or not 3 <= rows.shape[1] <= len(rows):
-        raise ValueError(f"{path} must hold a row of x, y and z for each point, got {rows.shape}")
-    return torch.from_numpy(rows[:, :3].astype(np.float32))
 
 
 def load_boxes(path: Path | None) -> Tensor:
@@ -106,7 +91,7 @@ def save_picture(xyz: Tensor, raised: Tensor, found: Tensor, labels: Tensor, pat
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scan", nargs="?", type=Path, help="KITTI .bin, nuScenes .pcd.bin or .npy")
+    parser.add_argument("scan", nargs="?", type=Path, help=FORMATS)
     parser.add_argument("boxes", nargs="?", type=Path, help=LABELS)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--picture", type=Path, default=Path("lidar_regions.png"))

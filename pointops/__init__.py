@@ -45,6 +45,8 @@ from pointops._ops.roi import (
 )
 from pointops._ops.sampling import FarthestPoints, farthest_points
 from pointops._ops.stereo import StereoPyramid
+from pointops._ops.voxel.convolution import sparse_conv, sparse_pool
+from pointops._ops.voxel.kernel_map import KernelMap, kernel_map
 from pointops._ops.voxel.query import VoxelGrid, VoxelQuery, voxel_query
 from pointops._ops.voxel.voxelize import Voxels, voxelize
 from pointops._ops.weights import inverse_distance_weights
@@ -60,6 +62,7 @@ __all__ = [
     "FarthestPoints",
     "KNearestNeighbors",
     "KeptBoxes",
+    "KernelMap",
     "NearestNeighbor",
     "NeighborIndex",
     "Packed",
@@ -84,6 +87,7 @@ __all__ = [
     "group_reduce",
     "interpolate",
     "inverse_distance_weights",
+    "kernel_map",
     "knn",
     "match_cost",
     "metrics",
@@ -102,6 +106,8 @@ __all__ = [
     "scatter_softmax",
     "segment_reduce",
     "segment_softmax",
+    "sparse_conv",
+    "sparse_pool",
     "voxel_query",
     "voxelize",
 ]

@@ -26,8 +26,8 @@ def _rename(value: Any, path: str, module: str) -> None:
         return
     value.__module__ = module
     if inspect.isclass(value):
-        for key in list(vars(value)):
-            _rename(getattr(value, key, None), f"{path}.{key}", module)
+        for key, member in list(vars(value).items()):
+            _rename(getattr(member, "__func__", member), f"{path}.{key}", module)
 
 
 def _is_private(value: Any) -> bool:

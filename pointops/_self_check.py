@@ -72,6 +72,18 @@ def _pool_in_cells(features: Tensor) -> Tensor:
     return pointops.roi_grid_pool(xyz, features, boxes, batch_indices, (3, 1, 1))
 
 
+def _row_of_voxels() -> tuple[Tensor, tuple[int, int]]:
+    return tensor([[0, 5], [0, 0], [0, 1]]), (1, 8)
+
+
+def _halve_a_row() -> pointops.KernelMap:
+    return pointops.kernel_map(*_row_of_voxels(), 2, stride=2, mode="regular")
+
+
+def _convolve_a_row(weight: Tensor) -> Tensor:
+    return pointops.sparse_conv(_features()[0], weight, pointops.kernel_map(*_row_of_voxels(), 3))
+
+
 def _boxes() -> Tensor:
     """The second lies inside the first, turned, and fills a quarter of it."""
     return tensor(
@@ -231,6 +243,21 @@ CHECKS = {
     "BatchNorm": Check(
         lambda: _with_gradient(nn.BatchNorm(1, eps=9, relu=True), tensor([[1.0], [9]])),
         [[0, 0.8], [-0.036, 0.036]],
+    ),
+    "kernel_map": Check(lambda: _halve_a_row().coords, [[0, 0, 0, 2]]),
+    "KernelMap": Check(
+        lambda: pointops.sparse_conv(
+            tensor([[1.0], [2]]), tensor([[[10.0], [1]]]), _halve_a_row().inverse()
+        ),
+        [[2, 10, 1]],
+    ),
+    "sparse_conv": Check(
+        lambda: _with_gradient(_convolve_a_row, tensor([[[100.0], [10], [1]]])),
+        [[10, 105, 1050], [10, 16, 5]],
+    ),
+    "sparse_pool": Check(
+        lambda: _with_gradient(pointops.sparse_pool, _features()[0], _halve_a_row(), "max"),
+        [[10, 1], [1, 1, 0]],
     ),
     "voxel_query": Check(_query_a_row_of_voxels, [[2, 0, 2], 2]),
 }

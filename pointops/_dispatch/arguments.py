@@ -1,6 +1,7 @@
 """An op's arguments as its schema declares them: their names, defaults and types."""
 
 import math
+import operator
 import sys
 from collections.abc import Sequence
 from numbers import Integral
@@ -61,6 +62,13 @@ def refuse_nested(name: str, value: Any) -> None:
             f"pass a jagged tensor's values() and offsets(). Elsewhere pass "
             f"torch.nested.to_padded_tensor({name}, 0), with offsets().diff() as any lengths"
         ) from None
+
+
+def whole_numbers(name: str, values: Any) -> tuple[int, ...]:
+    try:
+        return tuple(v if isinstance(v, (int, torch.SymInt)) else operator.index(v) for v in values)
+    except TypeError:
+        raise TypeError(f"{name} must be a sequence of ints, got {values!r}") from None
 
 
 def _inner(schema_type: str) -> str:

@@ -3,5 +3,23 @@
 from pointops.nn._accelerate import accelerate
 from pointops.nn._edge_conv import EdgeConv
 from pointops.nn._norm import BatchNorm
+from pointops.nn._sparse_layers import (
+    SparseConv,
+    SparseConvTranspose,
+    SparseInverseConv,
+    SparsePool,
+    SubmanifoldConv,
+)
+from pointops.nn._sparse_tensor import SparseTensor
 
-__all__ = ["BatchNorm", "EdgeConv", "accelerate"]
+__all__ = [
+    "BatchNorm",
+    "EdgeConv",
+    "SparseConv",
+    "SparseConvTranspose",
+    "SparseInverseConv",
+    "SparsePool",
+    "SparseTensor",
+    "SubmanifoldConv",
+    "accelerate",
+]

@@ -1,12 +1,15 @@
 """Batch norm with channels last."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 from torch.nn.modules.batchnorm import _NormBase
 
 from pointops._dispatch.arguments import check_type
 from pointops._ops.norm.modules import normalize
+from pointops.nn._sparse_tensor import SparseTensor, features_beside
+
+Rows = TypeVar("Rows", Tensor, SparseTensor)
 
 
 # It is no `_BatchNorm`, which `convert_sync_batchnorm` would replace with a module that has no ReLU
@@ -45,13 +48,11 @@ class BatchNorm(_NormBase):
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype)
         self.relu = relu
 
-    def forward(
-        self, x: Tensor, residual: Tensor | None = None, *, mask: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, x: Rows, residual: Rows | None = None, *, mask: Tensor | None = None) -> Rows:
         """Normalises `x`.
 
         Args:
-            x: (..., C), of any floating type.
+            x: (..., C), of any floating type, or a `SparseTensor`.
             residual: Shaped as `x`, and added before the ReLU.
             mask: (...), bool. Rows where it is False, such as padding, may hold anything. They do
                 not count in the statistics, give 0 and take no gradient.
@@ -59,6 +60,9 @@ class BatchNorm(_NormBase):
         Returns:
             (..., C), of the type of `x`, or of `x + residual`.
         """
+        if isinstance(x, SparseTensor):
+            added = None if residual is None else features_beside(x, residual)
+            return x.with_features(BatchNorm.forward(self, x.features, added, mask=mask))
         if not isinstance(x, Tensor) or residual is not None or mask is not None:
             check_type("x", x, "Tensor")
             check_type("residual", residual, "Optional[Tensor]")

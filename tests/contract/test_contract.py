@@ -41,7 +41,7 @@ def test_half_precision_is_computed_in_float32(op, device, half, mixed):
         assert_near(grad, wanted, torch.finfo(half).eps)
 
 
-@each_op()
+@each_op(lambda op: not op.follows_autocast)
 def test_autocast_changes_nothing(op, device):
     inputs = op.inputs(device)
     with torch.autocast(device):
@@ -186,6 +186,8 @@ def test_float64_mixes_only_between_features_and_coordinates(op, device, other):
 def test_devices_do_not_mix(op, other):
     inputs = op.inputs()
     for name, value in inputs.items():
+        if (name, other) == ("coords", "meta") and not op.compiles:
+            continue  # A strided map is made first, and its size depends on their values.
         with pytest.raises(ValueError, match="same device"):
             op(inputs | {name: value.to(other)})
 

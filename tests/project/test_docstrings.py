@@ -22,7 +22,7 @@ CALLS = {
     for name, value in PUBLIC.items()
     if not (hasattr(value, "_fields") or dataclasses.is_dataclass(value))  # Results.
 }
-SHAPE = r"\((\.\.\.|total|[A-Z]\w?( \+ 1)?),"
+SHAPE = r"\((\.\.\.|total|[A-Z]\w*( \+ 1)?),"
 
 
 @pytest.mark.parametrize("name", CALLS)

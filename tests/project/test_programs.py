@@ -75,6 +75,18 @@ def test_the_lidar_example_reads_a_scan_without_labels(tmp_path):
     assert "500 points" in output
 
 
+@pytest.mark.slow
+def test_the_sparse_unet_learns_and_reads_a_scan(tmp_path):
+    (20 * np.random.default_rng(0).random((500, 4), np.float32)).tofile(tmp_path / "a.bin")
+    arguments = tmp_path / "a.bin", "--steps", 40, "--picture", tmp_path / "a.png"
+    output = run("examples/sparse_unet.py", *arguments)
+    before, after = map(float, re.findall(r"([\d.]+)%", output))
+    assert before < 25
+    assert after > 50
+    assert "of 500 points" in output
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
 def example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 

@@ -41,7 +41,13 @@ def test_every_public_function_has_a_check():
         for name in module.__all__
         if inspect.isfunction(getattr(module, name))
     }
-    assert set(CHECKS) == public | {"BatchNorm", "CorrPyramid", "NeighborIndex", "StereoPyramid"}
+    assert set(CHECKS) == public | {
+        "BatchNorm",
+        "CorrPyramid",
+        "KernelMap",
+        "NeighborIndex",
+        "StereoPyramid",
+    }
 
 
 def raises(loss):

@@ -130,6 +130,12 @@ def segment_reduce(
     return Extreme(values, rows.long()) if return_index else values
 
 
+def repeatable_group_reduce(features: Tensor, idx: Tensor, reduce: str) -> Tensor:
+    """`group_reduce`, with a gradient that repeats bit for bit outside deterministic mode too."""
+    values: Tensor = _group_reduce(features, idx, reduce, True)[0]
+    return values
+
+
 def _check_has_index(reduce: str, return_index: bool) -> None:
     if return_index and reduce not in ("max", "min"):
         raise ValueError(f"return_index needs reduce to be 'max' or 'min', got {reduce!r}")

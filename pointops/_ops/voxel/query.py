@@ -1,12 +1,12 @@
 """The voxel query of Voxel R-CNN (Deng et al., 2021)."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from pointops._dispatch.arguments import whole_numbers
 from pointops._dispatch.op import NO_GRADIENT, Op
 from pointops._ops._shared.clouds import widened
 
@@ -26,7 +26,7 @@ class VoxelGrid:
     """
 
     def __init__(self, coords: Tensor, grid_shape: Sequence[int]) -> None:
-        self._grid_shape = _whole_numbers("grid_shape", grid_shape)
+        self._grid_shape = whole_numbers("grid_shape", grid_shape)
         self._points, self._runs = _voxel_grid(coords, self._grid_shape)
 
     @property
@@ -91,17 +91,10 @@ def voxel_query(
         else (grid, None, ())
     )
     xyz, new_xyz = widened(xyz, new_xyz)
-    reach = _whole_numbers("max_range", max_range)
+    reach = whole_numbers("max_range", max_range)
     return VoxelQuery(
         *_voxel_query(xyz, *index, new_xyz, new_coords, reach, radius, nsample, order)
     )
-
-
-def _whole_numbers(name: str, values: Sequence[int]) -> tuple[int, ...]:
-    try:
-        return tuple(v if isinstance(v, (int, torch.SymInt)) else operator.index(v) for v in values)
-    except TypeError:
-        raise TypeError(f"{name} must be a sequence of ints, got {values!r}") from None
 
 
 def _fake_voxel_grid(coords: Tensor, grid_shape: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -63,6 +63,8 @@ class Description:
     repeats_on_cuda: bool = True
     # True if CUDA's results are the CPU's to the bit.
     same_on_all_devices: bool = False
+    # True where autocast narrows the features, as it does for a convolution.
+    follows_autocast: bool = False
     # False where ordinary inputs may give NaN or infinity.
     finite: bool = True
     # False where torch.export and torch.func are not promised, as for an object.

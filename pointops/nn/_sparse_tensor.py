@@ -1,0 +1,175 @@
+"""Features on the occupied voxels of a grid, with the kernel maps that layers made for them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pointops._dispatch.arguments import check_type, whole_numbers
+from pointops._ops.voxel.dense import to_dense
+from pointops._ops.voxel.kernel_map import KernelMap, kernel_map
+
+
+class Window(NamedTuple):
+    """The arguments of `kernel_map` that a layer fixes."""
+
+    mode: Any
+    kernel_size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    output_padding: tuple[int, ...]
+
+
+class Sites:
+    """A set of voxels, which all the tensors on it share.
+
+    It refers to the sites that it came from, but those keep only its `maps`. So there is no cycle,
+    and a step's maps are freed with its last tensor.
+    """
+
+    def __init__(
+        self,
+        coords: Tensor,
+        grid_shape: tuple[int, ...],
+        maps: dict[Any, Any],
+        origin: tuple["Sites", KernelMap] | None = None,
+    ) -> None:
+        self.coords, self.grid_shape, self.maps, self.origin = coords, grid_shape, maps, origin
+
+    def through(self, window: Window) -> tuple[KernelMap, "Sites"]:
+        key = tuple(window)
+        if key not in self.maps:
+            self.maps[key] = kernel_map(self.coords, self.grid_shape, **window._asdict()), {}
+        m, later_maps = self.maps[key]
+        if window.mode == "submanifold":
+            return m, self
+        return m, Sites(m.coords, m.grid_shape, later_maps, (self, m))
+
+    def back(self) -> tuple[KernelMap, "Sites"]:
+        if self.origin is None:
+            raise ValueError(
+                "an inverse layer must follow a strided or pooling layer that is not yet undone, "
+                "got a tensor on its original voxels"
+            )
+        sites, m = self.origin
+        if "inverse" not in self.maps:
+            self.maps["inverse"] = m.inverse()
+        return self.maps["inverse"], sites
+
+
+class SparseTensor:
+    """Features on the occupied voxels of a grid, for the sparse layers.
+
+    It keeps the kernel maps that layers make for it, and so do the tensors that come from it. Leave
+    `coords` unchanged while it is in use. Activations, dropout, `Linear` and `LayerNorm` act on its
+    features. Tensors on the same voxels can be added, and joined by `torch.cat(..., dim=1)`.
+
+    Args:
+        features: (V, C).
+        coords: (V, 1 + D) integers, with the batch index first.
+        grid_shape: (B, ...), the batch size and the grid's size along each axis.
+
+    Examples:
+        >>> coords = torch.tensor([[0, 2], [0, 0]])
+        >>> x = pointops.nn.SparseTensor(torch.tensor([[5.0], [-7.0]]), coords, (1, 4))
+        >>> torch.relu(x).dense().tolist()
+        [[[0.0, 0.0, 5.0, 0.0]]]
+    """
+
+    def __init__(self, features: Tensor, coords: Tensor, grid_shape: Sequence[int]) -> None:
+        check_type("coords", coords, "Tensor")
+        shape = whole_numbers("grid_shape", grid_shape)
+        if coords.dim() != 2 or coords.shape[1] != len(shape):
+            raise ValueError(
+                f"coords must have shape (V, {len(shape)}) to go with grid_shape {shape}, "
+                f"got {tuple(coords.shape)}"
+            )
+        self._place(features, Sites(coords, shape, {}))
+
+    def _place(self, features: Tensor, sites: Sites) -> None:
+        if not isinstance(features, Tensor):
+            check_type("features", features, "Tensor")
+        if features.dim() != 2 or features.shape[0] != sites.coords.shape[0]:
+            raise ValueError(
+                f"features must have shape ({sites.coords.shape[0]}, C), a row for each voxel, "
+                f"got {tuple(features.shape)}"
+            )
+        self._features, self._sites = features, sites
+
+    @property
+    def features(self) -> Tensor:
+        """(V, C)."""
+        return self._features
+
+    @property
+    def coords(self) -> Tensor:
+        """(V, 1 + D)."""
+        return self._sites.coords
+
+    @property
+    def grid_shape(self) -> tuple[int, ...]:
+        """(B, ...)."""
+        return self._sites.grid_shape
+
+    def with_features(self, features: Tensor) -> "SparseTensor":
+        """Other features, (V, C'), on the same voxels and with the same maps."""
+        return on_sites(features, self._sites)
+
+    def dense(self) -> Tensor:
+        """(B, C, ...), zero where there is no voxel. A shared cell has its first row."""
+        return to_dense(self._features, self.coords, self.grid_shape)
+
+    def __add__(self, other: "SparseTensor") -> "SparseTensor":
+        return self.with_features(self._features + features_beside(self, other))
+
+    def __repr__(self) -> str:
+        rows, channels = self._features.shape
+        return f"SparseTensor({rows} voxels in {self.grid_shape}, {channels} channels)"
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.cat and (args[1] if len(args) > 1 else kwargs.get("dim")) in (1, -1):
+            parts = args[0]
+            first = next(part for part in parts if isinstance(part, SparseTensor))
+            return first.with_features(torch.cat([features_beside(first, p) for p in parts], 1))
+        if function in _ROW_BY_ROW and args and isinstance(args[0], SparseTensor):
+            return args[0].with_features(function(args[0].features, *args[1:], **kwargs))
+        return NotImplemented
+
+
+_ROW_BY_ROW = (
+    functional.dropout,
+    functional.elu,
+    functional.gelu,
+    functional.layer_norm,
+    functional.leaky_relu,
+    functional.linear,
+    functional.relu,
+    functional.silu,
+    torch.relu,
+    torch.sigmoid,
+    torch.tanh,
+)
+
+
+def on_sites(features: Tensor, sites: Sites) -> SparseTensor:
+    tensor = object.__new__(SparseTensor)
+    tensor._place(features, sites)
+    return tensor
+
+
+def features_beside(x: SparseTensor, other: Any) -> Tensor:
+    """The features of a tensor that must have the rows of `x`. Comparing values would wait."""
+    if not isinstance(other, SparseTensor):
+        raise TypeError(f"a SparseTensor goes only with another, got {type(other).__name__}")
+    if other.coords is not x.coords:
+        raise ValueError(
+            f"both must be on the same voxels, from one tensor of coords, got {x} and {other}"
+        )
+    return other.features
