@@ -64,7 +64,8 @@ def refuse_nested(name: str, value: Any) -> None:
         ) from None
 
 
-def whole_numbers(name: str, values: Any) -> tuple[int, ...]:
+def whole_numbers(name: str, values: Any) -> tuple[Any, ...]:
+    """Symbolic sizes stay so."""
     try:
         return tuple(v if isinstance(v, (int, torch.SymInt)) else operator.index(v) for v in values)
     except TypeError:

@@ -201,7 +201,7 @@ def _output_size(
 
 def _may_train() -> bool:
     """`torch.jit.trace` traces with gradients and without, and wants the same graph."""
-    return torch.is_grad_enabled() or torch.jit.is_tracing()
+    return torch.is_grad_enabled() or (not torch.compiler.is_compiling() and torch._C._is_tracing())
 
 
 def _with_plan(side: Side, with_pairs: bool) -> Side:
