@@ -5,11 +5,14 @@ A pickle names the module of each function and class in it, and an exported prog
 """
 
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import torch
+
+_ops = torch.ops.pointops
 
 # Modules that are gone, and where their functions and classes are found.
 MODULES = {
@@ -35,8 +38,15 @@ MODULES = {
 # Functions and classes of those modules that have another name there.
 NAMES = {"voxel_group": "group"}
 
-# The schemas of ops that are gone, and the op that takes the same arguments.
-OPS = {"voxel_group(Tensor features, Tensor idx) -> Tensor": "group"}
+# The schemas of ops that are gone, and how today's ops give their results.
+OPS: dict[str, Callable[..., torch.Tensor]] = {
+    "reduce_packed(Tensor values, Tensor offsets, bool maximum) -> Tensor": (
+        lambda values, offsets, maximum: _ops.segment_reduce(
+            values, offsets, "max" if maximum else "sum"
+        )[0]
+    ),
+    "voxel_group(Tensor features, Tensor idx) -> Tensor": lambda *inputs: _ops.group(*inputs),
+}
 
 _library = torch.library.Library("pointops", "FRAGMENT")
 
@@ -51,5 +61,4 @@ class _MovedModule(ModuleType):
 def install() -> None:
     sys.modules.update({name: _MovedModule(name) for name in MODULES})
     for schema, successor in OPS.items():
-        op = getattr(torch.ops.pointops, successor).default
-        _library.impl(_library.define(schema), op, "CompositeImplicitAutograd")
+        _library.impl(_library.define(schema), successor, "CompositeImplicitAutograd")

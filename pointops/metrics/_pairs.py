@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pointops._ops._shared.clouds import widened
-from pointops._ops._shared.packed import cloud_maxima
 from pointops._ops.chamfer import chamfer_distance_op, chamfer_neighbors
 from pointops._ops.chamfer_scores import density_aware_op, fscore_op
+from pointops._ops.reduce.reduce import segment_reduce
 
 
 class FScore(NamedTuple):
@@ -189,4 +189,6 @@ def _mean_distances(x: Tensor, y: Tensor, *sizes: Tensor | None, squared: bool) 
 
 def _maxima(values: Tensor, offsets: Tensor | None) -> Tensor:
     """The largest value of each cloud, or 0 for an empty cloud."""
-    return pad(values, (0, 1)).amax(-1) if offsets is None else cloud_maxima(values, offsets)
+    if offsets is None:
+        return pad(values, (0, 1)).max(-1).values
+    return segment_reduce(values, offsets, "max")

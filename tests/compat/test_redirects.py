@@ -80,7 +80,9 @@ def test_every_way_to_import_a_package_that_is_absent(installed):
     assert pickle.loads(old_pickle) is pointnet2_utils.GroupAll
 
 
-@pytest.mark.parametrize("name", ["knn_cuda", "pointnet2_ops", "pytorch3d", "torch_cluster"])
+@pytest.mark.parametrize(
+    "name", ["knn_cuda", "pointnet2_ops", "pytorch3d", "torch_cluster", "torch_scatter"]
+)
 def test_a_stand_in_has_a_version(installed, name):
     assert all(part.isdigit() for part in import_module(name).__version__.split(".")[:2])
 

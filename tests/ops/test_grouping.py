@@ -2,7 +2,7 @@ import pytest
 import torch
 from support import assert_near, assert_same, assert_trips_on_the_gpu
 
-from pointops import group, interpolate, voxel_group
+from pointops import group, interpolate
 
 FLOAT_TYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
@@ -210,12 +210,13 @@ def test_vectorized_jacobians(device):
     assert_same(jacobians(group, interpolate), jacobians(plain_group, plain_interpolate))
 
 
-def test_voxel_group_is_group_as_a_function_and_as_an_op(device):
-    features, grad = whole_numbers(9, 3).to(device), whole_numbers(7, 5, 3).to(device)
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64])
+@pytest.mark.parametrize("channels", [1, 5, 16])
+def test_group_takes_integers_and_bools(device, dtype, channels):
+    labels = torch.randint(-(2**62), 2**62, (9, channels), device=device)
+    labels = labels > 0 if dtype == torch.bool else labels.to(dtype)
     idx = torch.randint(-1, 9, (7, 5), device=device)
-    expected = with_gradients(plain_group, grad, features, idx)
-    for op in (voxel_group, torch.ops.pointops.voxel_group):
-        assert_same(with_gradients(op, grad, features, idx), expected)
+    assert_same(group(labels, idx), labels[idx].masked_fill(idx[..., None] < 0, 0))
 
 
 @pytest.mark.cuda
@@ -243,7 +244,7 @@ def test_bad_arguments():
     huge = torch.zeros(1, 1).long().expand(2, 2**40)
     for error, message, arguments in [
         (ValueError, r"features must have shape \(B, N, C\) or \(total, C\)", (weight[0], idx)),
-        (TypeError, "features must be float16, .* got torch.int64", (features.long(), idx)),
+        (TypeError, "features must be float16, .* got torch.complex64", (features.cfloat(), idx)),
         (TypeError, "features must be a tensor, got list", ([1.0], idx)),
         (TypeError, "idx must be torch.int32 or torch.int64", (features, weight)),
         (ValueError, r"idx must have shape \(B, ...\), here \(2, ...\)", (features, idx[:1])),

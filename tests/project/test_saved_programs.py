@@ -178,7 +178,8 @@ def test_every_migration_is_needed():
     pickles = [pickled for version in VERSIONS for pickled in record(version)["names"].values()]
     held = {text for pickled in pickles for _, text, _ in pickletools.genops(pickled)}
     assert {*_migrations.MODULES, *_migrations.NAMES} <= held
-    assert ops_in(_migrations.OPS) <= ops_in(record(FIRST)["schemas"])
+    released = [schema for version in VERSIONS for schema in record(version)["schemas"]]
+    assert ops_in(_migrations.OPS) <= ops_in(released)
     for name in _migrations.MODULES:  # A row would hide a file of its name.
         package = importlib.import_module(name.rpartition(".")[0])
         assert PathFinder.find_spec(name, package.__path__) is None

@@ -61,24 +61,6 @@ Tensors2 chamfer_distance_backward(const Tensor& grad, const Tensor& x, const Te
       over_batch.factor(pair.x) * (halved ? 0.5 : 1));
 }
 
-// The sum, or the maximum, of each cloud's share of `values`, (total,).
-Tensor reduce_packed(const Tensor& values, const Tensor& offsets, bool maximum) {
-  check_floating({{"values", values}});
-  check_shape({"values", values}, "(total,)", {kAnySize});
-  const CloudBatch batch = checked_batch({"values", values.unsqueeze(1)}, std::nullopt, offsets);
-  Tensor results = at::empty(batch.per_cloud(), values.options());
-  dispatch(values, [&](const auto& backend, auto zero) {
-    using T = decltype(zero);
-    const Clouds<T> clouds = batch.view<T>();
-    const chamfer::PointValues<T> side{clouds, clouds.points};
-    chamfer::reduce<T>(backend, {{side, side},
-                                 1,
-                                 maximum ? chamfer::Statistic::kMax : chamfer::Statistic::kSum,
-                                 results.mutable_data_ptr<T>()});
-  });
-  return results;
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
@@ -98,8 +80,6 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
       "Tensor? y_lengths, Tensor? x_offsets, Tensor? y_offsets, Tensor saved_idx1, "
       "Tensor saved_idx2, bool squared, str reduction, bool bidirectional, bool halved) "
       "-> (Tensor, Tensor)");
-  define_op<reduce_packed>(library,
-                           "reduce_packed(Tensor values, Tensor offsets, bool maximum) -> Tensor");
 }
 
 }  // namespace pointops

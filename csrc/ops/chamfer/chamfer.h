@@ -1,5 +1,5 @@
-// Reductions of per-point values to one for each cloud: the Chamfer loss, and the sums and maxima
-// that the metrics of a packed batch are made of. They run in float64 and in a fixed order.
+// Means of per-point values over each cloud: the Chamfer loss, and the shares that the F-score is
+// made of. They are summed in float64 and in a fixed order.
 #pragma once
 
 #include "spatial/search/search.h"
@@ -7,7 +7,7 @@
 namespace pointops::chamfer {
 
 // kShareNear is the share of values whose roots lie below a threshold, or NaN if any is NaN.
-enum class Statistic : uint8_t { kSum, kMax, kMean, kMeanOfRoots, kShareNear };
+enum class Statistic : uint8_t { kMean, kMeanOfRoots, kShareNear };
 
 // One value for each slot of `clouds`, whose points are not read.
 template <typename T>
@@ -40,12 +40,6 @@ struct CloudReduction {
     results[cloud] = is_nan ? kNaN<T> : static_cast<T>(scale * result);
   }
 
-  // Combines two partial results. The identity is 0, so a maximum is at least 0. NaN propagates.
-  POINTOPS_INLINE double combine(double a, double b) const {
-    if (statistic != Statistic::kMax) return a + b;
-    return a > b || std::isnan(a) ? a : b;
-  }
-
   // The partial result of a cloud's points first, first + step and so on, below `end`.
   POINTOPS_INLINE double partial(int side, int cloud, int first, int end, int step) const {
     const Clouds<T>& clouds = sides[side].clouds;
@@ -53,17 +47,16 @@ struct CloudReduction {
     const int length = clouds.length(cloud);
     double result = 0;
     for (int i = first; i < smaller(end, length); i += step) {
-      result = combine(result, term(values[i]));
+      result += term(values[i]);
     }
-    const bool is_mean = statistic != Statistic::kSum && statistic != Statistic::kMax;
-    return is_mean && length > 0 ? result / length : result;
+    return length > 0 ? result / length : result;
   }
 
   // The same over all sides, to the end of their clouds.
   POINTOPS_INLINE double partial(int cloud, int first, int step) const {
     double result = 0;
     for (int side = 0; side < side_count; ++side) {
-      result = combine(result, partial(side, cloud, first, sides[side].clouds.capacity, step));
+      result += partial(side, cloud, first, sides[side].clouds.capacity, step);
     }
     return result;
   }

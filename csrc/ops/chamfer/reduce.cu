@@ -14,23 +14,11 @@ constexpr int kLargestForOneBlock = 32768;
 constexpr int kTileBits = 11;
 constexpr int kTileThreads = 256;
 
-// Combines the partial results of a block's threads. Thread 0 gets the answer.
-template <typename T>
-__device__ double combine_in_block(const CloudReduction<T>& reduction, double partial) {
-  __shared__ double of_warp[kWarpSize];
-  const auto combine = [&](double a, double b) { return reduction.combine(a, b); };
-  partial = warp_reduce(partial, combine);
-  if (lane_index() == 0) of_warp[warp_index()] = partial;
-  __syncthreads();
-  return warp_reduce(lane_index() < warp_count() ? of_warp[lane_index()] : 0.0, combine);
-}
-
 template <typename T>
 __global__ void __launch_bounds__(1024)
     reduce_whole_clouds(const __grid_constant__ CloudReduction<T> reduction) {
   wait_for_prior_grid();
-  const double result =
-      combine_in_block(reduction, reduction.partial(blockIdx.x, threadIdx.x, blockDim.x));
+  const double result = block_sum(reduction.partial(blockIdx.x, threadIdx.x, blockDim.x));
   if (threadIdx.x == 0) reduction.store(blockIdx.x, result);
 }
 
@@ -49,8 +37,7 @@ __global__ void reduce_tiles(const __grid_constant__ CloudReduction<T> reduction
   if (blockIdx.x >= clouds.tiles(kTileBits)) return;
   const auto [cloud, first] = clouds.tile(blockIdx.x, kTileBits);
   if (first >= clouds.extent(cloud)) return;
-  const double result = combine_in_block(
-      reduction,
+  const double result = block_sum(
       reduction.partial(side, cloud, first + threadIdx.x, first + (1 << kTileBits), kTileThreads));
   if (threadIdx.x == 0) partials[side][partial_index(clouds.slot(cloud, first), cloud)] = result;
 }
@@ -66,10 +53,10 @@ __global__ void combine_tiles(const __grid_constant__ CloudReduction<T> reductio
     const double* of_cloud = partials[side] + partial_index(clouds.slot(cloud, 0), cloud);
     const int tiles = ceil_div(clouds.extent(cloud), 1 << kTileBits);
     for (int tile = threadIdx.x; tile < tiles; tile += kTileThreads) {
-      result = reduction.combine(result, of_cloud[tile]);
+      result += of_cloud[tile];
     }
   }
-  result = combine_in_block(reduction, result);
+  result = block_sum(result);
   if (threadIdx.x == 0) reduction.store(cloud, result);
 }
 

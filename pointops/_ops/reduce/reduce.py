@@ -75,13 +75,13 @@ def scatter_reduce(
     Args:
         features: (total, ...). Integers work too, but for the mean.
         index: (total,), each row's group, in any order. A row of -1 is left out, of counts too.
-        size: The number of groups.
+        size: G, the number of groups.
         reduce: "sum", "mean", "max" or "min". A tie goes to the lowest row, which alone gets the
             gradient. NaN wins.
         return_index: For "max" and "min", whether to return the rows that won.
 
     Returns:
-        (size, ...), of the type of `features`, with 0 for an empty group. With `return_index`, an
+        (G, ...), of the type of `features`, with 0 for an empty group. With `return_index`, an
         `Extreme`.
 
     Examples:

@@ -19,7 +19,7 @@ def scatter_softmax(features: Tensor, index: Tensor, size: int) -> Tensor:
         size: The number of groups.
 
     Returns:
-        A tensor of the shape and type of `features`.
+        (total, ...), of the type of `features`.
 
     Examples:
         >>> features, index = torch.tensor([3.0, 7, 3, 1]), torch.tensor([0, 1, 0, -1])
@@ -38,7 +38,7 @@ def segment_softmax(features: Tensor, offsets: Tensor) -> Tensor:
         offsets: (B + 1,), rising from 0 to `total`.
 
     Returns:
-        A tensor of the shape and type of `features`.
+        (total, ...), of the type of `features`.
 
     Examples:
         >>> pointops.segment_softmax(torch.tensor([3.0, 3, 7]), torch.tensor([0, 2, 3])).tolist()

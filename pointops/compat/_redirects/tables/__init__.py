@@ -18,6 +18,7 @@ VERSIONS = {
     "mmcv": "2.2.0",
     "pytorch3d": "0.7.9",
     "torch_cluster": "1.6.3",
+    "torch_scatter": "2.1.2",
 }
 
 

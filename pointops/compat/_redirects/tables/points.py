@@ -5,6 +5,7 @@ from ..rows import Build, Extension, Flags, Library, Redirect, Wrapper
 _POINTNET2 = "pointops.compat.pointnet2"
 _PYTORCH3D = "pointops.compat.pytorch3d"
 _CLUSTER = "pointops.compat.torch_cluster"
+_SCATTER = "pointops.compat.torch_scatter"
 _PYG = "pointops.compat._shared.pyg"
 
 _CLUSTER_SEARCHES = ["knn", "knn_graph", "nearest", "radius", "radius_graph"]
@@ -30,6 +31,9 @@ ROWS: list[Redirect] = [
     Wrapper("pytorch3d.loss.chamfer", f"{_PYTORCH3D}.loss"),
     # PyTorch Geometric up to 2.7 imports `graclus_cluster` as soon as it finds the package.
     Library("torch_cluster", _CLUSTER, lacking=["graclus_cluster"]),
+    Library("torch_scatter", _SCATTER),
+    Library("torch_scatter.composite", f"{_SCATTER}.composite"),
+    Library("torch_scatter.utils", f"{_SCATTER}.utils"),
     Wrapper("torch_geometric.nn.pool", _PYG, ["fps", *_CLUSTER_SEARCHES], needs_parent=True),
     Flags("torch_geometric.typing", _PYG, ["WITH_GRID_CLUSTER", "WITH_KNN"], needs_parent=True),
     Wrapper(
