@@ -1,7 +1,7 @@
 // Checks the offsets of a packed batch before any kernel trusts them. A thread owns one offset.
 
 #include "core/launch.cuh"
-#include "spatial/search/search.h"
+#include "spatial/offsets.h"
 
 namespace pointops {
 namespace {

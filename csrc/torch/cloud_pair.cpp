@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "spatial/search/search.h"
+#include "spatial/offsets.h"
 #include "torch/dispatch.h"
 
 namespace pointops {

@@ -47,6 +47,15 @@ def test_no_family_includes_the_private_headers_of_another():
     assert [(path, other) for path, other in crossing if other not in public] == []
 
 
+def test_the_stages_of_the_spatial_layer_include_no_later_stage():
+    def stage(path):
+        is_staged = path.parts[0] == "spatial" and len(path.parts) > 2
+        return ["order", "tree", "search"].index(path.parts[1]) if is_staged else -1
+
+    within = [(path, other) for path, other in includes() if path.parts[0] == "spatial"]
+    assert [(path, other) for path, other in within if stage(other) > stage(path)] == []
+
+
 def test_only_the_aten_files_see_tensors():
     """A header may see them too, if only such files include it."""
 

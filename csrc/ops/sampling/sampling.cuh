@@ -4,7 +4,7 @@
 #include "core/launch.cuh"
 #include "core/warp.cuh"
 #include "ops/sampling/sampling.h"
-#include "spatial/search/search.h"
+#include "spatial/tree/bvh.h"
 
 namespace pointops::sampling {
 

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "core/warp_sort.cuh"
-#include "spatial/tree/bvh.cuh"
+#include "geometry/aabb.cuh"
+#include "spatial/order/point.cuh"
 
 namespace pointops {
 

@@ -2,6 +2,7 @@
 // lane. They share a traversal, and each keeps its own kCount best candidates.
 #pragma once
 
+#include "spatial/search/search.h"
 #include "spatial/search/traversal.cuh"
 
 namespace pointops {

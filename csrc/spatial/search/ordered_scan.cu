@@ -4,8 +4,8 @@
 // a few queries. A lane tests a run of consecutive targets and keeps a bit mask of the hits, so a
 // prefix sum over the lanes gives each hit its entry.
 
+#include "spatial/order/point.cuh"
 #include "spatial/search/brute_force.cuh"
-#include "spatial/tree/bvh.cuh"
 
 namespace pointops::brute_force {
 namespace {

@@ -9,10 +9,9 @@
 
 #include "core/backend.h"
 #include "spatial/clouds.h"
+#include "spatial/tree/bvh.h"
 
 namespace pointops {
-
-constexpr int kNotFound = std::numeric_limits<int>::max();
 
 // A candidate neighbour. The nearer one wins, then the lower index; NaN never does.
 template <typename T>
@@ -135,33 +134,5 @@ template <typename T>
 void find_top_k(Cpu cpu, const TopKSearch<T>& search);
 template <typename T>
 void find_top_k(const Cuda& cuda, const TopKSearch<T>& search);
-
-// Beyond this, boxes prune too little, and every search is brute force.
-constexpr int kMaxBvhDims = 6;
-
-// A batch's BVHs fit a buffer whose size follows from the shapes alone, so that a tensor can own
-// them. The buffer is aligned to 64 bytes and holds no pointers. Its layout is the device's own.
-struct BvhSize {
-  int64_t per_slot;
-  int64_t per_cloud;
-
-  int64_t bytes(int64_t slots, int64_t clouds) const {
-    return per_slot * slots + per_cloud * clouds;
-  }
-};
-
-// `dims` is at most kMaxBvhDims, here and in `build_bvh`.
-template <typename T>
-BvhSize cpu_bvh_size(int dims);
-template <typename T>
-BvhSize cuda_bvh_size(int dims);
-
-template <typename T>
-void build_bvh(Cpu cpu, const Clouds<T>& clouds, void* buffer);
-template <typename T>
-void build_bvh(const Cuda& cuda, const Clouds<T>& clouds, void* buffer);
-
-// A trapped assertion unless `offsets` rise from 0 to `total`. The CPU's are checked on the host.
-void assert_valid_offsets(const Cuda& cuda, const int64_t* offsets, int count, int64_t total);
 
 }  // namespace pointops

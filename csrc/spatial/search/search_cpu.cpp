@@ -82,7 +82,7 @@ MaybeBvhs<T> build_if_worthwhile(Cpu cpu, const Direction<T>& direction, const v
   const int64_t points = direction.queries.stored().slots() + direction.targets.stored().slots();
   const bool pays = saving > kBuildCostPerPoint * static_cast<double>(points);
   if (direction.queries.dims > kMaxBvhDims || (y_bvh == nullptr && !pays)) return std::nullopt;
-  return build_bvhs(cpu.scratch, direction, y_bvh);
+  return build_bvhs(cpu.scratch, direction.queries.stored(), direction.targets.stored(), y_bvh);
 }
 
 // Up to some hundreds of vectors of targets, a scan is quicker for each query than the tree.

@@ -9,7 +9,8 @@
 #pragma once
 
 #include "geometry/aabb.cuh"
-#include "spatial/search/search.h"
+#include "spatial/order/point.cuh"
+#include "spatial/tree/bvh.h"
 
 namespace pointops {
 
@@ -22,47 +23,6 @@ void with_bvh_dims(int dims, Body&& body) {
     with_constant<3, kMaxBvhDims>(larger(dims, 3), body);
   }
 }
-
-template <typename T, int kDims>
-struct alignas(16) BvhPoint {
-  T at[kDims];  // All NaN for padding and for points that are not finite.
-  int index;    // In the cloud as given.
-
-  __device__ bool is_valid() const { return !isnan(at[0]); }
-
-  __device__ static BvhPoint invalid(int index) {
-    BvhPoint point{{}, index};
-#pragma unroll
-    for (T& coordinate : point.at) coordinate = kNaN<T>;
-    return point;
-  }
-};
-
-// Reads the points of one cloud, in their given order.
-template <typename T, int kDims>
-struct PointReader {
-  const T* points;
-  int length;
-  int dims;
-
-  __device__ PointReader(const Clouds<T>& clouds, int cloud)
-      : points(clouds.point(cloud, 0)), length(clouds.length(cloud)), dims(clouds.dims) {}
-
-  // For a point that is known to exist and to be finite.
-  __device__ BvhPoint<T, kDims> unchecked(int index) const {
-    BvhPoint<T, kDims> point{{}, index};
-    const T* given = points + int64_t{index} * dims;
-#pragma unroll
-    for (int axis = 0; axis < kDims; ++axis) point.at[axis] = axis < dims ? __ldg(given + axis) : 0;
-    return point;
-  }
-
-  __device__ BvhPoint<T, kDims> operator[](int index) const {
-    const auto invalid = BvhPoint<T, kDims>::invalid(index);
-    const auto point = index < length ? unchecked(index) : invalid;
-    return is_finite(point.at, kDims) ? point : invalid;
-  }
-};
 
 template <typename T, int kDims>
 struct alignas(16) BvhNode {
@@ -155,12 +115,6 @@ class Bvh {
   const BvhBatch<T, kDims>& batch_;
   const int cloud_;
 };
-
-template <typename T>
-bool are_same(const Clouds<T>& x, const Clouds<T>& y) {
-  return x.points == y.points && x.lengths == y.lengths && x.offsets == y.offsets &&
-         x.count == y.count && x.capacity == y.capacity;
-}
 
 // The buffer of the trees of `clouds`, whose `batch_indices` must be null, built in scratch memory.
 template <typename T>

@@ -5,6 +5,7 @@
 // chunks and by chunk.cuh down to leaves. The order is not repeatable from run to run.
 
 #include "spatial/order/partition.cuh"
+#include "spatial/tree/bvh.cuh"
 
 namespace pointops {
 namespace {

@@ -76,19 +76,14 @@ void build_bvh(Cpu /*cpu*/, const Clouds<T>& clouds, void* buffer) {
 }
 
 template <typename T>
-Both<CpuBvhBatch<T>> build_bvhs(Scratch& scratch, const Direction<T>& direction,
-                                const void* target_buffer) {
+Both<CpuBvhBatch<T>> build_bvhs(Scratch& scratch, const Clouds<T>& x, const Clouds<T>& y,
+                                const void* y_bvh) {
   std::vector<CpuBvhBatch<T>> unbuilt;
   const auto allocate = [&](const Clouds<T>& clouds) {
     return unbuilt.emplace_back(clouds, scratch.take<char>(buffer_bytes(clouds)));
   };
-  const Clouds<T> x = direction.queries.stored();
-  const Clouds<T> y = direction.targets.stored();
-  const bool same = x.points == y.points && x.lengths == y.lengths && x.offsets == y.offsets &&
-                    x.count == y.count && x.capacity == y.capacity;
-  const CpuBvhBatch<T> of_y =
-      target_buffer == nullptr ? allocate(y) : CpuBvhBatch<T>(y, target_buffer);
-  const CpuBvhBatch<T> of_x = same ? of_y : allocate(x);
+  const CpuBvhBatch<T> of_y = y_bvh == nullptr ? allocate(y) : CpuBvhBatch<T>(y, y_bvh);
+  const CpuBvhBatch<T> of_x = are_same(x, y) ? of_y : allocate(x);
   build(unbuilt, x.dims);
   return {{of_x, of_y}};
 }
@@ -97,7 +92,9 @@ template BvhSize cpu_bvh_size<float>(int);
 template BvhSize cpu_bvh_size<double>(int);
 template void build_bvh(Cpu, const Clouds<float>&, void*);
 template void build_bvh(Cpu, const Clouds<double>&, void*);
-template Both<CpuBvhBatch<float>> build_bvhs(Scratch&, const Direction<float>&, const void*);
-template Both<CpuBvhBatch<double>> build_bvhs(Scratch&, const Direction<double>&, const void*);
+template Both<CpuBvhBatch<float>> build_bvhs(Scratch&, const Clouds<float>&, const Clouds<float>&,
+                                             const void*);
+template Both<CpuBvhBatch<double>> build_bvhs(Scratch&, const Clouds<double>&,
+                                              const Clouds<double>&, const void*);
 
 }  // namespace pointops

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "spatial/order/kd_order_cpu.h"
-#include "spatial/search/search.h"
+#include "spatial/tree/bvh.h"
 
 namespace pointops {
 
@@ -96,10 +96,9 @@ class CpuBvhBatch {
   T* buffer_;
 };
 
-// The BVHs of queries and of targets, built side by side in `scratch`. The targets' are in
-// `target_buffer` already unless that is null. Sides that are the same clouds share theirs.
+// The BVHs of two batches, built together in `scratch`. `y_bvh`, if not null, spares building y's.
 template <typename T>
-Both<CpuBvhBatch<T>> build_bvhs(Scratch& scratch, const Direction<T>& direction,
-                                const void* target_buffer);
+Both<CpuBvhBatch<T>> build_bvhs(Scratch& scratch, const Clouds<T>& x, const Clouds<T>& y,
+                                const void* y_bvh);
 
 }  // namespace pointops
