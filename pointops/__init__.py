@@ -43,7 +43,12 @@ from pointops._ops.roi import (
     roi_points,
     roi_pool,
 )
-from pointops._ops.sampling import FarthestPoints, farthest_points
+from pointops._ops.sampling import (
+    FarthestPoints,
+    PackedFarthestPoints,
+    PackedSample,
+    farthest_points,
+)
 from pointops._ops.stereo import StereoPyramid
 from pointops._ops.voxel.convolution import sparse_conv, sparse_pool
 from pointops._ops.voxel.kernel_map import KernelMap, kernel_map
@@ -66,6 +71,8 @@ __all__ = [
     "NearestNeighbor",
     "NeighborIndex",
     "Packed",
+    "PackedFarthestPoints",
+    "PackedSample",
     "RadiusNeighbors",
     "RoiPoints",
     "StereoPyramid",

@@ -74,6 +74,20 @@ def radius_case(clouds: Clouds, queries: int, radius: float, most: int, device: 
     )
 
 
+def uniform(points: int, dims: int) -> Tensor:
+    return torch.rand(1, points, dims, generator=torch.Generator().manual_seed(0))
+
+
+def half_zeros(points: int) -> Tensor:
+    return torch.nn.functional.pad(uniform(points // 2, 3), (0, 0, 0, points // 2))
+
+
+def nearest_case(clouds: Clouds, queries: int, device: str) -> Case:
+    y = clouds().to(device)
+    x = first(y, queries)
+    return Case(partial(pointops.nearest_neighbor, x, y), plain_peer(partial(plain_knn, k=1), x, y))
+
+
 def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     def surfaces(batch: int, points: int) -> Clouds:
         return partial(data.surfaces, batch, points)
@@ -88,6 +102,8 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
         ("a row of 80 scans", lambda: shuffled(data.row_of_scans(80)), 16),
         ("32 x 1024, 64D", partial(data.point_features, 32, 1024, 64), 20),
         ("16 x 2048, 128D", partial(data.point_features, 16, 2048, 128), 40),
+        ("200,000 uniform in 7D", partial(uniform, 200_000, 7), 16),
+        ("a million, half of them zeros", partial(half_zeros, 1_000_000), 16),
     ]:
         yield f"knn, k = {k}, {name}", partial(knn_case, clouds, k, device)
     for name, batch in [
@@ -98,6 +114,14 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     yield (
         "knn, k = 32, the first 64 of 128 x 1024",
         partial(knn_case, surfaces(128, 1024), 32, device, queries=64),
+    )
+    yield (
+        "knn, k = 16, the first 32 of a million, 64D",
+        partial(knn_case, partial(uniform, 1_000_000, 64), 16, device, queries=32),
+    )
+    yield (
+        "nearest_neighbor, the first 32 of a scan",
+        partial(nearest_case, data.shuffled_scan, 32, device),
     )
     yield (
         "knn, k = 3, among the first 4096 of LiDAR",

@@ -86,6 +86,12 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
         ("a scan among 1000 tiny clouds", data.scan_among_tiny_clouds),
     ]:
         yield f"farthest_points, a quarter of {name}", partial(packed_case, batch, device)
+    if device == "cuda":
+        row = partial(data.row_of_scans, 80)
+        yield (
+            "farthest_points, 2500000 of a row of 80 scans",
+            partial(padded_case, row, 2_500_000, device),
+        )
     for kind in HARD_KINDS:
         for count in (4096, HARD_SIZE):
             case = partial(padded_case, partial(hard_cloud, kind), count, device)

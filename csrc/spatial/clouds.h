@@ -62,7 +62,7 @@ struct Clouds {
     return (is_packed() ? offsets[cloud] : padded_slot(cloud, 0)) + index;
   }
 
-  // Spares the inner loops of ops that take no packed batches the test.
+  // As `slot` without its branch, for the inner loops of ops that take only padded batches.
   POINTOPS_INLINE int64_t padded_slot(int cloud, int index) const {
     return int64_t{cloud} * capacity + index;
   }

@@ -94,6 +94,24 @@ def test_many_points_of_many_dimensions(device):
     assert_exact(device, "shuffled_lattice", 9000, 12, 40)
 
 
+def test_long_clouds_of_many_dimensions_among_short_ones(device):
+    clouds = [cloud_of("uniform", size, 20) for size in (3, 9000, 0, 700, 4000, 40)]
+    counts, offsets = [5, 9, 2, 30, 14, 0], offsets_of(clouds)
+    found = farthest_points(torch.cat(clouds).to(device), counts, offsets=offsets.to(device))
+    for cloud, idx, first in zip(clouds, found.cpu().split(counts), offsets, strict=False):
+        expected = one_at_a_time(cloud, len(idx))[1]
+        assert_same(idx, torch.where(expected >= 0, expected + first, -1))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kind", ["uniform", "shuffled_lattice"])
+def test_clouds_of_several_million_points_as_on_the_cpu(kind):
+    clouds = [cloud_of(kind, size) for size in (5000, 2_200_000, 1_100_000)]
+    x, offsets, counts = torch.cat(clouds), offsets_of(clouds), [1000, 300_000, 50_000]
+    found = farthest_points(x.cuda(), counts, offsets=offsets.cuda(), return_dist=True)
+    assert_sample(found, farthest_points(x, counts, offsets=offsets, return_dist=True))
+
+
 @pytest.mark.parametrize("power", [0, 5, 6, 8, 10, 11, 12, 13, 14])
 def test_sizes_around_a_power_of_two(device, power):
     for size in (2**power - 1, 2**power, 2**power + 1):
@@ -224,6 +242,39 @@ def test_a_count_for_each_cloud(device, container):
     assert farthest_points(x, on_device, offsets=offsets).tolist() == [3]
 
 
+def test_a_share_of_each_packed_cloud_and_its_offsets(device):
+    x = torch.rand(66, 3, device=device)
+    offsets = torch.tensor([0, 30, 30, 31, 66], device=device, dtype=torch.int32)
+    expected = farthest_points(x, [3, 0, 1, 4], offsets=offsets, return_dist=True)
+    assert_same(farthest_points(x, ratio=0.1, offsets=offsets), expected.idx)
+    found = farthest_points(x, ratio=0.1, offsets=offsets, return_dist=True, return_offsets=True)
+    assert_same(tuple(found), (*expected, torch.tensor([0, 3, 3, 4, 8], device=device)))
+
+    idx, new_offsets = farthest_points(x, 2, offsets=offsets, return_offsets=True)
+    assert_same(idx, farthest_points(x, 2, offsets=offsets).flatten())
+    assert new_offsets.tolist() == [0, 2, 4, 6, 8]
+
+
+def test_a_share_of_each_padded_cloud(device):
+    x = on_a_line([0, 1, 4, 10, 6], device).expand(2, -1, -1)
+    assert farthest_points(x[0], ratio=0.5).tolist() == [0, 3, 2]
+    lengths = torch.tensor([5, 3], device=device)
+    dist, idx = farthest_points(x, ratio=0.5, lengths=lengths, return_dist=True)
+    assert idx.tolist() == [[0, 3, 2], [0, 2, -1]]
+    assert dist.tolist() == [[INF, 100, 16], [INF, 16, 0]]
+
+
+def test_a_share_and_new_offsets_compile():
+    def sample(x, offsets):
+        packed = farthest_points(x, [2, 3], offsets=offsets, return_offsets=True)
+        return farthest_points(x, ratio=0.25), *packed
+
+    compiled = torch.compile(sample, fullgraph=True, dynamic=True, backend="aot_eager")
+    for size in (9, 30):
+        x, offsets = torch.rand(size, 3), torch.tensor([0, 4, size])
+        assert_same(compiled(x, offsets), sample(x, offsets))
+
+
 @pytest.mark.parametrize("scalar", [np.int64, torch.tensor])
 def test_scalars_pass_for_ints(scalar):
     assert farthest_points(on_a_line([0, 1, 3]), scalar(2), start=scalar(1)).tolist() == [1, 2]
@@ -274,6 +325,18 @@ PACKED = {"x": torch.zeros(5, 3), "offsets": torch.tensor([0, 2, 5])}
         ({**PACKED, "count": [2**62] * 2}, ValueError, "count must ask for at most"),
         ({**PACKED, "count": torch.ones(2)}, TypeError, "count must be .* ints"),
         ({**PACKED, "count": [[1], [2]]}, TypeError, "count must be .* ints"),
+        ({"ratio": 0.5}, ValueError, "count and ratio must not both be given"),
+        ({"count": None, "ratio": 0}, ValueError, "ratio must be above 0 and at most 1, got 0"),
+        ({"count": None, "ratio": 4}, ValueError, "ratio must be above 0 and at most 1, got 4"),
+        ({"count": None, "ratio": NAN}, ValueError, "ratio must be above 0"),
+        ({"count": None, "ratio": "half"}, TypeError, "ratio must be a number, got str"),
+        ({"count": None, "ratio": 1, "x": torch.zeros(5)}, ValueError, "x must have shape"),
+        (
+            {**PACKED, "count": None, "ratio": 1, "offsets": torch.tensor([0, 6, 5])},
+            ValueError,
+            "offsets",
+        ),
+        ({"return_offsets": True}, ValueError, "return_offsets needs a packed batch"),
         ({"start": 5}, ValueError, "start must be a point of its cloud, got 5"),
         ({"start": -1}, ValueError, "start must be a point of its cloud, got -1"),
         ({"start": 1.0}, TypeError, "start must be an int or a tensor, got float"),

@@ -59,8 +59,8 @@ def degenerate_clouds(size):
 
 
 def for_brute_force(cloud):
-    """Pads to seven axes with zeros. Distances stay the same, and the search uses no BVH."""
-    return torch.nn.functional.pad(cloud, (0, max(0, 7 - cloud.shape[-1])))
+    """Pads to twelve axes with zeros. Distances stay the same, and the search uses no BVH."""
+    return torch.nn.functional.pad(cloud, (0, max(0, 12 - cloud.shape[-1])))
 
 
 def offsets_of(clouds):

@@ -16,12 +16,12 @@ namespace {
 
 // The sums of one direction, shaped like its targets' points. They start as zeros.
 struct FixedPointSums {
-  static constexpr int kExponentBias = 1100;  // Makes that of every double positive.
+  static constexpr int kExponentBias = 1100;  // Makes the exponent of every double positive.
   static constexpr int kNotFinite = INT32_MAX;
 
   unsigned long long* sums;
   int* exponents;
-  int term_bits;  // So many leave room for a term from every query.
+  int term_bits;  // The bits of the largest term. One from every query still fits in 64 bits.
 
   template <typename T>
   __device__ void bound(int64_t entry, T term) const {
@@ -118,13 +118,14 @@ void backpropagate(const Cuda& cuda, const Both<DistanceGradient<T>>& directions
                    bool is_deterministic) {
   const Clouds<T>& x = directions[0].queries;
   const Clouds<T>& y = directions[1].queries;
-  // With a lane for each axis, loads and atomics coalesce. A few axes of one neighbour are too
-  // little work to share.
+  // With a lane for each axis, loads and atomics coalesce. With one neighbour and at most four
+  // axes, a query has too little work for several lanes.
   const bool shares_axes = x.dims > 4 || directions[0].k > 1;
   const int lane_bits = shares_axes ? bits_for(smaller(x.dims, kWarpSize)) : 0;
   const Grid grid = thread_per_item(std::max(x.tiles(0), y.tiles(0)) << lane_bits, 2);
 
-  // A target gets at most one term from each query. This many stay within 1e-4 in float32.
+  // A target gets at most one term from each query. A float32 sum of up to this many is right to
+  // 1e-4.
   constexpr int kMaxFloatTerms = 4096;
   const int terms = std::max(x.capacity, directions[1].k > 0 ? y.capacity : 0);
   const bool may_drift = std::is_same_v<T, float> && terms > kMaxFloatTerms;

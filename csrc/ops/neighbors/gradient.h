@@ -46,8 +46,8 @@ struct DistanceGradient {
   const T* gaussian_weights = nullptr;  // (slots,)
   T alpha = 0;
 
-  // The first step, which also clears what the second adds to. It shows `observe` the terms
-  // that the second will add.
+  // The first step, which also zeroes the sums of the second. It calls `observe` with each
+  // term that the second step will add.
   template <typename Observe>
   POINTOPS_INLINE void write_query_grad(int pair, int query, Axes axes, Observe observe) const {
     T* grad = query_grads + queries.slot(pair, query) * queries.dims;

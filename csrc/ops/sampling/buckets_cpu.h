@@ -5,15 +5,14 @@
 
 #include "core/backend.h"
 #include "spatial/clouds.h"
-#include "spatial/order/kd_order_cpu.h"
+#include "spatial/tree/bvh_cpu.h"
 
 namespace pointops::sampling {
 
-// A bucket is a run of leaves. Lowering a whole one costs less than a branch for each leaf would.
+// A bucket is a run of leaves. Updating all of its distances costs less than testing each leaf's
+// box.
 constexpr int kBucketLeaves = 4;
 constexpr int kBucketSize = kBucketLeaves * kLeafSize;
-
-constexpr int kFanout = 16;  // The lanes of the widest vector.
 
 // The best next pick among some points: the farthest, and of those the lowest index.
 template <typename T>
@@ -26,7 +25,7 @@ struct Candidate {
   }
 };
 
-// A candidate for each point, or for each node of a level. Unused entries have distance 0.
+// A candidate for each point, or for each child of a node. Unused entries have distance 0.
 template <typename T>
 struct Candidates {
   using Index = typename Leaf<T>::Index;
@@ -47,7 +46,7 @@ struct Candidates {
 enum class Order : uint8_t { kAsGiven, kKdTree };
 
 // A point that is not finite has distance 0 from the start, like the filling of the last bucket.
-// Its coordinates are NaN, which no minimum or maximum takes up.
+// Its coordinates are NaN, which the minima and maxima here ignore.
 template <typename T>
 struct Buckets {
   int count;
@@ -91,44 +90,27 @@ struct Buckets {
   }
 };
 
-// One level of the BVH, in groups of kFanout siblings. Group i is the children of node i above.
+// The BVH over the buckets, and the best candidate under each child of each of its nodes.
 template <typename T>
-struct Level {
-  int count = 0;
-  int dims = 0;
-  T* boxes = nullptr;  // (groups, dims, 2, kFanout): each node's AABB.
-  Candidates<T> nodes;
-
-  Level() = default;
-  Level(int count, int dims, Scratch& scratch)
-      : count(count),
-        dims(dims),
-        boxes(scratch.take<T>(int64_t{groups()} * dims * 2 * kFanout)),
-        nodes(int64_t{groups()} * kFanout, scratch) {
-    std::fill_n(boxes, int64_t{groups()} * dims * 2 * kFanout, kNaN<T>);
-    for (int node = count; node < groups() * kFanout; ++node) nodes.set(node, {});
-  }
-
-  int groups() const { return ceil_div(count, kFanout); }
-  T* low(int group, int axis) const { return boxes + (int64_t{group} * dims + axis) * 2 * kFanout; }
-  T* high(int group, int axis) const { return low(group, axis) + kFanout; }
-};
-
-template <typename T>
-struct Bvh {
-  static constexpr int kMaxLevels = 7;  // Enough for 2^31 points.
-
+struct BucketTree {
   Buckets<T> buckets;
-  Level<T> levels[kMaxLevels];  // The nodes of level 0 are the buckets.
-  int top = 0;                  // The level that has one group.
+  CpuBvh<T> bvh;
+  Candidates<T> children;  // From `first_child` on. `find_candidates` fills them.
 
-  // `fit_boxes` fills the levels.
-  Bvh(const Buckets<T>& buckets, Scratch& scratch) : buckets(buckets) {
-    levels[0] = {buckets.count, buckets.dims, scratch};
-    for (; levels[top].groups() > 1; ++top) {
-      levels[top + 1] = {levels[top].groups(), buckets.dims, scratch};
-    }
+  BucketTree(const T* cloud, int length, int dims, Scratch& scratch)
+      : buckets(cloud, length, dims, Order::kKdTree, scratch),
+        bvh(buckets.leaves, scratch.take<T>(most_nodes() * WideNode<T>::size(dims)), length, dims,
+            kBucketLeaves),
+        children(most_nodes() * kFanout, scratch) {
+    fit_boxes(bvh);
   }
+
+  POINTOPS_INLINE int first_child(int level, int node) const {
+    return bvh.node_slot(level, node) * kFanout;
+  }
+
+ private:
+  int64_t most_nodes() const { return buckets.count / (kFanout - 1) + CpuBvh<T>::kMaxLevels; }
 };
 
 }  // namespace pointops::sampling

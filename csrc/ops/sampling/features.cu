@@ -1,9 +1,12 @@
 // Sampling one pick a step in any dimension, where boxes would prune nothing.
 //
-// A team of blocks samples one cloud. Each thread owns some points for good, and first copies them
-// into a transposed array, so that a warp reads them coalesced in every step.
+// A short cloud gets one block. A long one gets a team of blocks, in proportion to its length, and
+// all teams run in one cooperative launch. Each thread owns some points for good, and first copies
+// them into a transposed array, so that a warp reads them coalesced in every step.
 
 #include <cooperative_groups.h>
+
+#include <algorithm>
 
 #include "ops/sampling/sampling.cuh"
 
@@ -12,13 +15,44 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
+// The consecutive blocks that sample one cloud.
+struct Team {
+  int cloud;  // -1 for a block that no cloud needs.
+  int first_block;
+  int size;
+  int steps;  // Teams wait for the whole grid, so they all take the same number.
+};
+
 template <typename T>
 struct Workspace {
   T* coordinates;      // (dims, slots)
   T* distances;        // (slots,)
-  Rank<T>* of_blocks;  // (2, blocks): steps take turns, so that one barrier a step is enough.
-  int team_size;
+  int longest_alone;   // Longer clouds get teams.
+  Team* teams;         // (blocks,), or null in the launch that gives each short cloud a block.
+  Rank<T>* of_blocks;  // (2, blocks): even and odd steps use a row each, which saves a barrier.
 };
+
+// One block deals the `blocks` of the cooperative launch out to the long clouds.
+template <typename T>
+__global__ void form_teams(const __grid_constant__ Sampling<T> sampling,
+                           const Workspace<T> workspace, int blocks, int points_per_block) {
+  __shared__ int dealt, steps;
+  if (threadIdx.x == 0) dealt = steps = 0;
+  __syncthreads();
+  for (unsigned cloud = threadIdx.x; cloud < sampling.clouds.count; cloud += blockDim.x) {
+    const int length = sampling.clouds.length(cloud);
+    if (length <= workspace.longest_alone) continue;
+    const int size = length / points_per_block;
+    const Team team{static_cast<int>(cloud), atomicAdd(&dealt, size), size};
+    for (int i = 0; i < size; ++i) workspace.teams[team.first_block + i] = team;
+    atomicMax(&steps, min(sampling.count(cloud), length));
+  }
+  __syncthreads();
+  for (int block = threadIdx.x; block < blocks; block += blockDim.x) {
+    if (block >= dealt) workspace.teams[block].cloud = -1;
+    workspace.teams[block].steps = steps;
+  }
+}
 
 template <typename T>
 __device__ Rank<T> first_in_block(Rank<T> own) {
@@ -31,14 +65,15 @@ __device__ Rank<T> first_in_block(Rank<T> own) {
 }
 
 template <typename T>
-__device__ Rank<T> first_in_team(Rank<T> own, const Workspace<T>& workspace, int step) {
+__device__ Rank<T> first_in_team(Rank<T> own, const Workspace<T>& workspace, const Team& team,
+                                 int step) {
   own = first_in_block(own);
-  if (workspace.team_size == 1) return own;
+  if (workspace.teams == nullptr) return own;
   Rank<T>* of_blocks = workspace.of_blocks + step % 2 * gridDim.x;
   if (threadIdx.x == 0) of_blocks[blockIdx.x] = own;
   cooperative_groups::this_grid().sync();
-  const Rank<T>* of_team = of_blocks + blockIdx.x / workspace.team_size * workspace.team_size;
-  for (int block = lane_index(); block < workspace.team_size; block += kWarpSize) {
+  const Rank<T>* of_team = of_blocks + team.first_block;
+  for (int block = lane_index(); block < team.size; block += kWarpSize) {
     if (of_team[block].is_above(own)) own = of_team[block];
   }
   return own.warp_first();
@@ -48,10 +83,18 @@ template <typename T>
 __global__ void __launch_bounds__(kMaxThreads)
     sample_cloud(const __grid_constant__ Sampling<T> sampling, const Workspace<T> workspace) {
   const Clouds<T>& clouds = sampling.clouds;
-  const int cloud = blockIdx.x / workspace.team_size;
+  const bool is_alone = workspace.teams == nullptr;
+  const int block = blockIdx.x;
+  const Team team = is_alone ? Team{block, block, 1} : workspace.teams[block];
+  const int cloud = team.cloud;
+  if (cloud < 0) {
+    for (int step = 0; step < team.steps; ++step) cooperative_groups::this_grid().sync();
+    return;
+  }
   const unsigned length = clouds.length(cloud);
-  const unsigned first = blockIdx.x % workspace.team_size * blockDim.x + threadIdx.x;
-  const unsigned stride = workspace.team_size * blockDim.x;
+  if (is_alone && length > workspace.longest_alone) return;
+  const unsigned first = (block - team.first_block) * blockDim.x + threadIdx.x;
+  const unsigned stride = team.size * blockDim.x;
   const int64_t slots = clouds.slots();
   const T* given = clouds.point(cloud, 0);
   T* coordinates = workspace.coordinates + clouds.slot(cloud, 0);
@@ -66,9 +109,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   const Sample<T> sample = sampling.sample(cloud);
   const int count = sampling.count(cloud);
   const int start = sampling.start(cloud);
-  // Teams that wait for the whole grid must all take the same number of steps.
-  const int steps = workspace.team_size == 1 ? smaller<int>(count, length)
-                                             : smaller(sampling.max_count, clouds.capacity);
+  const int steps = is_alone ? smaller<int>(count, length) : team.steps;
   int pick = -1;
   for (int step = 0; step < steps; ++step) {
     auto best = Rank<T>::last();
@@ -85,7 +126,7 @@ __global__ void __launch_bounds__(kMaxThreads)
       }
       if (own.is_above(best)) best = own;
     }
-    best = first_in_team(best, workspace, step);
+    best = first_in_team(best, workspace, team, step);
     pick = step == 0 && start >= 0 ? start : best.distance >= 0 ? best.index : -1;
     if (first == 0 && step < count) sample.store(step, pick, best.distance);
   }
@@ -100,19 +141,29 @@ void sample_features(const Cuda& cuda, const Sampling<T>& sampling) {
   constexpr int kCoordinatesPerBarrier = 1 << 15;
   constexpr int kTeamThreads = 256;
   const Clouds<T>& clouds = sampling.clouds;
-  const int usual_length = ceil_div(clouds.slots(), clouds.count);
-
-  Grid grid{clouds.count, threads_for(clouds.capacity)};
-  if (int64_t{usual_length} * clouds.dims > kCoordinatesPerBarrier) {
-    const int64_t blocks = int64_t{clouds.count} * ceil_div(usual_length, kTeamThreads);
-    Grid teams = cooperative_grid(cuda, sample_cloud<T>, blocks, kTeamThreads);
-    teams.blocks -= teams.blocks % clouds.count;
-    if (teams.blocks * teams.threads > grid.blocks * grid.threads) grid = teams;
+  Workspace<T> workspace{cuda.scratch.take<T>(clouds.slots() * clouds.dims),
+                         cuda.scratch.take<T>(clouds.slots()),
+                         kCoordinatesPerBarrier / clouds.dims};
+  if (clouds.capacity > workspace.longest_alone) {
+    const Grid grid = cooperative_grid(cuda, sample_cloud<T>,
+                                       ceil_div(clouds.slots(), kTeamThreads), kTeamThreads);
+    const int blocks = static_cast<int>(grid.blocks);
+    const int points_per_block = static_cast<int>(ceil_div(clouds.slots(), blocks));
+    // A team must have more threads than one block could.
+    workspace.longest_alone = static_cast<int>(
+        std::clamp<int64_t>(int64_t{points_per_block} * (kMaxThreads / kTeamThreads),
+                            workspace.longest_alone, clouds.capacity));
+    if (clouds.capacity > workspace.longest_alone) {
+      Workspace<T> shared = workspace;
+      shared.teams = cuda.scratch.take<Team>(blocks);
+      shared.of_blocks = cuda.scratch.take<Rank<T>>(2 * blocks);
+      launch(cuda, form_teams<T>, Grid{1, kMaxThreads}, sampling, shared, blocks, points_per_block);
+      launch(cuda, sample_cloud<T>, grid, sampling, shared);
+      if (!clouds.is_packed() && clouds.lengths == nullptr) return;
+    }
   }
-  const Workspace<T> workspace{
-      cuda.scratch.take<T>(clouds.slots() * clouds.dims), cuda.scratch.take<T>(clouds.slots()),
-      cuda.scratch.take<Rank<T>>(2 * grid.blocks), static_cast<int>(grid.blocks / clouds.count)};
-  launch(cuda, sample_cloud<T>, grid, sampling, workspace);
+  const int threads = threads_for(smaller(clouds.capacity, workspace.longest_alone));
+  launch(cuda, sample_cloud<T>, Grid{clouds.count, threads}, sampling, workspace);
 }
 
 template void sample_features(const Cuda&, const Sampling<float>&);

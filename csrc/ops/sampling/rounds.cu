@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kGroupSize)
   __shared__ SharedGroup<T, kDims> shared;
   if (threadIdx.x == 0) shared.pick_count = 0;
   const int groups = rounds.counters->groups;
-  // Usually the block's only one. Keeping it spares each phase a trip to memory.
+  // Most blocks have only this group. Keeping it in registers saves a load in each phase.
   const Group own = blockIdx.x < groups ? rounds.groups[blockIdx.x] : Group{};
   const auto for_each_group = [&](auto body) {
     for (int i = blockIdx.x; i < groups; i += gridDim.x) {
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kGroupSize)
   }
 }
 
-// The largest blocks with which every group still has its own.
+// Blocks are as large as they can be while there is still one for each group.
 template <typename Kernel>
 Grid grid_for(const Cuda& cuda, Kernel kernel, int64_t groups) {
   constexpr int kFewestThreads = 128;
@@ -79,9 +79,12 @@ Grid grid_for(const Cuda& cuda, Kernel kernel, int64_t groups) {
 template <typename T, int kDims>
 Rounds<T, kDims> allocate(const Cuda& cuda, const Clouds<T>& clouds) {
   Scratch& scratch = cuda.scratch;
-  const size_t bytes = clouds.count * (2 * sizeof(Progress<T>) + sizeof(int)) + sizeof(Counters);
+  const int64_t regions = (clouds.slots() >> node_bits(kRegionLevel)) + clouds.count;
+  const size_t bytes = clouds.count * (2 * sizeof(Progress<T>) + sizeof(int)) +
+                       2 * regions * sizeof(int) + sizeof(Counters);
   auto* progress = reinterpret_cast<Progress<T>*>(scratch.take<char>(bytes));
   auto* pick_counts = reinterpret_cast<int*>(progress + int64_t{2} * clouds.count);
+  int* new_pick_counts = pick_counts + clouds.count;
   check_cuda(cudaMemsetAsync(progress, 0, bytes, cuda.stream));
   const BvhBatch<T, kDims> trees(clouds, scratch_bvh(cuda, clouds));
   return {trees,
@@ -89,11 +92,12 @@ Rounds<T, kDims> allocate(const Cuda& cuda, const Clouds<T>& clouds) {
           scratch.take<T>(clouds.slots()),
           scratch.take<LeafBest<T, kDims>>(trees.level_starts[1]),
           scratch.take<T>(trees.level_starts[2]),
-          scratch.take<BvhPoint<T, kDims>>(clouds.slots()),
+          scratch.take<BvhPoint<T, kDims>>(trees.level_starts[1]),
           scratch.take<Rank<T>>(clouds.slots()),
           progress,
           pick_counts,
-          reinterpret_cast<Counters*>(pick_counts + clouds.count)};
+          new_pick_counts,
+          reinterpret_cast<Counters*>(new_pick_counts + 2 * regions)};
 }
 
 }  // namespace
@@ -101,7 +105,7 @@ Rounds<T, kDims> allocate(const Cuda& cuda, const Clouds<T>& clouds) {
 template <typename T>
 void sample_in_rounds(const Cuda& cuda, const Sampling<T>& sampling, int max_length) {
   const Clouds<T>& clouds = sampling.clouds;
-  with_bvh_dims<T>(clouds.dims, [&](auto dims) {
+  with_low_bvh_dims<T>(clouds.dims, [&](auto dims) {
     constexpr int kDims = decltype(dims)::value;
     const Rounds<T, kDims> rounds = allocate<T, kDims>(cuda, clouds);
     const int64_t groups = clouds.tiles(kGroupBits);

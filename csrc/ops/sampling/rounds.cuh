@@ -13,6 +13,8 @@
 // picks rank above all points that remain.
 //
 // This file has the state. A block works on one group at a time: a node of level 1, with 32 leaves.
+// A round's picks are listed by region, a node of level 3 with about a million points, and a group
+// reads only the lists of the regions near it. So a group's work does not grow with the cloud.
 #pragma once
 
 #include "ops/sampling/sampling.cuh"
@@ -22,6 +24,8 @@ namespace pointops::sampling {
 
 constexpr int kGroupBits = node_bits(1);
 constexpr int kGroupSize = 1 << kGroupBits;
+constexpr int kRegionLevel = 3;
+constexpr int kGroupsPerRegionBits = node_bits(kRegionLevel) - kGroupBits;
 
 struct Group {
   int cloud;
@@ -32,6 +36,9 @@ struct Group {
 
   __device__ int leaf(int child) const { return index * kWarpSize + child; }
 
+  __device__ int region() const { return index >> kGroupsPerRegionBits; }
+  __device__ bool opens_region() const { return index == region() << kGroupsPerRegionBits; }
+
   // One thread of each cloud keeps its `Progress`.
   __device__ bool has_leader() const { return index == 0 && threadIdx.x == 0; }
 };
@@ -41,8 +48,9 @@ template <typename T, int kDims>
 struct LeafBest {
   BvhPoint<T, kDims> point;
   T distance;
-  int is_picked;  // In this round. Its distance stands until the update, as others may be reading
-                  // it.
+  // Whether it was picked in this round. Other warps still read its distance, so only the update
+  // marks it as spent.
+  int is_picked;
 
   __device__ static LeafBest none() { return {BvhPoint<T, kDims>::invalid(kNotFound), kSpent<T>}; }
   __device__ Rank<T> rank() const { return {distance, point.index}; }
@@ -52,9 +60,9 @@ struct LeafBest {
 // that it can read the one while it prepares the other.
 template <typename T>
 struct alignas(16) Progress {
-  T largest;      // Of the distances. kSpent once the cloud is done.
-  int picks;      // From earlier rounds.
-  int confirmed;  // Those of them that lie above `largest`, counted during the selection.
+  T largest;      // The largest distance, or kSpent once the cloud is done.
+  int picks;      // The picks of earlier rounds.
+  int confirmed;  // Those whose distance exceeds `largest`, so that their places are final.
 };
 
 // Distances sort as their bits do, and kSpent below them.
@@ -78,15 +86,25 @@ struct Rounds {
   BvhBatch<T, kDims> trees;
   Group* groups;                // Of the clouds that are sampled in rounds, in any order.
   T* distances;                 // (slots,), in the order of the trees.
-  LeafBest<T, kDims>* of_leaf;  // By `node_slot`,
-  T* of_group;                  // as is this, the largest distance in each.
-  Point* pick_points;           // (slots,): each cloud's picks, at the start of its slots,
-  Rank<T>* pick_ranks;          // and their ranks.
+  LeafBest<T, kDims>* of_leaf;  // By `node_slot`.
+  T* of_group;                  // By `node_slot`: each group's largest distance.
+  Point* new_picks;             // This round's, from the `node_slot` of their region's first leaf.
+  Rank<T>* pick_ranks;          // (slots,): all of a cloud's picks, at the start of its slots.
 
   // These start as zeros.
   Progress<T>* progress;  // (clouds, 2)
   int* pick_counts;       // (clouds,)
+  int* new_pick_counts;   // (regions, 2), for even and odd rounds. Unused where a cloud has one.
   Counters* counters;
+
+  __device__ Point* new_picks_of(const Tree& tree, int region) const {
+    return new_picks + tree.node_slot(0, region << (kGroupsPerRegionBits + kWarpBits));
+  }
+
+  __device__ int& new_pick_count(const Tree& tree, int region, int round) const {
+    const int64_t number = tree.node_slot(kRegionLevel, region) - trees.level_starts[kRegionLevel];
+    return new_pick_counts[2 * number + (round & 1)];
+  }
 
   __device__ Tree tree_of(const Group& group) const {
     return {trees, group.cloud, group.cloud_first_slot, group.cloud_length};

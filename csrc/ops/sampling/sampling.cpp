@@ -1,4 +1,4 @@
-// The op `farthest_points`: its checks, its results and its registration.
+// The sampling ops: their checks, their results and their registration.
 
 #include "ops/sampling/sampling.h"
 
@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "ops/sampling/pointnet2.h"
 #include "torch/cloud_pair.h"
 #include "torch/define_op.h"
 #include "torch/dispatch.h"
@@ -115,6 +116,19 @@ Tensors2 farthest_points(const Tensor& x, int64_t count, at::OptionalIntArrayRef
   return {dist, idx};
 }
 
+Tensor pointnet2_sample(const Tensor& x, int64_t count, bool skips_origin) {
+  const CloudBatch clouds = checked_batch({"x", x}, std::nullopt, std::nullopt);
+  const Tensor idx = at::empty(same_for_all(count, clouds).shape, x.options().dtype(at::kInt));
+  if (idx.numel() == 0 || x.numel() == 0) return idx.zero_();
+  dispatch(x, [&](const auto& backend, auto zero) {
+    using T = decltype(zero);
+    sampling::sample_as_pointnet2(
+        backend, sampling::Pointnet2Sampling<T>{clouds.view<T>(), static_cast<int>(count),
+                                                skips_origin, idx.mutable_data_ptr<int>()});
+  });
+  return idx;
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
@@ -122,6 +136,8 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
       library,
       "farthest_points(Tensor x, SymInt count, SymInt[]? counts, Tensor? lengths, Tensor? offsets,"
       " SymInt? start, Tensor? starts, bool return_dist) -> (Tensor, Tensor)");
+  define_op<pointnet2_sample>(
+      library, "pointnet2_sample(Tensor x, SymInt count, bool skips_origin) -> Tensor");
 }
 
 }  // namespace pointops

@@ -4,7 +4,7 @@
 #include "core/launch.cuh"
 #include "core/warp.cuh"
 #include "ops/sampling/sampling.h"
-#include "spatial/tree/bvh.h"
+#include "spatial/tree/bvh.cuh"
 
 namespace pointops::sampling {
 
@@ -30,7 +30,7 @@ struct alignas(2 * sizeof(T)) Rank {
   }
 };
 
-// One pick a step, for the clouds of at most `max_length` points, up to kMaxBvhDims dimensions.
+// One pick a step, for the clouds of at most `max_length` points, up to kMaxLowDims dimensions.
 template <typename T>
 void sample_in_steps(const Cuda& cuda, const Sampling<T>& sampling, int max_length);
 

@@ -22,7 +22,7 @@
 namespace pointops {
 namespace {
 
-using sampling::Buckets, sampling::Bvh, sampling::Candidate, sampling::Order;
+using sampling::Buckets, sampling::BucketTree, sampling::Candidate, sampling::Order;
 
 // The BVH repays its sort only with this many points and picks.
 constexpr int kBvhMinPoints = 1024;
@@ -33,6 +33,33 @@ constexpr int kBvhMaxDims = 16;
 
 // A step over all points is shared among threads in tasks of about this many coordinates.
 constexpr int kCoordinatesPerTask = 1 << 17;
+
+bool bvh_pays(int length, int count, int dims) {
+  return length >= kBvhMinPoints && count >= kBvhMinPicks && dims <= kBvhMaxDims;
+}
+
+// The rough nanoseconds that a cloud takes on one thread, and with all threads to itself.
+struct Cost {
+  double serial;
+  double parallel;
+};
+
+template <typename T>
+Cost cost_of(const Sampling<T>& sampling, int cloud) {
+  constexpr double kSortPerPoint = 40;
+  constexpr double kPerBvhStep = 400;
+  constexpr double kPerCoordinate = 0.1;
+  const int length = sampling.clouds.length(cloud);
+  const int count = std::min(sampling.count(cloud), length);
+  const double coordinates = 1.0 * length * sampling.clouds.dims;
+  const double threads = std::clamp<double>(coordinates / kCoordinatesPerTask, 1, thread_count());
+  if (!bvh_pays(length, count, sampling.clouds.dims)) {
+    const double steps = kPerCoordinate * coordinates * count;
+    return {steps, steps / threads};
+  }
+  const double sort = kSortPerPoint * length;
+  return {sort + kPerBvhStep * count, sort / threads + kPerBvhStep * count};
+}
 
 template <typename T>
 int first_pick(const Sampling<T>& sampling, int cloud) {
@@ -83,12 +110,10 @@ template <int kDims, typename T>
 void pick_with_bvh(const Clouds<T>& clouds, int cloud, int count,
                    std::vector<Candidate<T>>& picks) {
   Scratch scratch;
-  const Bvh<T> bvh(
-      {clouds.point(cloud, 0), clouds.length(cloud), clouds.dims, Order::kKdTree, scratch},
-      scratch);
-  POINTOPS_CURRENT_ISA(fit_boxes(bvh));
+  const BucketTree<T> tree(clouds.point(cloud, 0), clouds.length(cloud), clouds.dims, scratch);
+  POINTOPS_CURRENT_ISA(find_candidates(tree));
   pick_while_apart(clouds, cloud, count, picks, [&](const T* pick) {
-    return POINTOPS_CURRENT_ISA(lower_nearby<kDims>(bvh, bvh.top, 0, pick));
+    return POINTOPS_CURRENT_ISA(lower_nearby<kDims>(tree, tree.bvh.top(), 0, pick));
   });
 }
 
@@ -119,7 +144,7 @@ std::vector<Candidate<T>> picks_of(const Sampling<T>& sampling, int cloud) {
   std::vector<Candidate<T>> picks{{kInfinity<T>, first}};
   picks.reserve(count);
   with_dims(clouds.dims, [&](auto dims) {
-    if (length >= kBvhMinPoints && count >= kBvhMinPicks && clouds.dims <= kBvhMaxDims) {
+    if (bvh_pays(length, count, clouds.dims)) {
       pick_with_bvh<dims>(clouds, cloud, count, picks);
     } else {
       pick_exhaustively<dims>(clouds, cloud, count, picks);
@@ -134,15 +159,32 @@ std::vector<Candidate<T>> picks_of(const Sampling<T>& sampling, int cloud) {
 template <typename T>
 void sample_farthest(Cpu /*cpu*/, const Sampling<T>& sampling) {
   const Clouds<T>& clouds = sampling.clouds;
-  const int64_t mean_length = ceil_div(clouds.slots(), clouds.count);
-  const int64_t cost = (mean_length + sampling::kBucketSize) * sampling.max_count;
-  parallel_for_outer(clouds.count, cost, [&](int64_t task) {
-    const int cloud = static_cast<int>(task);
+  const auto sample = [&](int cloud) {
     const std::vector<Candidate<T>> picks = picks_of(sampling, cloud);
     int step = 0;
     for (const auto& [distance, index] : picks) sampling.store(cloud, step++, index, distance);
     while (step < sampling.count(cloud)) sampling.store(cloud, step++, -1, 0);
-  });
+  };
+  double total = 0;
+  for (int cloud = 0; cloud < clouds.count; ++cloud) total += cost_of(sampling, cloud).serial;
+
+  // A cloud gets all the threads if its share of the batch's work, times its speed-up with them, is
+  // at least 1. The other clouds get one thread each.
+  std::vector<int> others;
+  int64_t slots = 0;
+  for (int cloud = 0; cloud < clouds.count; ++cloud) {
+    const Cost cost = cost_of(sampling, cloud);
+    if (cost.serial > 0 && cost.serial / total * (cost.serial / cost.parallel) >= 1) {
+      sample(cloud);
+    } else {
+      others.push_back(cloud);
+      slots += clouds.extent(cloud);
+    }
+  }
+  const auto count = static_cast<int64_t>(others.size());
+  const int64_t mean_length = slots / std::max<int64_t>(count, 1);
+  parallel_for(count, (mean_length + sampling::kBucketSize) * sampling.max_count,
+               [&](int64_t task) { sample(others[task]); });
 }
 
 template void sample_farthest(Cpu, const Sampling<float>&);

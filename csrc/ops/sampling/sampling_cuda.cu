@@ -31,7 +31,7 @@ int longest_stepped(const Cuda& cuda, const Sampling<T>& sampling) {
 template <typename T>
 void sample_farthest(const Cuda& cuda, const Sampling<T>& sampling) {
   const Clouds<T>& clouds = sampling.clouds;
-  if (clouds.dims > kMaxBvhDims) return sampling::sample_features(cuda, sampling);
+  if (clouds.dims > kMaxLowDims) return sampling::sample_features(cuda, sampling);
   const int limit = longest_stepped(cuda, sampling);
   const bool lengths_vary = clouds.is_packed() || clouds.lengths != nullptr;
   if (clouds.capacity <= limit || lengths_vary) sampling::sample_in_steps(cuda, sampling, limit);

@@ -2,10 +2,10 @@
 
 #include "geometry/metric_simd.h"
 
-using sampling::Buckets, sampling::Bvh, sampling::Candidate, sampling::Candidates, sampling::Level;
-using sampling::kBucketLeaves, sampling::kBucketSize, sampling::kFanout;
+using sampling::Buckets, sampling::BucketTree, sampling::Candidate, sampling::Candidates;
+using sampling::kBucketLeaves, sampling::kBucketSize;
 
-// Distances are never negative or NaN, so their bits order as they do, and integers compare sooner.
+// Distances are never negative or NaN, so their bits sort as they do, and integers compare faster.
 template <typename T>
 POINTOPS_INLINE Ints<T> load_bits(const T* distances) {
   return (Ints<T>)load(distances);
@@ -75,77 +75,55 @@ Candidate<T> lower_all(const Buckets<T> buckets, int begin, int end, const T* __
   return {from_bits<T>(bits), static_cast<int>(lane_min(indices))};
 }
 
-// Makes a node's interval on one axis the bound of `kRows` rows of others. NaN is passed over.
-template <int kRows, typename T>
-POINTOPS_INLINE void fit_interval(const Level<T>& level, int node, int axis, const T* lows,
-                                  const T* highs, int64_t row_stride = 0) {
-  static_assert(kFanout == kLeafSize);
-  Vec<T> low = splat(kInfinity<T>);
-  Vec<T> high = -low;
-  for (int row = 0; row < kRows; ++row) {
-    for (int lane = 0; lane < kFanout; lane += kLanes<T>) {
-      low = min(load(lows + row * row_stride + lane), low);
-      high = max(load(highs + row * row_stride + lane), high);
-    }
-  }
-  level.low(node / kFanout, axis)[node % kFanout] = lane_min(low);
-  level.high(node / kFanout, axis)[node % kFanout] = lane_max(high);
-}
-
-// Gives every node its AABB and its candidate.
+// Gives every child of every node its candidate.
 template <typename T>
-void fit_boxes(const Bvh<T>& bvh) {
-  const Buckets<T>& buckets = bvh.buckets;
-  const int dims = buckets.dims;
-  for (int bucket = 0; bucket < buckets.count; ++bucket) {
-    const auto first = Leaf<T>::at(buckets.leaves, dims, int64_t{bucket} * kBucketLeaves);
-    for (int axis = 0; axis < dims; ++axis) {
-      const T* row = first.coordinates(axis);
-      fit_interval<kBucketLeaves>(bvh.levels[0], bucket, axis, row, row, Leaf<T>::size(dims));
-    }
-    bvh.levels[0].nodes.set(bucket, argmax<kBucketSize>(buckets.points, bucket * kBucketSize));
-  }
-  for (int height = 1; height <= bvh.top; ++height) {
-    const Level<T>& level = bvh.levels[height];
-    const Level<T>& below = bvh.levels[height - 1];
-    for (int node = 0; node < level.count; ++node) {
-      for (int axis = 0; axis < dims; ++axis) {
-        fit_interval<1>(level, node, axis, below.low(node, axis), below.high(node, axis));
+void find_candidates(const BucketTree<T>& tree) {
+  for (int level = 0; level <= tree.bvh.top(); ++level) {
+    for (int child = 0; child < tree.bvh.width(level) * kFanout; ++child) {
+      Candidate<T> best{};
+      if (child < tree.bvh.children(level)) {
+        best = level == 0 ? argmax<kBucketSize>(tree.buckets.points, child * kBucketSize)
+                          : argmax<kFanout>(tree.children, tree.first_child(level - 1, child));
       }
-      level.nodes.set(node, argmax<kFanout>(below.nodes, node * kFanout));
+      tree.children.set(tree.first_child(level, 0) + child, best);
     }
   }
 }
 
-// One bit for each node of a group whose box is nearer to `pick` than its largest distance.
+// One bit for each child of a node whose box is nearer to `pick` than its largest distance.
 template <int kDims, typename T>
-POINTOPS_INLINE uint32_t within_reach(const Level<T>& level, int group, const T* pick) {
-  const int dims = kDims == kDynamicDims ? level.dims : kDims;
-  uint32_t nodes = 0;
+POINTOPS_INLINE uint32_t within_reach(WideNode<T> node, const T* largest, const T* pick) {
+  const int dims = kDims == kDynamicDims ? node.dims : kDims;
+  uint32_t children = 0;
   POINTOPS_UNROLL
   for (int i = 0; i < kFanout; i += kLanes<T>) {
     Vec<T> sum{};
     for (int axis = 0; axis < dims; ++axis) {
-      sum = add_axis(sum, gap(load(level.low(group, axis) + i) - pick[axis],
-                              pick[axis] - load(level.high(group, axis) + i)));
+      sum = add_axis(
+          sum, gap(load(node.low(axis) + i) - pick[axis], pick[axis] - load(node.high(axis) + i)));
     }
-    nodes |= movemask(sum < load(level.nodes.distances + group * kFanout + i)) << i;
+    children |= movemask(sum < load(largest + i)) << i;
   }
-  return nodes;
+  return children;
 }
 
-// Lowers the buckets under a group that `pick` can reach, and returns the group's best candidate.
+// Lowers the distances under a node that `pick` can reach, and returns the node's best candidate.
 template <int kDims, typename T>
-Candidate<T> lower_nearby(const Bvh<T>& bvh, int height, int group, const T* __restrict pick) {
-  const Level<T>& level = bvh.levels[height];
-  for (uint32_t left = within_reach<kDims>(level, group, pick); left != 0; left &= left - 1) {
-    const int node = group * kFanout + lowest_bit(left);
-    if (height > 0) {
-      level.nodes.set(node, lower_nearby<kDims>(bvh, height - 1, node, pick));
+Candidate<T> lower_nearby(const BucketTree<T>& tree, int level, int node,
+                          const T* __restrict pick) {
+  const int first = tree.first_child(level, node);
+  uint32_t reached =
+      within_reach<kDims>(tree.bvh.node(level, node), tree.children.distances + first, pick);
+  for (; reached != 0; reached &= reached - 1) {
+    const int child = lowest_bit(reached);
+    const int below = node * kFanout + child;
+    if (level > 0) {
+      tree.children.set(first + child, lower_nearby<kDims>(tree, level - 1, below, pick));
     } else {
-      lower_bucket<kDims>(bvh.buckets, node, pick);
-      level.nodes.set(node, argmax<kBucketSize>(bvh.buckets.points, node * kBucketSize));
+      lower_bucket<kDims>(tree.buckets, below, pick);
+      tree.children.set(first + child,
+                        argmax<kBucketSize>(tree.buckets.points, below * kBucketSize));
     }
   }
-  return argmax<kFanout>(level.nodes, group * kFanout);
+  return argmax<kFanout>(tree.children, first);
 }

@@ -96,14 +96,17 @@ __device__ void select_picks(const Rounds<T, kDims>& rounds, const Group& group,
   while (candidates != 0) {
     const int lane = pop_lane(candidates);
     BlockerSearch<T, kDims> search(rounds, tree, largest, shuffle(best, lane));
-    search.test(best.point, best.distance);  // These are at hand, and the most likely to block.
+    search.test(best.point, best.distance);  // The group's own leaves block most often.
     if (!search.is_blocked()) traverse(tree, search);
     is_picked |= lane == lane_index() && !search.is_blocked();
   }
   if (is_picked) {
-    const int slot = tree.first_slot + atomicAdd(rounds.pick_counts + group.cloud, 1);
-    rounds.pick_points[slot] = best.point;
-    rounds.pick_ranks[slot] = best.rank();
+    const int number = atomicAdd(rounds.pick_counts + group.cloud, 1);
+    const int in_region = tree.width(kRegionLevel) == 1
+                              ? number - earlier_picks
+                              : atomicAdd(&rounds.new_pick_count(tree, group.region(), round), 1);
+    rounds.new_picks_of(tree, group.region())[in_region] = best.point;
+    rounds.pick_ranks[tree.first_slot + number] = best.rank();
     rounds.of_leaf[tree.node_slot(0, group.leaf(lane_index()))].is_picked = true;
   }
   count_confirmed(rounds, group, round, largest, earlier_picks);

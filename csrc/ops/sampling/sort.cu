@@ -30,7 +30,7 @@ __global__ void merge_runs(const __grid_constant__ Sampling<T> sampling, const i
   const unsigned size = smaller<int64_t>(count - first, int64_t{kRunsAtOnce} << run_bits);
   const Rank<T> own = runs[position - first];
 
-  // The searches go in step, so that their loads overlap.
+  // The eight searches advance together, so that their loads overlap.
   unsigned above[kRunsAtOnce] = {};
   const auto advance = [&](unsigned step) {
 #pragma unroll

@@ -1,7 +1,7 @@
 // Sampling one pick a step, for clouds that fit a block's registers.
 //
-// A step is a chain of latencies, and its longest link would be the argmax over the block. So the
-// block takes that only every few steps, as a shortlist: for each lane number, the point that ranks
+// The slowest part of a step would be the argmax over the block, which needs a barrier. So the
+// block makes a shortlist only every few steps: for each lane number, the point that ranks
 // first in that lane of all warps. The largest distance among all other points is the threshold.
 // Distances only fall, so while the best of the shortlist stays above the threshold, it is the best
 // of the cloud. Every warp takes those steps on its own copy of the shortlist, with no barrier.
@@ -28,7 +28,7 @@ struct TopTwo {
   Rank<T> first;
   T second;
 
-  // Points come by rising index.
+  // Points must be added by rising index, so that the lowest wins a tie.
   __device__ void add(Rank<T> later) {
     second = max(second, min(first.distance, later.distance));
     first.index = later.distance > first.distance ? later.index : first.index;
@@ -174,13 +174,13 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 template <typename T>
 int longest_for_steps(int dims) {
   int per_thread = 0;
-  with_bvh_dims<T>(dims, [&](auto padded) { per_thread = kMaxPerThread<T, padded()>; });
+  with_low_bvh_dims<T>(dims, [&](auto padded) { per_thread = kMaxPerThread<T, padded()>; });
   return per_thread * kMaxThreads;
 }
 
 template <typename T>
 void sample_in_steps(const Cuda& cuda, const Sampling<T>& sampling, int max_length) {
-  with_bvh_dims<T>(sampling.clouds.dims, [&](auto dims) {
+  with_low_bvh_dims<T>(sampling.clouds.dims, [&](auto dims) {
     constexpr int kDims = decltype(dims)::value;
     // Every warp repeats the steps, so one for each of the four schedulers is best.
     constexpr int kUsualThreads = 4 * kWarpSize;

@@ -16,8 +16,8 @@ struct SharedGroup {
   LeafBest<T, kDims> bests[kWarpSize];
   T new_largest[kWarpSize];
   BvhPoint<T, kDims> picks[kCapacity];
-  int pick_count;  // 0 between groups. Beyond the capacity, leaves go through all the round's
-                   // picks.
+  // 0 between groups. If it exceeds the capacity, leaves read the regions' lists instead.
+  int pick_count;
 };
 
 // Returns the leaf's largest distance.
@@ -45,6 +45,25 @@ __device__ T update_leaf(const Rounds<T, kDims>& rounds, const Bvh<T, kDims>& tr
   return rounds.store_leaf(tree, leaf, point, own);
 }
 
+// Calls `body(picks, count)` with the new picks of each region that lies within `reach` of `box`.
+// The cloud has `total` new picks. All lanes of a warp make the call together.
+template <typename T, int kDims, typename Body>
+__device__ void for_each_near_region(const Rounds<T, kDims>& rounds, const Bvh<T, kDims>& tree,
+                                     int round, int total, const Aabb<T, kDims>& box, T reach,
+                                     Body body) {
+  const int regions = tree.width(kRegionLevel);
+  if (regions == 1) return body(rounds.new_picks_of(tree, 0), total);
+  for (int first = 0; first < regions; first += kWarpSize) {
+    const int region = min(first + lane_index(), regions - 1);
+    const int count = rounds.new_pick_count(tree, region, round);
+    const bool is_near = tree.node(kRegionLevel, region).box.distance_to(box) < reach;
+    for (unsigned lanes = ballot(is_near && first + lane_index() < regions); lanes != 0;) {
+      const int lane = pop_lane(lanes);
+      body(rounds.new_picks_of(tree, first + lane), shuffle(count, lane));
+    }
+  }
+}
+
 template <typename T, int kDims>
 __device__ void apply_picks(const Rounds<T, kDims>& rounds, const Group& group, int round,
                             SharedGroup<T, kDims>& shared) {
@@ -63,24 +82,37 @@ __device__ void apply_picks(const Rounds<T, kDims>& rounds, const Group& group, 
     rounds.progress_of(group, round + 1).picks = all_picks;
     rounds.progress_of(group, round + 1).confirmed = 0;
   }
+  if (group.opens_region() && threadIdx.x == 0) {
+    rounds.new_pick_count(tree, group.region(), round + 1) = 0;
+  }
   const int new_picks = all_picks - progress.picks;
   if (new_picks == 0 || progress.confirmed >= group.wanted) return;
   if (group.has_leader()) rounds.counters->rounds = round + 1;
 
-  const Point* picks = rounds.pick_points + tree.first_slot + progress.picks;
-  for (int i = threadIdx.x; i < new_picks; i += blockDim.x) {
-    const Point pick = picks[i];
-    if (box.distance_to(pick.at) >= largest) continue;
-    const int place = atomicAdd(&shared.pick_count, 1);
-    if (place < shared.kCapacity) shared.picks[place] = pick;
-  }
+  const auto for_each_list = [&](auto body) {
+    for_each_near_region(rounds, tree, round, new_picks, box, largest, body);
+  };
+  for_each_list([&](const Point* picks, int count) {
+    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+      const Point pick = picks[i];
+      if (box.distance_to(pick.at) >= largest) continue;
+      const int place = atomicAdd(&shared.pick_count, 1);
+      if (place < shared.kCapacity) shared.picks[place] = pick;
+    }
+  });
   __syncthreads();
 
-  const bool fits = shared.pick_count <= shared.kCapacity;
   for (int child = uniform_warp_index(); child < kWarpSize; child += warp_count()) {
-    const T of_leaf =
-        update_leaf(rounds, tree, group.leaf(child), shared.leaves[child].box, shared.bests[child],
-                    fits ? shared.picks : picks, fits ? shared.pick_count : new_picks);
+    T of_leaf = kInfinity<T>;
+    const auto update = [&](const Point* picks, int count) {
+      of_leaf = min(of_leaf, update_leaf(rounds, tree, group.leaf(child), shared.leaves[child].box,
+                                         shared.bests[child], picks, count));
+    };
+    if (shared.pick_count <= shared.kCapacity) {
+      update(shared.picks, shared.pick_count);
+    } else {
+      for_each_list(update);
+    }
     if (lane_index() == 0) shared.new_largest[child] = of_leaf;
   }
   __syncthreads();

@@ -29,7 +29,7 @@ class Chunk {
   // Where one of this thread's points lies in the chunk.
   __device__ static int place(int item) { return item * kChunkThreads + threadIdx.x; }
 
-  // Padding never moves, so this holds through all splits.
+  // Whether an item is a point rather than padding. Padding never moves, so no split changes this.
   __device__ bool has(int item) const { return first + place(item) < given.length; }
 
   __device__ Point at(int position) const {
@@ -99,7 +99,7 @@ class Chunk {
   const int cloud;
   const int first;  // The chunk's first position in the cloud.
   const PointReader<T, kDims> given;
-  const int first_slot;  // The cloud's.
+  const int first_slot;  // Where the cloud starts in the batch.
 
  private:
   const int* const order_;

@@ -18,7 +18,8 @@ constexpr int kKeysPerThread = 4;
 
 static_assert(kCurveSamples == kWarpSize, "a lane holds a sample");
 
-// The value of that rank among the lanes' values, ignoring NaN, or 1 if there are too few.
+// The value at position `rank` among the lanes' sorted values, ignoring NaN, or 1 if there are too
+// few.
 template <typename T>
 __device__ T warp_kth_smallest(T value, int rank) {
   int not_above = 0;

@@ -19,7 +19,8 @@ struct Segment {
 
   POINTOPS_INLINE int64_t points() const { return int64_t{leaves} * kLeafSize; }
 
-  // The left one takes the largest power of two that leaves something over.
+  // The left half gets the largest power of two that is less than `leaves`. So every aligned run of
+  // 2^n leaves is one cell of the k-d tree.
   POINTOPS_INLINE std::array<Segment, 2> halves() const {
     const int left = 1 << (31 - __builtin_clz(leaves - 1));
     const int64_t offset = left * Leaf<T>::size(dims);

@@ -25,7 +25,7 @@ constexpr int leaf_count(int points) {
 }
 
 // A view of one leaf: a row of kLeafSize values for each axis, then a row of indices. Points that
-// are not finite come last in their cloud and are all NaN, as is the filling of the last leaf.
+// are not finite lie in the last leaves and are all NaN, as is the filling of the last leaf.
 template <typename T>
 struct Leaf {
   using Index = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;  // Fills a lane of T.

@@ -54,7 +54,7 @@ POINTOPS_INLINE Vec<T> load_keys(const T* from) {
 
 constexpr int kPivotSamples = 16;
 
-// The sample that `rank` others would precede if they were sorted.
+// The sample at position `rank` in sorted order.
 template <typename T>
 POINTOPS_INLINE T ranked_sample(const T (&samples)[kPivotSamples], int rank) {
   Vec<T> result = splat(-kInfinity<T>);
@@ -77,12 +77,13 @@ struct Threshold {
   int64_t ties;
 };
 
-// Quickselect for the threshold that sends `rank` keys left. Each pivot has the same relative rank
-// in a scattered sample. `lower` and `higher` are scratch, each as long as the keys.
+// Quickselect for the threshold that sends `rank` keys left. Each pivot is the matching quantile
+// of 16 samples. `lower` and `higher` are scratch, each as long as the keys.
 template <typename T>
 POINTOPS_INLINE Threshold<T> select(const T* keys, int64_t count, int64_t rank, T* lower,
                                     T* higher) {
-  constexpr uint32_t kGoldenRatio = 0x9E3779B9;  // Its multiples fall in step with no lattice.
+  // Steps of the golden ratio spread the samples evenly, even over keys that repeat with a period.
+  constexpr uint32_t kGoldenRatio = 0x9E3779B9;
   for (uint32_t fraction = 0;;) {
     T samples[kPivotSamples];
     int sample_rank = static_cast<int>(rank);

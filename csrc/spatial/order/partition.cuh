@@ -37,7 +37,7 @@ POINTOPS_INLINE int64_t histogram_count(const Clouds<T>& clouds) {
 struct Segment {
   int start;
   int size;
-  int* own_count;  // That of bin threadIdx.x.
+  int* own_count;  // The segment's count for bin threadIdx.x.
 
   template <typename T, int kDims>
   __device__ Segment(const Clouds<T>& clouds, const Chunk<T, kDims>& chunk, int level,

@@ -10,8 +10,8 @@
 
 namespace pointops {
 
-// This lane's sample among `size` positions. The steps are uneven, so that they do not fall in with
-// the rows of an image or the rings of a scan.
+// This lane's sample among `size` positions. The samples are unevenly spaced: even steps
+// could hit the same column in every row of an image, or the same angle in every ring of a scan.
 __device__ inline int sample_position(int size) {
   constexpr unsigned kGoldenFraction = 0x9e3779b9;
   const unsigned lane = lane_index();
@@ -69,31 +69,46 @@ struct alignas(16) MedianSplit {
 // A split into many parts, as in sample sort: the sorted samples are quantiles, and the gap between
 // two of them is cut into equal bins. So bins are narrow wherever points are dense, however far
 // apart their clusters lie. It lives in shared memory.
+//
+// Equal coordinates are split by index. Duplicates then lie in index order, and a search finds
+// those that win the tie in the first leaves that it visits.
 template <typename T>
 struct QuantileSplit {
+  struct alignas(2 * sizeof(T)) Key {
+    T value;
+    int index;
+
+    __device__ bool operator<(const Key& other) const {
+      return (value < other.value) | ((value == other.value) & (index < other.index));
+    }
+  };
+
   int axis;
-  T quantiles[kWarpSize];
+  Key quantiles[kWarpSize];
 
   template <int kDims>
   __device__ void estimate(const BvhPoint<T, kDims>& sample) {
     const int widest = widest_axis(subset_box(sample));
     const T own = sample.is_valid() ? select_at(sample.at, widest) : kInfinity<T>;
-    quantiles[lane_index()] = warp_sort(own);
+    quantiles[lane_index()] = warp_sort(Key{own, sample.index});
     if (lane_index() == 0) axis = widest;
   }
 
   template <int kBins, int kDims>
   __device__ int bin_of(const BvhPoint<T, kDims>& point) const {
     constexpr int kBinsPerGap = kBins / kWarpSize;
-    const T value = select_at(point.at, axis);
+    const Key key{select_at(point.at, axis), point.index};
     int gap = 0;
 #pragma unroll
     for (int step = kWarpSize / 2; step > 0; step /= 2) {
-      if (quantiles[gap + step] <= value) gap += step;
+      if (quantiles[gap + step] < key) gap += step;
     }
     gap = min(gap, kWarpSize - 2);
-    const T low = quantiles[gap];
-    const float fraction = __fdividef(value - low, quantiles[gap + 1] - low);
+    const Key low = quantiles[gap];
+    const Key high = quantiles[gap + 1];
+    const bool is_tied = (key.value == low.value) & (key.value == high.value);
+    const float fraction = is_tied ? __fdividef(key.index - low.index, high.index - low.index)
+                                   : __fdividef(key.value - low.value, high.value - low.value);
     // The first and the last gap also get half a gap's bins for the points beyond them.
     const float bin = (gap + 0.5F + fraction) * kBinsPerGap;
     const int bounded = static_cast<int>(fminf(fmaxf(bin, 0), kBins - 2));

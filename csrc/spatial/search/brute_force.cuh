@@ -17,7 +17,7 @@ void find_nearest(const Cuda& cuda, const NearestSearch<T>& search);
 template <typename T>
 void find_top_k(const Cuda& cuda, const TopKSearch<T>& search);
 
-// The same for Order::kByIndex in 3D, where it can stop early.
+// A top-k search for Order::kByIndex in 3D, which stops as soon as a query has k neighbours.
 template <typename T>
 void scan_in_order(const Cuda& cuda, const TopKSearch<T>& search);
 

@@ -51,7 +51,7 @@ class BruteForce {
   }
 
  private:
-  // The targets that do not fill sixteen, followed by NaN.
+  // A copy of the last, incomplete group of sixteen targets, padded with NaN.
   POINTOPS_INLINE T* last_targets() { return buffer_.data() + Leaf<T>::size(dims_); }
   POINTOPS_INLINE T* spare_targets() { return last_targets() + Leaf<T>::size(dims_); }
 

@@ -123,11 +123,11 @@ class TopKCollector {
         search_(search),
         pair_(pair) {}
 
-  // Every target within reach beats this.
+  // Marks an unused entry. Every target within `max_distance_` beats it.
   POINTOPS_INLINE Candidates<T> no_candidates() const { return Candidates<T>::none(max_distance_); }
 
-  // The rows of a packet lie all over the results. This has them fetched during its search. It
-  // must be inlined: GCC drops calls of a function that only prefetches.
+  // A packet's rows are scattered over the results, so they are prefetched while it is searched.
+  // This must be inlined: GCC drops calls of a function that only prefetches.
   POINTOPS_INLINE void prefetch_rows(const PacketQueries<T>& queries) const {
     constexpr int kPerCacheLine = 8;
     const Neighbors<T> results = search_.direction.results;

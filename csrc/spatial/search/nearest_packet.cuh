@@ -16,8 +16,8 @@ class NearestPacket {
   static constexpr int kFewQueries = kCount == 1 ? 6 : 3;
 
  public:
-  // A packet may span a gap. Once one side is served, the order that suited it is bad for the
-  // other.
+  // A packet may hold two distant clusters of queries. Once one has its neighbours, the remaining
+  // children are ordered anew for the other.
   static constexpr bool kReorders = true;
 
   struct Child {

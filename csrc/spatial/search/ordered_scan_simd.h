@@ -4,7 +4,7 @@
 template <typename T>
 void scan_tile(const QueryTile<T>& tile, const TopKSearch<T>& search) {
   constexpr int kDims = 3;
-  constexpr int kVectors = 4;  // Between two looks at the count.
+  constexpr int kVectors = 4;  // Tested before the number of hits is checked again.
   constexpr int kStep = kVectors * kLanes<T>;
   const Direction<T>& direction = tile.direction;
   const int length = direction.targets.length(tile.pair);

@@ -30,10 +30,10 @@ struct Candidate {
   }
 };
 
-// The backward pass reads saved indices: a copy, since users may edit the indices that they get.
-// Each is a neighbour's index as the user sees it, or kNoNeighbor, or `non_finite(i)` where the
-// distance is not finite. The gradient of that distance is NaN for the query and for point i of the
-// targets: the neighbour, or without one the first of the query's own pair.
+// The backward pass reads its own copy of the indices, since users may edit those that they get. A
+// saved index is a neighbour's index as the user sees it, or kNoNeighbor, or `non_finite(i)` where
+// the distance is not finite. That distance gives a NaN gradient to the query and to target i,
+// which is the neighbour or, if there is none, the first target of the query's pair.
 constexpr int kNoNeighbor = -1;
 POINTOPS_INLINE constexpr int non_finite(int index) { return -2 - index; }  // Its own inverse.
 
@@ -52,7 +52,8 @@ struct Neighbors {
     if (indices != nullptr) indices[entry] = larger(saved_index, -1);
   }
 
-  // `first_index` is that of the targets' cloud. `is_nan` decides what stands for no neighbour.
+  // `first_index` is that of the targets' cloud. Without a neighbour, the distance is NaN if
+  // `is_nan`, and 0 otherwise.
   POINTOPS_INLINE void store(int64_t entry, Candidate<T> found, int first_index,
                              bool is_nan) const {
     const bool exists = found.index != kNotFound;
@@ -117,8 +118,8 @@ NearestSearcher<Cuda, T> prepare_nearest(const Cuda& cuda, const NearestSearch<T
 enum class Order : uint8_t { kByDistance, kByIndex };  // Ties in distance go by index.
 
 // The first k targets in `order` among those no farther than `max_distance`, for every query.
-// Unused entries get distance 0, or NaN if the query is searched and not finite. The clouds are no
-// selections. Where queries and targets are the same memory, one BVH serves both.
+// Unused entries get distance 0, or NaN if the query is searched and not finite. Where queries and
+// targets are the same memory, one BVH serves both.
 template <typename T>
 struct TopKSearch {
   Direction<T> direction;
@@ -128,11 +129,29 @@ struct TopKSearch {
   Order order;      // kByIndex comes with the squared norm only.
   int64_t* counts;  // The entries used, for each slot of the queries. Null when not wanted.
   const void* y_bvh = nullptr;
+  bool needs_neighbor = false;  // As in a nearest search: a searched query with none gets NaN.
 };
+
+// One direction of a nearest search, asked as a top-k search.
+template <typename T>
+TopKSearch<T> as_top_k(const NearestSearch<T>& search, int side) {
+  return {search.directions[side],
+          1,
+          search.norm,
+          kInfinity<T>,
+          Order::kByDistance,
+          nullptr,
+          side == 0 ? search.y_bvh : nullptr,
+          true};
+}
 
 template <typename T>
 void find_top_k(Cpu cpu, const TopKSearch<T>& search);
 template <typename T>
 void find_top_k(const Cuda& cuda, const TopKSearch<T>& search);
+
+// Whether `find_top_k` on the GPU would search through a BVH of the targets.
+template <typename T>
+bool cuda_top_k_uses_bvh(const TopKSearch<T>& search);
 
 }  // namespace pointops

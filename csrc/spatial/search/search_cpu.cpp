@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "spatial/search/search.h"
+#include "spatial/search/select_cpu.h"
+#include "spatial/search/slices_cpu.h"
 #include "spatial/tree/bvh_cpu.h"
 
 namespace pointops {
@@ -18,29 +20,6 @@ struct QueryTile {
   int begin;
   int end;
 };
-
-template <Order kOrder>
-struct Precedes {
-  template <typename T>
-  bool operator()(const Candidate<T>& one, const Candidate<T>& other) const {
-    return kOrder == Order::kByIndex ? one.index < other.index : one.beats(other);
-  }
-};
-
-// Drops all but the k best, and puts the k-th last.
-template <Order kOrder, typename T>
-void keep_best(std::vector<Candidate<T>>& candidates, size_t k) {
-  if (candidates.size() < k) return;
-  std::nth_element(candidates.data(), candidates.data() + k - 1,
-                   candidates.data() + candidates.size(), Precedes<kOrder>{});
-  candidates.resize(k);
-}
-
-template <Order kOrder, typename T>
-void sort_best(std::vector<Candidate<T>>& candidates, size_t k) {
-  keep_best<kOrder>(candidates, k);
-  std::sort(candidates.begin(), candidates.end(), Precedes<kOrder>{});
-}
 
 }  // namespace pointops
 
@@ -81,7 +60,8 @@ MaybeBvhs<T> build_if_worthwhile(Cpu cpu, const Direction<T>& direction, const v
                                  double saving) {
   const int64_t points = direction.queries.stored().slots() + direction.targets.stored().slots();
   const bool pays = saving > kBuildCostPerPoint * static_cast<double>(points);
-  if (direction.queries.dims > kMaxBvhDims || (y_bvh == nullptr && !pays)) return std::nullopt;
+  const bool prunes = boxes_prune(direction.targets.dims, direction.targets.capacity);
+  if (!prunes || (y_bvh == nullptr && !pays)) return std::nullopt;
   return build_bvhs(cpu.scratch, direction.queries.stored(), direction.targets.stored(), y_bvh);
 }
 
@@ -112,7 +92,7 @@ constexpr int kMaxTileBits = 8;
 template <typename T, typename Body>
 void for_each_tile(const Direction<T>& direction, const MaybeBvhs<T>& bvhs, int side, int k,
                    int64_t* counts, int min_bits, Body body) {
-  constexpr double kCostPerTile = 1 << 14;  // From here on, setting one up costs next to nothing.
+  constexpr double kCostPerTile = 1 << 14;  // Beside this much work, a tile's setup is negligible.
   const Clouds<T>& queries = direction.queries;
   const auto slots = static_cast<double>(queries.slots());
   if (slots == 0) return;
@@ -134,6 +114,16 @@ void for_each_tile(const Direction<T>& direction, const MaybeBvhs<T>& bvhs, int 
   });
 }
 
+template <typename T>
+void top_k_by_tiles(const TopKSearch<T>& search, const MaybeBvhs<T>& bvhs) {
+  for_each_tile(search.direction, bvhs, 0, search.k, search.counts, kLeafBits,
+                [&](const QueryTile<T>& tile) {
+                  with_constant<Order::kByDistance, Order::kByIndex>(search.order, [&](auto order) {
+                    POINTOPS_CURRENT_ISA(find_top_k_in_tile<decltype(order)::value>(tile, search));
+                  });
+                });
+}
+
 }  // namespace
 
 template <typename T>
@@ -143,8 +133,9 @@ NearestSearcher<Cpu, T> prepare_nearest(Cpu cpu, const NearestSearch<T>& search)
     saving += brute_force_cost(search.directions[side]) - traversal_cost(search.directions[side]);
   }
   const MaybeBvhs<T> bvhs = build_if_worthwhile(cpu, search.directions[0], search.y_bvh, saving);
-  return [bvhs](Cpu /*cpu*/, const NearestSearch<T>& selected) {
+  return [bvhs](Cpu later, const NearestSearch<T>& selected) {
     for (int side = 0; side < selected.direction_count; ++side) {
+      if (!bvhs && search_in_slices(later, as_top_k(selected, side))) continue;
       for_each_tile(selected.directions[side], bvhs, side, 1, nullptr, kLeafBits,
                     [&](const QueryTile<T>& tile) {
                       POINTOPS_CURRENT_ISA(find_nearest_in_tile(tile, selected.norm));
@@ -167,17 +158,20 @@ void find_top_k(Cpu cpu, const TopKSearch<T>& search) {
   const double saving =
       kBruteForcePenalty * brute_force_cost(direction) - traversal_cost(direction);
   const MaybeBvhs<T> bvhs = build_if_worthwhile(cpu, direction, search.y_bvh, saving);
-  for_each_tile(direction, bvhs, 0, search.k, search.counts, kLeafBits,
-                [&](const QueryTile<T>& tile) {
-                  with_constant<Order::kByDistance, Order::kByIndex>(search.order, [&](auto order) {
-                    POINTOPS_CURRENT_ISA(find_top_k_in_tile<decltype(order)::value>(tile, search));
-                  });
-                });
+  if (!bvhs && search_in_slices(cpu, search)) return;
+  top_k_by_tiles(search, bvhs);
+}
+
+template <typename T>
+void top_k_by_brute_force(const TopKSearch<T>& search) {
+  top_k_by_tiles(search, MaybeBvhs<T>{});
 }
 
 template NearestSearcher<Cpu, float> prepare_nearest(Cpu, const NearestSearch<float>&);
 template NearestSearcher<Cpu, double> prepare_nearest(Cpu, const NearestSearch<double>&);
 template void find_top_k(Cpu, const TopKSearch<float>&);
 template void find_top_k(Cpu, const TopKSearch<double>&);
+template void top_k_by_brute_force(const TopKSearch<float>&);
+template void top_k_by_brute_force(const TopKSearch<double>&);
 
 }  // namespace pointops

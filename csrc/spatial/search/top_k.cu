@@ -30,7 +30,7 @@ struct TopKCollector {
   const TopKSearch<T>& search;
   const BvhPoint<T, kDims> query;
   int first_entry;
-  TopK<T, kOrder, kPerLane> top_k;
+  TopK<T, kOrder, kPerLane>& top_k;
 
   __device__ Child rate(const BvhNode<T, kDims>& node, int /*level*/, int /*index*/,
                         unsigned /*lanes*/) const {
@@ -68,19 +68,29 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   const auto own = are_queries_sorted
                        ? Bvh<T, kDims>(query_trees, clouds, tile.cloud).point_or_invalid(position)
                        : PointReader<T, kDims>(clouds, tile.cloud)[position];
-  const unsigned nan_lanes =
-      ballot(!own.is_valid() && search.direction.is_searched(tile.cloud, position));
+  const unsigned nan_lanes = ballot((!own.is_valid() || search.needs_neighbor) &&
+                                    search.direction.is_searched(tile.cloud, position));
   const unsigned valid_lanes = ballot(own.is_valid());
+
+  // A query that equals this warp's previous one has the same answer, which the list still holds.
+  // Sorted queries bring their duplicates together, such as a cloud's padding of zeros.
+  TopK<T, kOrder, kPerLane> top_k;
+  bool is_repeat = lane_index() >= kWarps && search.k <= top_k.kCapacity;
+#pragma unroll
+  for (const T coordinate : own.at)
+    is_repeat &= coordinate == shuffle(coordinate, lane_index() - kWarps);
+  const unsigned repeat_lanes = ballot(is_repeat);
 
   const int count = min(1 << tile_bits, clouds.extent(tile.cloud) - tile.first);
   for (int lane = uniform_warp_index(); lane < count; lane += kWarps) {
     TopKCollector<T, kDims, kNorm, kOrder, kPerLane> collector{search, shuffle(own, lane),
-                                                               /*first_entry=*/0};
-    auto& top_k = collector.top_k;
+                                                               /*first_entry=*/0, top_k};
     int& first_entry = collector.first_entry;
     do {
-      top_k.begin_pass(search, first_entry);
-      if ((valid_lanes >> lane & 1) && !top_k.is_exhausted()) traverse(targets, collector);
+      if ((repeat_lanes >> lane & 1) == 0) {
+        top_k.begin_pass(search, first_entry);
+        if ((valid_lanes >> lane & 1) && !top_k.is_exhausted()) traverse(targets, collector);
+      }
       top_k.store(search, first_entry, tile.cloud, collector.query.index, nan_lanes >> lane & 1);
     } while (top_k.kHasPasses && (first_entry += top_k.kCapacity) < search.k);
   }
@@ -109,7 +119,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 8)
   if (query.index >= direction.queries.extent(tile.cloud)) return;
 
   const int64_t slot = direction.queries.slot(tile.cloud, query.index);
-  const bool is_nan = !query.is_valid() && direction.is_searched(tile.cloud, query.index);
+  const bool is_nan = (!query.is_valid() || search.needs_neighbor) &&
+                      direction.is_searched(tile.cloud, query.index);
   int used = 0;
 #pragma unroll
   for (int i = 0; i < kPacketK; ++i) {
@@ -132,15 +143,6 @@ bool packets_pay(const TopKSearch<float>& search) {
   return search.k <= kPacketK && search.order == Order::kByDistance &&
          search.norm == Norm::kSquared && queries.dims <= 3 && queries.slots() >= kQueriesToFill &&
          queries.capacity >= targets / 2 && (targets <= 1 << 15 || queries.slots() >= 1 << 18);
-}
-
-template <typename T>
-bool bvh_pays(const TopKSearch<T>& search) {
-  constexpr int kFewTargets = 128;
-  const Clouds<T>& targets = search.direction.targets;
-  return targets.dims <= kMaxBvhDims &&
-         (search.y_bvh != nullptr || targets.capacity > kFewTargets ||
-          search.direction.queries.slots() >= kQueriesToFill);
 }
 
 // Up to a few thousand targets, a scan is quicker for each query than the tree.
@@ -172,17 +174,32 @@ int tile_bits_for(const Clouds<T>& queries) {
 }  // namespace
 
 template <typename T>
+bool cuda_top_k_uses_bvh(const TopKSearch<T>& search) {
+  constexpr int kFewTargets = 128;
+  constexpr int kManyTargets = 8192;
+  // Brute force serves so many queries of a cloud in the time that it takes to build its tree.
+  const int few_queries = search.k == 1 ? 64 : 32;
+  const Clouds<T>& queries = search.direction.queries;
+  const Clouds<T>& targets = search.direction.targets;
+  if (!boxes_prune(targets.dims, targets.capacity)) return false;
+  if (search.y_bvh != nullptr) return true;
+  if (targets.capacity > kManyTargets && queries.capacity <= few_queries) return false;
+  return targets.capacity > kFewTargets || queries.slots() >= kQueriesToFill;
+}
+
+template <typename T>
 void find_top_k(const Cuda& cuda, const TopKSearch<T>& search) {
-  const Clouds<T>& x = search.direction.queries;
-  const Clouds<T>& y = search.direction.targets;
-  if (x.slots() == 0) return;
+  const Clouds<T>& queries = search.direction.queries;
+  const Clouds<T> x = queries.stored();
+  const Clouds<T> y = search.direction.targets.stored();
+  if (queries.slots() == 0) return;
   if (scan_pays(search)) return brute_force::scan_in_order(cuda, search);
-  if (!bvh_pays(search)) return brute_force::find_top_k(cuda, search);
+  if (!cuda_top_k_uses_bvh(search)) return brute_force::find_top_k(cuda, search);
 
   if constexpr (std::is_same_v<T, float>) {
     if (packets_pay(search)) {
       const Both<const void*> trees = scratch_bvhs(cuda, x, y, search.y_bvh);
-      const Grid grid{x.tiles(bits_for(kWarps * kWarpSize)), kWarps * kWarpSize};
+      const Grid grid{queries.tiles(bits_for(kWarps * kWarpSize)), kWarps * kWarpSize};
       return launch(cuda, top_k_of_leaf, grid.dependent(), search,
                     Both<BvhBatch<T, 3>>{{{x, trees[0]}, {y, trees[1]}}});
     }
@@ -194,8 +211,8 @@ void find_top_k(const Cuda& cuda, const TopKSearch<T>& search) {
   } else if (search.y_bvh == nullptr) {
     buffers.sides[1] = scratch_bvh(cuda, y);
   }
-  const int tile_bits = tile_bits_for(x);
-  const Grid grid{x.tiles(tile_bits), kWarps * kWarpSize};
+  const int tile_bits = tile_bits_for(queries);
+  const Grid grid{queries.tiles(tile_bits), kWarps * kWarpSize};
   with_bvh_dims<T>(x.dims, [&](auto dims) {
     constexpr int kDims = decltype(dims)::value;
     const Both<BvhBatch<T, kDims>> batches{{{x, buffers[0]}, {y, buffers[1]}}};
@@ -208,6 +225,8 @@ void find_top_k(const Cuda& cuda, const TopKSearch<T>& search) {
   });
 }
 
+template bool cuda_top_k_uses_bvh(const TopKSearch<float>&);
+template bool cuda_top_k_uses_bvh(const TopKSearch<double>&);
 template void find_top_k(const Cuda&, const TopKSearch<float>&);
 template void find_top_k(const Cuda&, const TopKSearch<double>&);
 

@@ -57,8 +57,17 @@ class TopK {
     ceiling_ = list_.at(min(search.k - first_entry, kCapacity) - 1);
   }
 
-  // Ends a pass. `is_nan` says that the query is not finite, though it is no padding and has
-  // targets.
+  // Ends a pass over a slice of the targets. Entry i of the answer goes to `entries[i * stride]`.
+  __device__ void store_partial(const TopKSearch<T>& search, int first_entry, Candidate<T>* entries,
+                                int stride) const {
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      const int entry = first_entry + i * kWarpSize + lane_index();
+      if (entry < search.k) entries[int64_t{entry} * stride] = candidate_of(list_.keys[i]);
+    }
+  }
+
+  // Ends a pass. `is_nan` says whether unused entries get NaN.
   __device__ void store(const TopKSearch<T>& search, int first_entry, int pair, int query,
                         bool is_nan) const {
     const Direction<T>& direction = search.direction;
@@ -70,10 +79,8 @@ class TopK {
       const bool is_used = entry < search.k && index_of(list_.keys[i]) != kNotFound;
       if (search.counts != nullptr) used += __popc(ballot(is_used));
       if (entry >= search.k) continue;
-      Candidate<T> found{0, index_of(list_.keys[i])};
-      if constexpr (!kByIndex) {
-        found = list_.keys[i];
-      } else if (is_used) {
+      Candidate<T> found = candidate_of(list_.keys[i]);
+      if (kByIndex && is_used) {
         found.distance =
             distance(direction.queries.point(pair, query),
                      direction.targets.point(pair, found.index), direction.queries.dims);
@@ -97,6 +104,9 @@ class TopK {
 
   __device__ static int index_of(int key) { return key; }
   __device__ static int index_of(Candidate<T> key) { return key.index; }
+
+  __device__ static Candidate<T> candidate_of(int key) { return {0, key}; }
+  __device__ static Candidate<T> candidate_of(Candidate<T> key) { return key; }
 
   // Fills unused entries. Every target in range comes before it.
   __device__ static Key end(const TopKSearch<T>& search) {

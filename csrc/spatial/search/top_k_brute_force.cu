@@ -1,10 +1,10 @@
 // Top-k searches by brute force.
 //
 // A warp owns a few queries and keeps their lists in registers. Its lanes share out each tile of
-// targets, and offer them 32 at a time.
+// targets, and offer them 32 at a time. Where queries are few, a block sees only the slice of the
+// targets that blockIdx.y names.
 
-#include "spatial/search/brute_force.cuh"
-#include "spatial/search/top_k.cuh"
+#include "spatial/search/slices.cuh"
 
 namespace pointops::brute_force {
 namespace {
@@ -12,26 +12,23 @@ namespace {
 template <typename Tiles>
 constexpr int kQueryBits = bits_for(Tiles::kOverWarps);
 
-// All lanes check one point together.
-template <typename T>
-__device__ bool warp_is_finite(const T* point, int dims) {
-  bool finite = true;
-  for (int axis = lane_index(); axis < dims; axis += kWarpSize) finite &= isfinite(point[axis]);
-  return ballot(finite) == kAllLanes;
-}
-
 template <typename T, Norm kNorm, Order kOrder, int kPerLane, typename Tiles>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 2 : 1)
-    top_k_of_tile(const __grid_constant__ TopKSearch<T> search) {
+    top_k_of_tile(const __grid_constant__ TopKSearch<T> search,
+                  const __grid_constant__ Slices<T> slices) {
   using List = TopK<T, kOrder, kPerLane>;
+  wait_for_prior_grid();
   const Direction<T>& direction = search.direction;
   const int dims = direction.queries.dims;
   const CloudTile tile = direction.queries.tile(blockIdx.x, kQueryBits<Tiles>);
   const int pair = tile.cloud;
+  const int slice = blockIdx.y;
+  const int slice_count = slices.count_for(direction.targets.length(pair));
+  if (slice >= slice_count) return;
   const Cursor<T> queries{direction.queries.point(pair, 0), direction.queries.length(pair),
                           tile.first, 0};
-  const Cursor<T> targets{direction.targets.point(pair, 0), direction.targets.length(pair), 0,
-                          Tiles::kOverLanes};
+  const Cursor<T> targets{direction.targets.point(pair, 0), direction.targets.length(pair),
+                          slice * Tiles::kOverLanes, slice_count * Tiles::kOverLanes};
 
   List lists[Tiles::kPerWarp];
   int first_entry = 0;
@@ -39,8 +36,10 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 2 : 1)
 #pragma unroll
     for (int q = 0; q < Tiles::kPerWarp; ++q) {
       T own[Tiles::kPerLane];
+      T least = kNaN<T>;
 #pragma unroll
-      for (int t = 0; t < Tiles::kPerLane; ++t) own[t] = distances[t][q];
+      for (int t = 0; t < Tiles::kPerLane; ++t) least = min(least, own[t] = distances[t][q]);
+      if (ballot(lists[q].admits(search, least, first_target)) == 0) continue;
 #pragma unroll 1  // Copies of the sorting networks would overflow the instruction cache.
       for (int t = 0; t < Tiles::kPerLane; ++t) {
         lists[q].offer(search, first_entry, select_at(own, t), first_target + t * kWarpSize);
@@ -56,11 +55,55 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 2 : 1)
     for (int q = 0; q < Tiles::kPerWarp; ++q) {
       const int query = tile.first + uniform_warp_index() * Tiles::kPerWarp + q;
       if (query >= direction.queries.extent(pair)) break;
-      const bool is_nan = query < queries.length && targets.length > 0 &&
-                          !warp_is_finite(queries.points + int64_t{query} * dims, dims);
-      lists[q].store(search, first_entry, pair, query, is_nan);
+      if (slices.lists == nullptr) {
+        lists[q].store(search, first_entry, pair, query, gets_nan(search, pair, query));
+      } else {
+        Candidate<T>* own = slices.lists_of(direction.queries.slot(pair, query), search.k) + slice;
+        lists[q].store_partial(search, first_entry, own, slice_count);
+      }
     }
   } while (List::kHasPasses && (first_entry += List::kCapacity) < search.k);
+}
+
+// A slice must be long beside its list, or merging the lists would be most of the work.
+template <typename T>
+int64_t least_slice_length(const TopKSearch<T>& search) {
+  return larger<int64_t>(512, int64_t{8} * search.k);
+}
+
+// As many slices as fill the GPU, for tiles of 2^bits queries.
+template <typename T>
+Slices<T> slices_for(const Cuda& cuda, const TopKSearch<T>& search, int bits) {
+  constexpr int kFewTargets = 2048;
+  constexpr int kMostBlocks = 1 << 15;
+  const Clouds<T>& queries = search.direction.queries;
+  const int targets = search.direction.targets.capacity;
+  if (targets < kFewTargets) return {};
+  // In a packed batch one cloud may have nearly all the work, so its other tiles do not count.
+  const int64_t busy =
+      queries.is_packed() ? ceil_shift(queries.capacity, bits) : queries.tiles(bits);
+  const int resident = (bits > bits_for(kWarps) ? 2 : 3) * multiprocessor_count(cuda);
+  if (busy >= resident) return {};
+  // A few slices would leave much of one wave of blocks idle, so then there are several waves.
+  const int waves = busy * 8 <= resident ? 1 : 3;
+  const int64_t least = least_slice_length(search);
+  const int64_t count =
+      std::min({waves * resident / busy, targets / least, kMostBlocks / queries.tiles(bits)});
+  if (count < 2) return {};
+  return {static_cast<int>(count), static_cast<int>(least),
+          cuda.scratch.take<Candidate<T>>(queries.slots() * search.k * count)};
+}
+
+// Several queries for each warp make the most of every coordinate that is loaded. That pays only if
+// the clouds have so many, and enough blocks remain to fill the GPU.
+template <typename T>
+bool wide_tiles_pay(const TopKSearch<T>& search) {
+  constexpr int kManyQueries = 4096;
+  const Clouds<T>& queries = search.direction.queries;
+  if (queries.capacity <= kWarps) return false;
+  if (queries.slots() >= kManyQueries && queries.dims > kMaxLowDims) return true;
+  const int64_t slices = search.direction.targets.capacity / least_slice_length(search);
+  return slices >= 4 && queries.slots() * slices >= kManyQueries;
 }
 
 }  // namespace
@@ -71,17 +114,21 @@ void find_top_k(const Cuda& cuda, const TopKSearch<T>& search) {
   const auto launch_with = [&](auto tiling) {
     with_top_k_constants(search, [&](auto norm, auto order, auto per_lane) {
       using Tiles = decltype(tiling(per_lane));
-      launch(cuda,
-             top_k_of_tile<T, decltype(norm)::value, decltype(order)::value,
-                           decltype(per_lane)::value, Tiles>,
-             Grid{queries.tiles(kQueryBits<Tiles>), kThreads}, search);
+      constexpr Order kOrder = decltype(order)::value;
+      constexpr int kPerLane = decltype(per_lane)::value;
+      const Slices<T> slices = slices_for(cuda, search, kQueryBits<Tiles>);
+      launch(cuda, top_k_of_tile<T, decltype(norm)::value, kOrder, kPerLane, Tiles>,
+             Grid{queries.tiles(kQueryBits<Tiles>), kThreads, slices.count}, search, slices);
+      if (slices.lists == nullptr) return;
+      launch(cuda, merge_slices<T, kOrder, kPerLane>,
+             Grid{queries.tiles(kMergeBits), kWarpSize << kMergeBits}.dependent(), search, slices);
     });
   };
-  // Many queries for each warp make the most of every coordinate that is loaded. That matters only
-  // in feature space, and only with enough queries to fill the GPU.
-  constexpr int kManyQueries = 4096;
   if constexpr (std::is_same_v<T, float>) {
-    if (queries.dims > kMaxBvhDims && queries.slots() >= kManyQueries) {
+    if (wide_tiles_pay(search)) {
+      if (queries.capacity <= Tiling<8, 4, 16>::kOverWarps) {
+        return launch_with([](auto /*per_lane*/) { return Tiling<8, 4, 16>{}; });
+      }
       // Longer lists leave registers for fewer queries.
       return launch_with([](auto per_lane) {
         return Tiling<4 * decltype(per_lane)::value, 8 / decltype(per_lane)::value, 16>{};

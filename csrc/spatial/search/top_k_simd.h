@@ -17,8 +17,8 @@ struct SortKeys {
   }
 };
 
-// A float's bits above an index's make a double that sorts by (distance, index), so a minimum and
-// a maximum do all the work.
+// A double with a distance's bits in its high half and an index in its low half sorts by distance,
+// then by index. So a compare-exchange is one minimum and one maximum.
 template <>
 struct SortKeys<float, Order::kByDistance> {
   static constexpr int kBias = 1 << 20;  // Keeps the double normal: denormals may be flushed.

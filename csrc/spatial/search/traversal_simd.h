@@ -55,8 +55,9 @@ class Traversal {
     return {sum, splat_index(node.lowest_index_bits(), child)};
   }
 
-  // Lower is sooner: by index, or by distance from the query in lane `focus`. The last bits hold
-  // the child's number, so that a minimum names it.
+  // Children are visited by rising priority: their lowest index, or their distance from the query
+  // in lane `focus`. The low bits hold the child's number, so the minimum also tells which child it
+  // is.
   POINTOPS_INLINE Ints<T> priorities(WideNode<T> node, int first, int focus) const {
     const T* point = queries_.leaf.values + queries_.first + focus;
     const Ints<T> priority = collector_.order() == Order::kByIndex

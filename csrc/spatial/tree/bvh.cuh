@@ -15,12 +15,24 @@
 namespace pointops {
 
 // Trees are compiled for a few dimensions. Others get axes of zeros, which change no distance.
+// Nearest-neighbour packets and sampling are compiled only up to kMaxLowDims.
+template <typename T, typename Body>
+void with_low_bvh_dims(int dims, Body&& body) {
+  if constexpr (std::is_same_v<T, float>) {
+    with_constant<3, 4, kMaxLowDims>(larger(dims, 3), body);
+  } else {
+    with_constant<3, kMaxLowDims>(larger(dims, 3), body);
+  }
+}
+
+// The same for any tree. With its index, a float point of 7 or 11 axes fills whole 16-byte loads.
 template <typename T, typename Body>
 void with_bvh_dims(int dims, Body&& body) {
+  if (dims <= kMaxLowDims) return with_low_bvh_dims<T>(dims, body);
   if constexpr (std::is_same_v<T, float>) {
-    with_constant<3, 4, kMaxBvhDims>(larger(dims, 3), body);
+    with_constant<7, kMaxBvhDims>(dims, body);
   } else {
-    with_constant<3, kMaxBvhDims>(larger(dims, 3), body);
+    with_constant<kMaxBvhDims>(dims, body);
   }
 }
 

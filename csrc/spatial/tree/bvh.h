@@ -10,8 +10,14 @@ namespace pointops {
 // Stands for no point. It comes after every index, so it loses every tie.
 constexpr int kNotFound = std::numeric_limits<int>::max();
 
-// Beyond this, boxes prune too little, and every search is brute force.
-constexpr int kMaxBvhDims = 6;
+constexpr int kMaxLowDims = 6;   // Up to this many dimensions, boxes prune well in any cloud.
+constexpr int kMaxBvhDims = 11;  // Beyond this they prune too little, and there are no trees.
+
+// Between the two limits, boxes prune once a cloud has enough points to be halved along every axis.
+constexpr bool boxes_prune(int dims, int length) {
+  constexpr int kPointsPerCell = 8;
+  return dims <= kMaxLowDims || (dims <= kMaxBvhDims && length >= kPointsPerCell << dims);
+}
 
 // A batch's BVHs fit a buffer whose size follows from the shapes alone, so that a tensor can own
 // them. The buffer is aligned to 64 bytes and holds no pointers. Its layout is the device's own.

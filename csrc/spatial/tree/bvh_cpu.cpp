@@ -6,6 +6,15 @@
 namespace pointops {
 namespace {
 
+template <typename T>
+void fit_levels(const CpuBvh<T>& bvh, int lowest) {
+  for (int level = lowest; level <= bvh.top(); ++level) {
+    for (int node = 0; node < bvh.width(level); ++node) {
+      POINTOPS_CURRENT_ISA(fit_node(bvh, level, node));
+    }
+  }
+}
+
 // A task fits levels 0 and 1 above a tile of points. The few nodes higher up take a second pass.
 template <typename T>
 void fit_nodes(const CpuBvhBatch<T>& batch) {
@@ -25,14 +34,7 @@ void fit_nodes(const CpuBvhBatch<T>& batch) {
     }
     if (bvh.top() > 0) POINTOPS_CURRENT_ISA(fit_node(bvh, 1, parent));
   });
-  for (int cloud = 0; cloud < clouds.count; ++cloud) {
-    const CpuBvh<T> bvh = batch[cloud];
-    for (int level = 2; level <= bvh.top(); ++level) {
-      for (int node = 0; node < bvh.width(level); ++node) {
-        POINTOPS_CURRENT_ISA(fit_node(bvh, level, node));
-      }
-    }
-  }
+  for (int cloud = 0; cloud < clouds.count; ++cloud) fit_levels(batch[cloud], 2);
 }
 
 template <typename T>
@@ -54,6 +56,11 @@ int64_t buffer_bytes(const Clouds<T>& clouds) {
 }
 
 }  // namespace
+
+template <typename T>
+void fit_boxes(const CpuBvh<T>& bvh) {
+  fit_levels(bvh, 0);
+}
 
 template <typename T>
 BvhSize cpu_bvh_size(int dims) {
@@ -88,6 +95,8 @@ Both<CpuBvhBatch<T>> build_bvhs(Scratch& scratch, const Clouds<T>& x, const Clou
   return {{of_x, of_y}};
 }
 
+template void fit_boxes(const CpuBvh<float>&);
+template void fit_boxes(const CpuBvh<double>&);
 template BvhSize cpu_bvh_size<float>(int);
 template BvhSize cpu_bvh_size<double>(int);
 template void build_bvh(Cpu, const Clouds<float>&, void*);

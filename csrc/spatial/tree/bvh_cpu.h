@@ -29,12 +29,16 @@ struct WideNode {
   POINTOPS_INLINE T* lowest_index_bits() const { return low(dims); }  // As a leaf's indices.
 };
 
-// A view of one cloud's tree.
+// A view of one cloud's tree. Each child of a node of level 0 is a run of `leaves_per_child`
+// leaves, which must all exist. Searches take one; sampling takes several.
 template <typename T>
 class CpuBvh {
  public:
-  CpuBvh(T* leaves, T* nodes, int length, int dims) : leaves_(leaves), nodes_(nodes), dims_(dims) {
-    children_[0] = leaf_count(length);
+  static constexpr int kMaxLevels = 7;  // Enough for 2^31 points.
+
+  CpuBvh(T* leaves, T* nodes, int length, int dims, int leaves_per_child = 1)
+      : leaves_(leaves), nodes_(nodes), dims_(dims), leaves_per_child_(leaves_per_child) {
+    children_[0] = ceil_div(leaf_count(length), leaves_per_child);
     for (; width(top_) > 1; ++top_) {
       first_node_[top_ + 1] = first_node_[top_] + width(top_);
       children_[top_ + 1] = width(top_);
@@ -43,6 +47,7 @@ class CpuBvh {
 
   POINTOPS_INLINE int dims() const { return dims_; }
   POINTOPS_INLINE int top() const { return top_; }  // The root's level.
+  POINTOPS_INLINE int leaves_per_child() const { return leaves_per_child_; }
 
   // The nodes of a level, and the children that they have between them.
   POINTOPS_INLINE int width(int level) const { return ceil_div(children_[level], kFanout); }
@@ -50,20 +55,26 @@ class CpuBvh {
 
   POINTOPS_INLINE Leaf<T> leaf(int number) const { return Leaf<T>::at(leaves_, dims_, number); }
 
+  // A node's place among those of all levels. The root comes last.
+  POINTOPS_INLINE int node_slot(int level, int number) const { return first_node_[level] + number; }
+
   POINTOPS_INLINE WideNode<T> node(int level, int number) const {
-    return {nodes_ + (first_node_[level] + number) * WideNode<T>::size(dims_), dims_};
+    return {nodes_ + node_slot(level, number) * WideNode<T>::size(dims_), dims_};
   }
 
  private:
-  static constexpr int kMaxLevels = 7;  // Enough for 2^31 points.
-
   T* leaves_;
   T* nodes_;
   int dims_;
+  int leaves_per_child_;
   int top_ = 0;
   int children_[kMaxLevels] = {};
   int first_node_[kMaxLevels] = {};
 };
+
+// Fits all the boxes of a tree to its leaves, on the calling thread.
+template <typename T>
+void fit_boxes(const CpuBvh<T>& bvh);
 
 // A view of a batch's buffer: all the leaves, then all the nodes.
 template <typename T>

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 import pointops
+from pointops._ops.sampling import pointnet2_sample
 from pointops.compat._shared import channels_first as _channels_first
 from pointops.compat._shared.checks import check_shape
 
@@ -24,9 +25,6 @@ __all__ = [
     "three_nn",
 ]
 
-# Points whose squared norm is at most this are never sampled, so zero padding is not.
-_NEAR_ORIGIN = 1e-3
-
 
 def furthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
     """(B, npoint) of `xyz` (B, N, 3): point 0, then only points that are not near the origin.
@@ -36,12 +34,7 @@ def furthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
     check_shape("xyz", xyz, "B, N, 3")
     if xyz.shape[1] == 0:
         raise ValueError(f"xyz must hold points, got shape {tuple(xyz.shape)}")
-    xyz = xyz.detach()
-    eligible = xyz.square().sum(2, keepdim=True) > _NEAR_ORIGIN
-    candidates = torch.where(eligible, xyz, torch.nan)
-    candidates[:, 0] = xyz[:, 0]
-    dist, idx = pointops.farthest_points(candidates, npoint, return_dist=True)
-    return torch.where(dist > 0, idx, eligible.max(1).indices).int()
+    return pointnet2_sample(xyz, npoint, skips_origin=True)
 
 
 def gather_operation(features: Tensor, idx: Tensor) -> Tensor:

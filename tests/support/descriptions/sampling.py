@@ -3,7 +3,8 @@
 import torch
 
 import pointops
-from support import assert_same
+from pointops._ops.sampling import pointnet2_sample
+from support import assert_same, on_a_grid
 
 from ._clouds import pack, ragged_cloud, usable
 from ._description import Call, Description
@@ -39,7 +40,25 @@ def fuzz_farthest_points(draw):
     return Call(inputs, {"count": count, "return_dist": True}, check)
 
 
+def sample_as_pointnet2(x, count, skips_origin):
+    return pointnet2_sample(x, count, skips_origin).long()
+
+
+def fuzz_pointnet2_sample(draw):
+    size = draw.size(3000)
+    options = {"count": draw.size(300), "skips_origin": draw.chance(0.5)}
+    inputs = {"x": draw.points(draw.size(4), size, 3)}
+    return Call(inputs, options, lambda idx: assert_within(idx, 0, max(size, 1)))
+
+
 OPS = {
+    "pointnet2_sample": Description(
+        sample_as_pointnet2,
+        lambda batch, size: {"x": on_a_grid(batch, size, 3, cells=3)},
+        fuzz_pointnet2_sample,
+        options={"count": 13, "skips_origin": True},
+        same_on_all_devices=True,
+    ),
     "farthest_points": Description(
         pointops.farthest_points,
         ragged_cloud,

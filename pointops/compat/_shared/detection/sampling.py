@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-import pointops
+from pointops._ops.sampling import pointnet2_sample
 
 
 def farthest_sample(points: Tensor, count: int) -> Tensor:
@@ -10,5 +10,4 @@ def farthest_sample(points: Tensor, count: int) -> Tensor:
 
     Networks feel that: PointRCNN samples boxes that are padded with copies of their points.
     """
-    dist, idx = pointops.farthest_points(points.detach(), count, return_dist=True)
-    return idx.int().masked_fill_(dist == 0, 0)
+    return pointnet2_sample(points, count, skips_origin=False)
