@@ -51,12 +51,33 @@ def test_a_search_gets_the_bvh_that_was_built(device, search):
 def test_it_answers_for_the_points_as_they_were(device, search):
     x, y = random_pair(2, 50, 1100, device=device)
     lengths = torch.tensor([1100, 700], device=device)
-    expected = with_gradients(partial(search, y_lengths=lengths), x, y, y)
+    expected = with_gradients(partial(search, y_lengths=lengths), x, y, x)
     index = NeighborIndex(y, lengths=lengths)
     with torch.no_grad():
         y.mul_(-3)
         lengths.fill_(2)
-    assert_agree(with_gradients(search, x, index, y), expected)
+    assert_agree(with_gradients(search, x, index, x), expected)
+
+
+@SEARCHES
+def test_training_y_through_a_stale_index_is_an_error(device, search):
+    x, y = random_pair(2, 5, 40, device=device)
+    index = NeighborIndex(y)
+    search(x, index).dist.sum().backward()
+    torch.optim.SGD([y], lr=0.1).step()
+    with pytest.raises(RuntimeError, match="y has changed since its NeighborIndex was built"):
+        search(x, index).dist.sum().backward()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_a_change_that_autograd_does_not_see_is_an_error_too(dtype):
+    x, y = random_pair(2, 5, 40, dtype=dtype)
+    y.data[0, 0] = torch.nan
+    index = NeighborIndex(y)
+    knn(x, index, 2).dist.sum().backward()
+    y.data -= y.grad
+    with pytest.raises(RuntimeError, match="y has changed"):
+        knn(x, index, 2).dist.sum().backward()
 
 
 @SEARCHES

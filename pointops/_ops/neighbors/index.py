@@ -9,12 +9,19 @@ from pointops._dispatch.extension import _C
 from pointops._dispatch.op import NO_GRADIENT, Op
 from pointops._ops._shared.clouds import widened
 
+_STALE = (
+    "y has changed since its NeighborIndex was built, so its gradient would be that of the old"
+    " points. Build the index again after each step, or from y.detach() if y is not to be trained"
+)
+
 
 class NeighborIndex:
     """Stands for `y` in `knn`, `radius_neighbors` and `nearest_neighbor`, and saves their sorting.
 
     Results and gradients are those of `y` itself. The index keeps a copy, so it answers for `y` as
-    it was when built. A pickle holds that copy alone, and loading it builds the index again.
+    it was when built. A backward pass into a `y` that has changed since then raises: to train `y`,
+    build the index anew after each step. A pickle holds the copy alone, and loading it builds the
+    index again.
 
     Args:
         y: Targets, (B, M, D) or (M, D); or (total, D) with `offsets`.
@@ -31,6 +38,8 @@ class NeighborIndex:
         self, y: Tensor, *, lengths: Tensor | None = None, offsets: Tensor | None = None
     ) -> None:
         self._keep(_copy(widened(y)[0]), _copy(lengths), _copy(offsets))
+        if _is_eager() and self._points.requires_grad:
+            _refuse_stale_gradients(self._points, y)
 
     def _keep(self, points: Tensor, lengths: Tensor | None, offsets: Tensor | None) -> None:
         self._bvh: Tensor = _build_bvh(points, lengths, offsets)
@@ -62,6 +71,25 @@ def search_arguments(
         name = "y_lengths" if y_lengths is not None else "y_offsets"
         raise ValueError(f"{name} must be None beside a NeighborIndex, which has its own")
     return *widened(x, y._points), x_lengths, y._lengths, x_offsets, y._offsets, y._bvh
+
+
+def _is_eager() -> bool:
+    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+
+
+def _refuse_stale_gradients(copy: Tensor, y: Tensor) -> None:
+    """Makes a backward pass through `copy` raise once `y` has changed."""
+    version, values = y._version, copy.detach()
+    bits = torch.int64 if copy.dtype == torch.float64 else torch.int32  # NaN equals itself so.
+
+    def check(_grad: Tensor) -> None:
+        if y._version != version or y.shape != values.shape:
+            raise RuntimeError(_STALE)
+        # Writes through `y.data`, and those of fused optimisers, leave the version as it was.
+        now = y.detach().to(values)
+        torch._assert_async((now.view(bits) == values.view(bits)).all(), _STALE)
+
+    copy.register_hook(check)  # type: ignore[no-untyped-call]
 
 
 def _copy(value: Any) -> Any:
