@@ -1,10 +1,11 @@
 import pytest
 import torch
-from support import assert_same
+from support import Recorder, assert_same
 from support.neighbors_reference import search
 
 import pointops
 from pointops.compat import pointcept
+from pointops.compat.pointcept import _shell
 
 
 @pytest.fixture
@@ -42,7 +43,9 @@ def test_knn_query(device, line, origins):
     assert (idx.tolist(), dist.tolist()) == ([[0, 1, 2], [40, 41, -1]], [[0, 1, 2], [0, 3, 1e5]])
 
     xyz = torch.rand(42, 3, device=device, requires_grad=True)
-    idx, dist = pointcept.knn_query(5, xyz, line[1], origins[0])
+    with pytest.raises(ValueError, match="new_offset must be given with new_xyz"):
+        pointcept.knn_query(5, xyz, line[1], origins[0])
+    idx, dist = pointcept.knn_query(5, xyz, line[1])
     expected = search(xyz[:40].detach(), xyz[:40].detach(), 5)
     assert_same((dist[:40], idx[:40]), (expected[0].sqrt(), expected[1].int()))
     assert not dist.requires_grad
@@ -53,6 +56,32 @@ def test_ball_query_spreads_its_hits_over_the_shell(line, origins):
     assert idx.tolist() == [[0, 14, 24], [40, -1, -1]]
     assert dist.tolist() == [[0, 14, 24], [0, 1e5, 1e5]]
     assert pointcept.ball_query(2, 1e-9, 0, line[0] + 1e-3, line[1], *origins)[0][0, 0] == 0
+
+
+@pytest.mark.parametrize("query", [pointcept.ball_query, pointcept.random_ball_query])
+def test_full_balls_are_listed_a_few_at_a_time(device, monkeypatch, query):
+    monkeypatch.setattr(_shell, "_SLOTS_AT_ONCE", 2000)
+    xyz, offset = torch.rand(700, 3, device=device) ** 4, torch.tensor([300, 700], device=device)
+    new_xyz, new_offset = xyz[::10], offset // 10
+    torch.manual_seed(1)
+    with Recorder() as recorder:
+        idx, dist = query(4, 0.5, 0.4, xyz, offset, new_xyz, new_offset)
+    searches = [arguments for op, arguments in recorder.calls if "radius" in op.name()]
+    assert len(searches) > 1
+    assert max(len(arguments[0]) * arguments[8] for arguments in searches) <= 2000
+
+    torch.manual_seed(1)
+    ranks = torch.randperm(700, device=device)
+    for row, point in enumerate(new_xyz):
+        first, last = (0, 300) if row < 30 else (300, 700)
+        squared, near = (part[0] for part in search(point[None], xyz[first:last], last - first))
+        hits = first + near[(squared <= 1e-5) | ((squared >= 0.4**2) & (squared < 0.25))]
+        if query is pointcept.random_ball_query:
+            hits = hits[ranks[hits].argsort()][:4]
+        elif len(hits) > 4:
+            hits = hits[torch.arange(4) * len(hits) // 4]
+        assert idx[row].tolist() == [*hits.tolist(), -1, -1, -1][:4]
+        torch.testing.assert_close(dist[row, : len(hits)], (xyz[hits] - point).norm(dim=1))
 
 
 def test_random_ball_query_draws_from_all_hits(line, origins):

@@ -10,9 +10,9 @@ from pointops._ops._shared.checks import check_values
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.packed_sampling import sample
 from pointops.compat.pointcept._lookalikes import mistaken_for
+from pointops.compat.pointcept._shell import search_shell
 
 _UNUSED_DIST = 1e5
-_SAME_POINT = 1e-5  # A squared distance up to this is a hit, whatever the radii.
 
 
 @mistaken_for("knn")
@@ -25,7 +25,7 @@ def knn_query(
 ) -> tuple[Tensor, Tensor]:
     """`idx` and `dist`, (m, nsample), of `new_xyz` in `xyz`. Unused slots hold -1 and 1e5.
 
-    Unless both `new_` arguments are given, the queries are `xyz` itself.
+    Without the `new_` arguments, the queries are `xyz` itself.
     """
     dist, idx = pointops.knn(k=nsample, **_search_arguments(xyz, offset, new_xyz, new_offset))
     return _result(idx, dist)
@@ -43,11 +43,7 @@ def ball_query(
 ) -> tuple[Tensor, Tensor]:
     """As `knn_query`, between two radii. Of too many hits it keeps an even spread of distances."""
     arguments = _search_arguments(xyz, offset, new_xyz, new_offset)
-    idx, dist = _all_hits(nsample, max_radius, min_radius, arguments)
-    hits_first = (idx < 0).argsort(dim=1, stable=True)
-    spread = (idx >= 0).sum(1, keepdim=True).clamp(min=nsample)
-    slots = hits_first.gather(1, torch.arange(nsample, device=idx.device) * spread // nsample)
-    return _result(idx.gather(1, slots), dist.gather(1, slots))
+    return _result(*search_shell(nsample, max_radius, min_radius, spreads=True, **arguments))
 
 
 @mistaken_for("radius_neighbors")
@@ -62,11 +58,12 @@ def random_ball_query(
 ) -> tuple[Tensor, Tensor]:
     """As `ball_query`, but keeps the hits that come first in one random order of the points."""
     arguments = _search_arguments(xyz, offset, new_xyz, new_offset)
-    idx, dist = _all_hits(nsample, max_radius, min_radius, arguments)
-    ranks = torch.randperm(len(xyz), device=idx.device)
-    ranks = torch.nn.functional.pad(ranks, (0, 1), value=len(xyz))  # Index -1 comes last.
-    slots = ranks[idx].topk(nsample, largest=False).indices
-    return _result(idx.gather(1, slots), dist.gather(1, slots))
+    rows = torch.arange(len(xyz), device=xyz.device)
+    clouds = torch.bucketize(rows, arguments["y_offsets"], right=True)
+    order = (clouds * len(xyz) + torch.randperm(len(xyz), device=xyz.device)).argsort()
+    arguments["y"] = arguments["y"][order]
+    idx, dist = search_shell(nsample, max_radius, min_radius, spreads=False, **arguments)
+    return _result(torch.nn.functional.pad(order, (0, 1), value=-1)[idx], dist)
 
 
 @mistaken_for("farthest_points")
@@ -103,27 +100,11 @@ def _search_arguments(
     if new_xyz is not None and new_offset is not None:
         check_shape("new_xyz", new_xyz, "m, 3")
         x = new_xyz.detach()
-        if new_offset is not offset:  # Left shared, a search of a cloud in itself sorts it once.
+        if new_offset is not offset:  # With one tensor for both sides, one tree serves both.
             x_offsets = with_leading_zero("new_offset", new_offset, xyz)
+    elif new_xyz is not None and new_xyz is not xyz:
+        raise ValueError("new_offset must be given with new_xyz, or the queries would be xyz")
     return {"x": x, "y": y, "x_offsets": x_offsets, "y_offsets": y_offsets}
-
-
-def _all_hits(
-    nsample: int, max_radius: float, min_radius: float, arguments: dict[str, Any]
-) -> tuple[Tensor, Tensor]:
-    """Indices and squared distances, nearest first, with -1 in the slots of points too near."""
-    if nsample < 1:
-        raise ValueError(f"nsample must be at least 1, got {nsample}")
-    if not min_radius < max_radius:
-        raise ValueError(f"min_radius must be below max_radius, got {min_radius} and {max_radius}")
-    reach, slots = max(max_radius, 2 * _SAME_POINT**0.5), 2 * nsample
-    while True:  # The fullest ball is known only once it fits.
-        dist, idx, count = pointops.radius_neighbors(radius=reach, max_neighbors=slots, **arguments)
-        if not (count == slots).any():
-            break
-        slots *= 4
-    is_hit = (dist <= _SAME_POINT) | ((dist >= min_radius**2) & (dist < max_radius**2))
-    return idx.masked_fill_(~is_hit, -1), dist
 
 
 def _result(idx: Tensor, squared: Tensor) -> tuple[Tensor, Tensor]:
