@@ -89,7 +89,7 @@ def _refuse_stale_gradients(copy: Tensor, y: Tensor) -> None:
         now = y.detach().to(values)
         torch._assert_async((now.view(bits) == values.view(bits)).all(), _STALE)
 
-    copy.register_hook(check)  # type: ignore[no-untyped-call]
+    copy.register_hook(check)
 
 
 def _copy(value: Any) -> Any:
