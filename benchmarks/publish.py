@@ -92,7 +92,8 @@ def device_tables(results: Results, device: str) -> str:
     parts = [caption.text]
     for title, cases in tables.items():
         rows = [table_row(case, callers, caption) for case, callers in cases.items()]
-        parts.append((title and f"### {title}\n\n") + markdown(head, rows, ["Case", "Others"]))
+        if rows:
+            parts.append((title and f"### {title}\n\n") + markdown(head, rows, ["Case", "Others"]))
     return "\n\n".join(parts)
 
 
@@ -112,6 +113,7 @@ def headlines(gpu: Results) -> dict[str, tuple[Record, Record]]:
     return {
         label: (gpu.cases[case][OURS], gpu.cases[case][peer])
         for label, case, peer in selection.README
+        if case in gpu.cases
     }
 
 

@@ -1,4 +1,7 @@
-"""Which results the docs show. A family that is not in `CHOSEN` gets a table of all its cases."""
+"""Which results the docs show, once they are measured.
+
+A family that is not in `CHOSEN` gets a table of all its cases.
+"""
 
 from typing import NamedTuple
 
@@ -26,6 +29,16 @@ README = [
         "roi_pool and backward, 4 x 60000 points, 512 boxes each",
     ),
     Headline("Voxel query, building the grid included", "VoxelGrid and voxel_query, stride 2"),
+    Headline(
+        "Sparse convolution and its map, with gradients, 32 channels",
+        "kernel_map, sparse_conv and backward, front, 32 wide",
+        "spconv",
+    ),
+    Headline(
+        "Scatter max with gradients, 800,000 points",
+        "scatter max and backward, pillars of 8 scans, 64 channels",
+        "torch_scatter",
+    ),
     Headline("Correlation lookup, four levels, no volume", "one lookup, no volume, SLAM"),
 ]
 
@@ -73,6 +86,24 @@ GPU = {
         "voxelize, eight packed scans",
         "VoxelGrid and voxel_query, stride 2",
     ],
+    "Reductions": [
+        "scatter max and backward, pillars of 8 scans, 64 channels",
+        "scatter mean and backward, pillars of 8 scans, 64 channels",
+        "scatter mean and backward, voxels of 8 scans, 3 channels",
+        "scatter softmax and backward, pillars of 8 scans, 8 channels",
+        "segment max and backward, clouds of 8 scans, 64 channels",
+        "max over 16 neighbours and backward, 2 scans, 64 channels",
+    ],
+    "Sparse convolution": [
+        "sparse_conv and backward, front, 16 wide",
+        "sparse_conv and backward, front, 32 wide",
+        "sparse_conv and backward, front, 64 wide",
+        "sparse_conv and backward, front, 128 wide",
+        "sparse_conv and backward, front, 256 wide",
+        "sparse_conv and backward, front, 64 wide, full float32",
+        "kernel_map, sparse_conv and backward, front, 32 wide",
+        "kernel_map, sparse_conv and backward, front, 32 to 64, stride 2",
+    ],
     "Flow and stereo": [
         "one lookup, stored volume, SLAM",
         "one lookup, no volume, SLAM",
@@ -97,12 +128,14 @@ CPU = [
     "box_iou, BEV, 1000 x 1000",
     "roi_pool and backward, 4 x 16384 points, 128 boxes each",
     "voxelize, a scan",
+    "scatter max and backward, pillars of 8 scans, 64 channels",
+    "sparse_conv and backward, one front, 32 wide",
     "one lookup, no volume, SLAM",
 ]
 # The families whose rows are chosen above.
 CHOSEN = (
     *("adapters", "boxes", "chamfer", "correlation", "emd", "grouping", "neighbors", "pairwise"),
-    *("pointnet2", "roi", "sampling", "stereo", "voxel_query", "voxelize"),
+    *("pointnet2", "reductions", "roi", "sampling", "stereo", "voxel"),
 )
 
 

@@ -49,6 +49,7 @@ def test_every_saved_or_selected_case_exists(device, files):
     saved = {(r.case, r.family) for name in files for r in records.read(records.FOLDER / name)}
     assert saved - families.items() == set()
     shown = {case for cases in selection.tables(device, families).values() for case in cases}
+    shown |= {headline.case for headline in selection.README if device == "cuda"}
     assert shown - families.keys() == set()
 
 
