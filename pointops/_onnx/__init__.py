@@ -33,6 +33,7 @@ def call(name: str, inputs: Sequence[Any]) -> Any:
         "corr_index": lookups.corr_index,
         "corr_lookup": lookups.corr_lookup,
         "group": grouping.group,
+        "group_reduce": grouping.group_reduce,
         "interpolate": grouping.interpolate,
         "knn": neighbors.knn,
         "pooled_norm": norm.pooled_norm,
@@ -47,6 +48,6 @@ def call(name: str, inputs: Sequence[Any]) -> Any:
 
 def refusal(name: str) -> NotImplementedError:
     return NotImplementedError(
-        f"the pointops op {name} has no ONNX export: only knn, group, interpolate, corr_index, "
-        "CorrPyramid and StereoPyramid do. Call it outside the exported model."
+        f"the pointops op {name} has no ONNX export: only knn, group, group_reduce, interpolate, "
+        "corr_index, CorrPyramid and StereoPyramid do. Call it outside the exported model."
     )

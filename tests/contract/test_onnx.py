@@ -108,6 +108,9 @@ def test_group_and_interpolate(dynamo):
             pointops.group(features[0], idx[0]),
             pointops.interpolate(features, idx, weight),
             pointops.interpolate(features[0].half(), idx[0], weight[0]),
+            pointops.group_reduce(features, idx, "mean"),
+            pointops.group_reduce(features[0], idx[0], "min"),
+            *pointops.group_reduce(features, idx, "max", return_index=True),
         )
 
     def case(batch, points, queries, k):

@@ -87,7 +87,7 @@ def attention_fusion_step(
 ) -> Tensor:
     """(n, g, c): each target's sum of its pairs' rows of `value`, times `weight` (m, g)."""
     terms = weight[..., None] * _heads("value", value, index_refer)
-    return terms.new_zeros(value.shape).index_add_(0, index_target, terms)
+    return pointops.scatter_reduce(terms, index_target, len(value), "sum")
 
 
 @mistaken_for("knn")

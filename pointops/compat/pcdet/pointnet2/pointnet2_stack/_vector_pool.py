@@ -98,7 +98,9 @@ def vector_pool_with_voxel_query_op(
             means = pointops.scatter_reduce(values, targets, size, "mean")
             result[block.queries] = means.view(-1, *result.shape[1:])
         ones = torch.ones_like(targets, dtype=torch.int32)
-        counts[block.queries] = ones.new_zeros(size).index_add_(0, targets, ones).view(-1, shape[1])
+        counts[block.queries] = pointops.scatter_reduce(ones, targets, size, "sum").view(
+            -1, shape[1]
+        )
     if not use_xyz:
         local_xyz.zero_()
     buffer_size = torch.tensor([num_mean_points_per_grid], dtype=torch.int32)
