@@ -6,7 +6,7 @@ import sys
 from importlib.machinery import ModuleSpec
 
 from .loaders import Proxy, find_behind
-from .rows import Build, Extension, Flags, Library, Replace, Wrapper
+from .rows import Build, Extension, Flags, Library, Part, Replace, Wrapper
 from .stand_in import StandIn, lacking, make_stand_in, refusal
 from .tables import keys, packages_above
 
@@ -78,6 +78,8 @@ class Finder:
         if not found or any(map(self.options.excludes, names)):
             return False
         row, parent = self._imports.get(found[0]), sys.modules.get(name.rpartition(".")[0])
+        if isinstance(row, Part):
+            return isinstance(sys.modules.get(name.partition(".")[0]), StandIn)
         return not (row and row.needs_parent and (parent is None or isinstance(parent, StandIn)))
 
     def apply(self, row: Redirect, module: ModuleType) -> None:

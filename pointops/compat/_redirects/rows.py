@@ -89,6 +89,10 @@ class Replace(Library):
     """A library that is served whole, so that the upstream's never runs."""
 
 
+class Part(Redirect):
+    """A module inside a `Replace`. It is served only if that is, so that the two never mix."""
+
+
 class Flags(Redirect):
     """A Python file that records which compiled modules it found. It runs, and is then amended."""
 

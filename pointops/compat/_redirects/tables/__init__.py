@@ -4,9 +4,10 @@ from ..rows import Hook
 from .detection import ROWS as DETECTION
 from .flow import ROWS as FLOW
 from .points import ROWS as POINTS
+from .sparse import ROWS as SPARSE
 from .transport import ROWS as TRANSPORT
 
-ROWS = [*POINTS, *TRANSPORT, *DETECTION, *FLOW]
+ROWS = [*POINTS, *TRANSPORT, *DETECTION, *SPARSE, *FLOW]
 
 HOOKS = [
     Hook("torch.utils.cpp_extension", "pointops.compat._redirects.builds:serve_builds"),
