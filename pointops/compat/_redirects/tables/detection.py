@@ -1,6 +1,6 @@
 """Redirects for 3D detectors."""
 
-from ..rows import Extension, Library, Redirect, Wrapper
+from ..rows import Extension, Library, Redirect, Replace, Wrapper
 
 
 def _pcdet(kind: type[Redirect], *modules: str) -> list[Redirect]:
@@ -28,6 +28,14 @@ _MMCV_FILES = {
     "three_nn": ["three_nn"],
     "voxelize": ["Voxelization", "voxelization"],
 }
+
+# OpenPCDet's and PointRCNN's, mmdetection3d's, ONCE's and PVCNN's. They compile on import.
+_KITTI_IOUS = [
+    "*.kitti_object_eval_python.rotate_iou",
+    "*.kitti_utils.rotate_iou",
+    "pcdet.datasets.once.once_eval.iou_utils",
+    "evaluate.kitti.utils.iou",
+]
 
 ROWS: list[Redirect] = [
     *_pcdet(
@@ -57,6 +65,7 @@ ROWS: list[Redirect] = [
     ),
     # Only a build writes this file.
     Extension("pcdet.version", "pointops.compat.pcdet.version"),
+    *(Replace(name, "pointops.compat.kitti", needs_parent=True) for name in _KITTI_IOUS),
     # mmengine takes this module to mean that all of mmcv is there.
     Extension("mmcv._ext", f"{_MMCV}._ext", needs_parent=True),
     Library("mmcv.ops", _MMCV),
