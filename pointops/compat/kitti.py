@@ -17,7 +17,7 @@ def rotate_iou_gpu_eval(
     """From arrays (N, 5) and (K, 5) to float32 (N, K). It runs on the CPU, whatever `device_id`.
 
     A box is its centre, two sizes and a clockwise angle. The shared area is divided by the union
-    for `criterion` -1, by the query box's area for 0, by the other's for 1, and otherwise not at all.
+    for `criterion` -1, by the query box's area for 0, by the other's for 1, and else not at all.
     """
     a, b = _as_3d("boxes", boxes), _as_3d("query_boxes", query_boxes)
     shared = bev_intersection(a, b)
