@@ -116,6 +116,8 @@ def main() -> None:
         and arguments.only.search(entry.name)
         and (entry.name in shown or not arguments.shown)
     ]
+    # A run that is cut short then still has the figures that the docs show.
+    chosen.sort(key=lambda entry: entry.name not in shown)
     if not chosen:
         sys.exit(f"No case on {arguments.device} matches these options.")
 
