@@ -5,12 +5,13 @@ also needs: a fake (the results' shapes, for tracing), a backward pass, and a ru
 
 Calling `torch.ops` would be right almost everywhere, but its Python autograd wrapper takes more
 host time than a small kernel runs, and `torch.func.grad` cannot use it. So `Op.__call__` picks one
-of four routes. All end at the same kernel, and all that differentiate share one backward pass.
+of five routes. All end at the same kernel, and all that differentiate share one backward pass.
 
 | When                       | Route                                                               |
 |----------------------------|---------------------------------------------------------------------|
 | Under torch.func.grad      | An `autograd.Function` with `setup_context`, as transforms require  |
-| Compiling, tracing or vmap | `torch.ops`, which a graph records as one node                      |
+| Directly under vmap        | The rule for `vmap`, which calls the op again on plain tensors      |
+| Compiling or tracing       | `torch.ops`, which a graph records as one node                      |
 | Eager, with autograd on    | An `autograd.Function` without `setup_context`, which is quicker    |
 | Eager, with autograd off   | `_C.below_autograd`, straight into the dispatcher                   |
 
@@ -18,7 +19,6 @@ Only `torch.onnx.export` never reaches the kernel: it records plain PyTorch, fro
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -26,15 +26,13 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from pointops import _onnx
-from pointops._dispatch import vmap
+from pointops._dispatch import vmap, vmap_shortcut
 from pointops._dispatch.arguments import Signature
 from pointops._dispatch.extension import _C
 from pointops._dispatch.gradient import NO_GRADIENT, AutogradRule, Gradient
 from pointops._dispatch.varying import VaryingFloats
 
 __all__ = ["NO_GRADIENT", "Gradient", "Op"]
-
-_VMAP = torch._C._functorch.TransformType.Vmap
 
 
 class Op:
@@ -50,7 +48,7 @@ class Op:
             or (B, *, *) must hold one entry for each cloud, and every result must start with B or
             be an empty placeholder. A call with a tensor of another shape, such as offsets, loops.
         reduced_by: For an op that folds, the argument that says how its first result is reduced
-            over the batch: "none", "mean" or "sum". Its schema must give it no default.
+            over the batch: "none", "mean" or "sum". It must have no default.
         varying: Whether compiled code may vary its float arguments. Neither the fake nor the
             backward pass may then read them.
     """
@@ -75,12 +73,10 @@ class Op:
 
         rule = AutogradRule(name, self._signature, gradient)
         self._with_autograd = _eager_function(name, self._below_autograd, rule).apply
-        _FUNC_FUNCTIONS[name] = _func_function(
-            name, self._registered, rule, partial(self._map, self)
-        )
+        _FUNC_FUNCTIONS[name] = _func_function(name, self._registered, rule, self._vmap_rule(self))
 
         torch.library.register_fake(self._registered, self._checked_fake)
-        torch.library.register_vmap(self._registered, partial(self._map, self._registered))
+        torch.library.register_vmap(self._registered, self._vmap_rule(self._registered))
         torch.library.register_autograd(self._registered, rule.backward, setup_context=rule.save)
 
         self._varying = None
@@ -103,8 +99,8 @@ class Op:
             return self._registered(*inputs)
         try:
             if torch._C._are_functorch_transforms_active():
-                if _only_vmap_is_active():
-                    return self._registered(*inputs)
+                if vmap_shortcut.is_innermost():
+                    return vmap_shortcut.apply(self, self._map, inputs)
                 return _call_under_func(self._name, *inputs)
             if torch._C._is_tracing():
                 if _onnx.is_exporting():
@@ -129,18 +125,16 @@ class Op:
             )
         return self._fake(*self._signature.with_defaults(inputs))
 
-    def _map(self, call: vmap.Call, info: Any, in_dims: Sequence[Any], *inputs: Any) -> Any:
-        if not self._folds:
-            return vmap.in_a_loop(call, info.batch_size, in_dims, inputs)
-        return vmap.folded(call, info.batch_size, in_dims, inputs, self._reduction_at)
+    def _map(
+        self, call: vmap.Call, size: int, in_dims: Sequence[Any], inputs: Sequence[Any]
+    ) -> Any:
+        if self._folds:
+            return vmap.folded(call, size, in_dims, inputs, self._reduction_at)
+        return vmap.in_a_loop(call, size, in_dims, inputs)
 
-
-def _only_vmap_is_active() -> bool:
-    """If so, nothing needs the `autograd.Function`, which takes twice the host time."""
-    for level in torch._C._functorch.get_interpreter_stack():
-        if level.key() != _VMAP:
-            return False
-    return forward_ad._current_level < 0
+    def _vmap_rule(self, call: vmap.Call) -> vmap.Call:
+        """`_map` with the arguments that PyTorch gives a rule."""
+        return lambda info, in_dims, *inputs: self._map(call, info.batch_size, in_dims, inputs)
 
 
 Function = type[torch.autograd.Function]

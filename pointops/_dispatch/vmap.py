@@ -70,8 +70,7 @@ def folded(
 
 
 def _with_out_dims(found: Any) -> Any:
-    """Placeholders are not mapped. Without any, one number serves, which PyTorch reads faster."""
+    """Empty placeholders are not mapped."""
     if isinstance(found, Tensor):
         return found, 0
-    out_dims = [0 if result.shape[0] else None for result in found]
-    return found, tuple(out_dims) if None in out_dims else 0
+    return found, tuple([0 if result.shape[0] else None for result in found])

@@ -97,6 +97,14 @@ def test_vmap_and_grad_nest_either_way(device, compiled):
         assert_near(found, expected, 1e-6)
 
 
+def test_vmap_of_the_registered_op_which_an_exported_program_calls(device):
+    def registered(x, y):
+        return torch.ops.pointops.chamfer_distance(x, y, None, None, True, "mean")[0]
+
+    x, y = torch.rand(2, 3, 2, 9, 3, device=device)
+    assert_near(torch.vmap(registered)(x, y), torch.stack(list(map(chamfer_distance, x, y))), 1e-6)
+
+
 def test_vmap_over_a_packed_batch_loops(device):
     x, offsets = torch.rand(3, 9, 3, device=device), torch.tensor([0, 4, 9], device=device)
     loss = partial(chamfer_distance, y=x[0] + 0.1, x_offsets=offsets, y_offsets=offsets)
