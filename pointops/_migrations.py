@@ -38,13 +38,14 @@ MODULES = {
 # Functions and classes of those modules that have another name there.
 NAMES = {"voxel_group": "group"}
 
+
+def _reduce_packed(values: torch.Tensor, offsets: torch.Tensor, maximum: bool) -> Any:
+    return _ops.segment_reduce(values, offsets, "max" if maximum else "sum")[0]
+
+
 # The schemas of ops that are gone, and how today's ops give their results.
 OPS: dict[str, Callable[..., torch.Tensor]] = {
-    "reduce_packed(Tensor values, Tensor offsets, bool maximum) -> Tensor": (
-        lambda values, offsets, maximum: _ops.segment_reduce(
-            values, offsets, "max" if maximum else "sum"
-        )[0]
-    ),
+    "reduce_packed(Tensor values, Tensor offsets, bool maximum) -> Tensor": _reduce_packed,
     "voxel_group(Tensor features, Tensor idx) -> Tensor": lambda *inputs: _ops.group(*inputs),
 }
 
