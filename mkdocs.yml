@@ -36,6 +36,7 @@ nav:
   - Existing code and deployment:
       - moving-over.md
       - moving-over-detection.md
+      - moving-over-spconv.md
       - moving-over-flow.md
       - onnx.md
   - Reference:

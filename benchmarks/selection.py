@@ -103,6 +103,10 @@ GPU = {
         "sparse_conv and backward, front, 64 wide, full float32",
         "kernel_map, sparse_conv and backward, front, 32 wide",
         "kernel_map, sparse_conv and backward, front, 32 to 64, stride 2",
+        "SECOND's backbone and backward, front, autocast, wall",
+        "SECOND's backbone and backward, front, float32, wall",
+        "SECOND's backbone, front, float16, wall",
+        "sparse U-Net and backward, surfaces, autocast, wall",
     ],
     "Flow and stereo": [
         "one lookup, stored volume, SLAM",
@@ -130,6 +134,7 @@ CPU = [
     "voxelize, a scan",
     "scatter max and backward, pillars of 8 scans, 64 channels",
     "sparse_conv and backward, one front, 32 wide",
+    "SECOND's backbone, one front",
     "one lookup, no volume, SLAM",
 ]
 # The families whose rows are chosen above.

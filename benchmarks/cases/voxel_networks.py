@@ -1,4 +1,4 @@
-"""Whole sparse networks on the spconv adapter, maps included, beside spconv if it is installed."""
+"""Whole networks on the spconv adapter, maps included, and on the CPU beside spconv itself."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pointops._ops.voxel.kernel_map import KernelMap
@@ -69,7 +70,7 @@ class SparseConvolution(conv.SparseConvolution):
 
     def _weight_for(self, m: KernelMap) -> Tensor:
         used = self.weight.flatten(0, -3)[: math.prod(m.kernel_size)]
-        return used.unflatten(0, m.kernel_size).movedim(-1, 0)  # type: ignore[no-any-return,no-untyped-call]
+        return torch.unflatten(used, 0, m.kernel_size).movedim(-1, 0)
 
     def _keeps_rows(self, input: SparseConvTensor) -> bool:
         return True

@@ -139,9 +139,8 @@ class _Regular(SparseConvolution):
         **kwargs: Any,
     ) -> None:
         sizes = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
-        kinds = {"subm": self.subm, "transposed": self.transposed}
-        options = {"indice_key": indice_key, "algo": algo, "fp32_accum": fp32_accum}
-        super().__init__(self.ndim, *sizes, bias, **kinds, **options, **kwargs)
+        kwargs.update(indice_key=indice_key, algo=algo, fp32_accum=fp32_accum)
+        super().__init__(self.ndim, *sizes, bias, self.subm, transposed=self.transposed, **kwargs)
 
 
 class _Submanifold(_Regular):
@@ -164,17 +163,8 @@ class _Inverse(SparseConvolution):
         fp32_accum: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        options = {"indice_key": indice_key, "algo": algo, "fp32_accum": fp32_accum}
-        super().__init__(
-            self.ndim,
-            in_channels,
-            out_channels,
-            kernel_size,
-            bias=bias,
-            inverse=True,
-            **options,
-            **kwargs,
-        )
+        kwargs.update(bias=bias, indice_key=indice_key, algo=algo, fp32_accum=fp32_accum)
+        super().__init__(self.ndim, in_channels, out_channels, kernel_size, inverse=True, **kwargs)
 
 
 class SparseConv1d(_Regular):
