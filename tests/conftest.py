@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import hypothesis
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support.checkouts import checkout_in
+from support.compiled_calls import on_device
 from support.device_limits import LIMITS
 
 from pointops import _C
@@ -58,6 +60,12 @@ def _seed():
 @pytest.fixture(params=["cpu", CUDA])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def call(device):
+    """Calls a function on the device, with arguments and results that lie on the CPU."""
+    return partial(on_device, device)
 
 
 @pytest.fixture(params=["portable", "avx2", "avx512", CUDA])

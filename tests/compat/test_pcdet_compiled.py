@@ -7,6 +7,15 @@ import pytest
 import torch
 from support import assert_near, assert_same, on_a_grid, reference
 from support.boxes_reference import exact_iou
+from support.compiled_calls import (
+    UNTOUCHED,
+    ball,
+    farthest,
+    floats,
+    gradient,
+    ints,
+    squared_distances,
+)
 
 from pointops.compat.pcdet.bev_pool import bev_pool_ext
 from pointops.compat.pcdet.ingroup_inds import ingroup_inds_cuda
@@ -16,51 +25,6 @@ from pointops.compat.pcdet.pointnet2.pointnet2_stack import _vector_pool_buffers
 from pointops.compat.pcdet.pointnet2.pointnet2_stack import pointnet2_stack_cuda as stack
 from pointops.compat.pcdet.roiaware_pool3d import roiaware_pool3d_cuda as roiaware
 from pointops.compat.pcdet.roipoint_pool3d import roipoint_pool3d_cuda as roipoint
-
-UNTOUCHED = -7
-
-
-@pytest.fixture
-def call(device):
-    """Makes a call on the device, and copies what it wrote back to the arguments."""
-
-    def call(function, *arguments):
-        moved = [a.to(device, copy=True) if torch.is_tensor(a) else a for a in arguments]
-        result = function(*moved)
-        for argument, written in zip(arguments, moved, strict=True):
-            if torch.is_tensor(argument):
-                argument.copy_(written)
-        return result.cpu() if torch.is_tensor(result) else result
-
-    return call
-
-
-def ints(*shape, value=UNTOUCHED):
-    return torch.full(shape, value, dtype=torch.int32)
-
-
-def floats(*shape, value=UNTOUCHED):
-    return torch.full(shape, float(value))
-
-
-def squared_distances(queries, points):
-    return (queries[..., None, :] - points[..., None, :, :]).square().sum(-1)
-
-
-def ball(query, points, radius, nsample):
-    hits = (squared_distances(query[None], points)[0] < radius**2).nonzero()[:, 0].tolist()
-    return (hits + hits[:1] * nsample)[:nsample]
-
-
-def farthest(points, count):
-    chosen = [0]
-    while len(chosen) < count:
-        chosen.append(int(squared_distances(points, points[chosen]).amin(1).argmax()))
-    return chosen
-
-
-def gradient(function, features, grad):
-    return torch.autograd.functional.vjp(function, features, grad)[1]
 
 
 def test_batched_searches(call):

@@ -49,7 +49,7 @@ def test_verbose_names_what_was_imported(checkout, capsys):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.module)
 def test_each_row_serves_its_names(checkout, installed, row):
-    checkout.write({"own/__init__.py": ""})
+    checkout.write({"own/__init__.py": "", "own/nearest_neighbors/setup.py": ""})
     name = row.module.replace("*", "own")
     if row.needs_parent:
         checkout.write({f"{name.rpartition('.')[0].replace('.', '/')}/__init__.py": ""})

@@ -34,6 +34,7 @@ class Finder:
             for row in self._imports.values()
             if not row.needs_parent
             for package in packages_above(row.module)
+            if package.rpartition(".")[0] != "*"
         }
 
     def find_spec(

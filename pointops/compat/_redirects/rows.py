@@ -16,7 +16,8 @@ class Redirect:
 
     Args:
         module: As users import it. "*.name" matches `name` inside any package, or in none.
-            Packages above it stay the user's own, and are supplied if they do not exist.
+            Packages above it stay the user's own, and are supplied if they do not exist, except
+            for the one just after a "*".
         adapter: Imported only when `module` is.
         names: By default the adapter's `__all__`. A dict gives, for each of the original's names,
             the adapter's.

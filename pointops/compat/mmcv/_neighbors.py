@@ -83,7 +83,7 @@ def _shell_rows(
     xyz, centres = at_least_float32(xyz), at_least_float32(centres)
     least, most = constant([inner, outer], xyz).square().unbind()
 
-    def in_shell(local_xyz: Tensor) -> Tensor:
+    def in_shell(local_xyz: Tensor, _: Tensor) -> Tensor:
         dist = local_xyz.square().sum(2)
         return (dist == 0) | ((dist >= least) & (dist < most))
 

@@ -27,7 +27,7 @@ def knn_query(
 
     Without the `new_` arguments, the queries are `xyz` itself.
     """
-    dist, idx = pointops.knn(k=nsample, **_search_arguments(xyz, offset, new_xyz, new_offset))
+    dist, idx = pointops.knn(k=nsample, **search_arguments(xyz, offset, new_xyz, new_offset))
     return _result(idx, dist)
 
 
@@ -42,7 +42,7 @@ def ball_query(
     new_offset: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """As `knn_query`, between two radii. Of too many hits it keeps an even spread of distances."""
-    arguments = _search_arguments(xyz, offset, new_xyz, new_offset)
+    arguments = search_arguments(xyz, offset, new_xyz, new_offset)
     return _result(*search_shell(nsample, max_radius, min_radius, spreads=True, **arguments))
 
 
@@ -57,7 +57,7 @@ def random_ball_query(
     new_offset: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """As `ball_query`, but keeps the hits that come first in one random order of the points."""
-    arguments = _search_arguments(xyz, offset, new_xyz, new_offset)
+    arguments = search_arguments(xyz, offset, new_xyz, new_offset)
     rows = torch.arange(len(xyz), device=xyz.device)
     clouds = torch.bucketize(rows, arguments["y_offsets"], right=True)
     order = (clouds * len(xyz) + torch.randperm(len(xyz), device=xyz.device)).argsort()
@@ -91,7 +91,7 @@ def with_leading_zero(name: str, offset: Tensor, beside: Tensor) -> Tensor:
     return torch.nn.functional.pad(offset.to(beside.device, torch.int64), (1, 0))
 
 
-def _search_arguments(
+def search_arguments(
     xyz: Tensor, offset: Tensor, new_xyz: Tensor | None, new_offset: Tensor | None
 ) -> dict[str, Any]:
     check_shape("xyz", xyz, "n, 3")

@@ -1,12 +1,14 @@
-"""The compiled `pointnet2_ops._ext`, for projects that hold their own copy of the wrappers."""
+"""The compiled `pointnet2_ops._ext` and `pointnet2._ext`, under a project's own wrappers."""
 
 from torch import Tensor
 
 from pointops.compat._shared.channels_first import scatter
+from pointops.compat.graspnet import cylinder_query
 from pointops.compat.pointnet2 import pointnet2_utils
 
 __all__ = [
     "ball_query",
+    "cylinder_query",
     "furthest_point_sampling",
     "gather_points",
     "gather_points_grad",

@@ -1,13 +1,14 @@
 """Which adapter serves which module. To add one, add a row: rows.py describes the kinds."""
 
 from ..rows import Hook
+from .copies import ROWS as COPIES
 from .detection import ROWS as DETECTION
 from .flow import ROWS as FLOW
 from .points import ROWS as POINTS
 from .sparse import ROWS as SPARSE
 from .transport import ROWS as TRANSPORT
 
-ROWS = [*POINTS, *TRANSPORT, *DETECTION, *SPARSE, *FLOW]
+ROWS = [*POINTS, *COPIES, *TRANSPORT, *DETECTION, *SPARSE, *FLOW]
 
 HOOKS = [
     Hook("torch.utils.cpp_extension", "pointops.compat._redirects.builds:serve_builds"),

@@ -33,12 +33,13 @@ def filtered_neighbors(
     new_xyz: Tensor,
     new_offsets: Tensor,
     radius: float,
-    accept: Callable[[Tensor], Tensor],
+    accept: Callable[[Tensor, Tensor], Tensor],
     limit: int | None,
 ) -> Iterator[Block]:
-    """Gives each query once, with the first `limit` points for which `accept(local_xyz)` holds.
+    """Gives each query once, with the first `limit` points that are accepted.
 
-    `radius` encloses the region, its boundary included. Both clouds are packed.
+    `accept(local_xyz, queries)` takes those parts of a `Block`. `radius` encloses the region, its
+    boundary included. Both clouds are packed.
     """
     xyz, new_xyz = xyz.detach(), new_xyz.detach()
     index = pointops.NeighborIndex(xyz, offsets=offsets)
@@ -54,7 +55,7 @@ def filtered_neighbors(
                 centres, index, reach, slots, x_offsets=starts, order="index"
             )
             local_xyz = pointops.group(xyz, rows) - centres[:, None]
-            accepted = (rows >= 0) & accept(local_xyz)
+            accepted = (rows >= 0) & accept(local_xyz, queries)
             finished = count < slots
             if limit is not None:
                 rank = accepted.cumsum(1)

@@ -195,7 +195,7 @@ def _neighbors(
     if not reach > 0:
         raise ValueError(f"max_neighbour_distance must be positive, got {reach}")
 
-    def accept(local_xyz: Tensor) -> Tensor:
+    def accept(local_xyz: Tensor, _: Tensor) -> Tensor:
         if neighbor_type == _BALL:
             return local_xyz.square().sum(2) <= constant([reach], local_xyz).square()
         return local_xyz.abs().amax(2) <= reach

@@ -1,0 +1,1 @@
+"""PointRCNN's compiled modules for boxes, which lie in KITTI's camera frame."""
