@@ -1,4 +1,4 @@
-"""The interface of PyTorchEMD: starting masses are rounded down, and a match is (B, M, N)."""
+"""The interface of PyTorchEMD: clouds are not rescaled, and a match is (B, M, N)."""
 
 import torch
 from torch import Tensor

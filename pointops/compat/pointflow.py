@@ -1,6 +1,6 @@
 """The interface of PointFlow's `StructuralLosses`, and of the backend under it.
 
-Its EMD is unsquared, has whole starting masses, and ends after nine of the matching's ten rounds.
+Its EMD is unsquared, does not rescale clouds, and ends after nine of the matching's ten rounds.
 """
 
 import torch

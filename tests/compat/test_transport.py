@@ -75,12 +75,12 @@ def test_the_compiled_msn_module_fills_its_arguments(device):
     assert_near(grad, torch.autograd.grad(expected[0], x, dist)[0], 1e-6)
 
 
-@pytest.mark.parametrize(("n", "m"), [(20, 40), (700, 700)])
+@pytest.mark.parametrize(("n", "m"), [(20, 40), (100, 51), (700, 700)])
 def test_pointflow_leaves_out_the_last_round(backend, n, m):
     """Clouds this large in extent still have mass left after nine rounds."""
     x, y = (cloud * 9 for cloud in random_pair(1, n, m, device=backend, dtype=torch.float64))
-    match = reference.approx_match(x[0].detach(), y[0].detach(), rounds=9)
-    assert match.sum() < 0.9999 * reference.approx_match(x[0], y[0]).sum()
+    match = reference.original_match(x[0].detach(), y[0].detach(), rounds=9)
+    assert match.sum() < 0.9999 * reference.original_match(x[0], y[0]).sum()
     expected = reference.match_cost(x[0], y[0], match, squared=False)[None]
     expected_grads = torch.autograd.grad(expected.sum(), (x, y))
 

@@ -1,5 +1,6 @@
 """Slow and obvious versions of the ops, in float64."""
 
+import math
 import operator
 
 import torch
@@ -26,14 +27,28 @@ def chamfer_distance(x, y, squared=True):
     return sum((dist if squared else root(dist)).mean() for dist in ways)
 
 
+def trimmed_size(cloud):
+    left_out = 0 if len(cloud) < 16 else -(-len(cloud) // 128)
+    ordered = cloud.detach().double().sort(0).values
+    return (ordered[-1 - left_out] - ordered[left_out]).max().item()
+
+
+def approx_match(x, y):
+    """The original's match of the clouds at the size that they are matched at."""
+    size = max(trimmed_size(x), trimmed_size(y)) or 1
+    octaves = math.log2(size)
+    matched = octaves if abs(octaves) <= 3 else math.copysign(3 * max(4 - abs(octaves), 0), octaves)
+    return original_match(x, y, scale=2**matched / size)
+
+
 @torch.no_grad()
-def approx_match(x, y, rounds=10):
-    table = distances(x, y)
+def original_match(x, y, rounds=10, scale=1):
+    table = distances(x, y) * scale**2
     n, m = table.shape
     left, right = table.new_full((n,), max(n, m) / n), table.new_full((m,), max(n, m) / m)
     match = torch.zeros_like(table)
-    for scale in [*(4.0**power for power in range(7, -2, -1)), 0.0][:rounds]:
-        kernel = torch.exp(-scale * table)
+    for sharpness in [*(4.0**power for power in range(7, -2, -1)), 0.0][:rounds]:
+        kernel = torch.exp(-sharpness * table)
         u = left / (1e-9 + kernel @ right)
         asked = right * (u @ kernel)
         v = (right / (asked + 1e-9)).clamp(max=1) * right

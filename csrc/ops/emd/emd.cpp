@@ -10,8 +10,10 @@ PairDistances<Backend, T> prepare_approx(const Backend& backend, const Clouds<T>
                                          const Clouds<T>& all_y, bool squared) {
   const auto solver = prepare(backend, all_x.stored(), all_y.stored());
   return [=](const Backend& chunk, const Clouds<T>& x, const Clouds<T>& y, T* distances) {
-    solver(chunk,
-           {{{x, nullptr, nullptr}, {y, nullptr, nullptr}}, false, cost_of(squared), distances});
+    solver(chunk, {{{x, nullptr, nullptr}, {y, nullptr, nullptr}},
+                   find_sharpness(chunk, x, y),
+                   cost_of(squared),
+                   distances});
   };
 }
 

@@ -18,7 +18,7 @@ def approx_match(x: Tensor, y: Tensor) -> Tensor:
     """The mass that the approximate matching moves from each point of `x` to each point of `y`.
 
     Args:
-        x: (B, N, D) or (N, D), of about unit size: the matching's scales are absolute.
+        x: (B, N, D) or (N, D), in any unit.
         y: (B, M, D) or (M, D).
 
     Returns:
@@ -69,10 +69,11 @@ def approx_emd(
     """`match_cost(x, y, approx_match(x, y)) / max(N, M)`, without ever storing the match.
 
     This is well above the true earth mover's distance, and not symmetric in `x` and `y`.
+    Pairs far from unit size are matched as if scaled to it; the loss stays in their own unit.
     A pair with an empty side has loss 0, and one with a point that is not finite has loss NaN.
 
     Args:
-        x: (B, N, D) or (N, D), of about unit size: the matching's scales are absolute.
+        x: (B, N, D) or (N, D), in any unit.
         y: (B, M, D) or (M, D).
         x_lengths: (B,), the points in use in each cloud of `x`. The rest is padding.
         y_lengths: (B,), the same for `y`.
@@ -92,7 +93,7 @@ def approx_emd(
 
 
 def _fake_approx_match(
-    x: Tensor, y: Tensor, whole_masses: bool, transposed: bool, *_: Any
+    x: Tensor, y: Tensor, fixed_widths: bool, transposed: bool, *_: Any
 ) -> Tensor:
     rows, columns = (y, x) if transposed else (x, y)
     return x.new_empty((*rows.shape[:-1], columns.shape[-2]))

@@ -15,13 +15,13 @@ def matched_clouds(batch, size):
     return {**made, "match": torch.rand(batch, size, made["y"].shape[1])}
 
 
-def match_with_whole_masses(x, y):
+def match_of_the_adapter(x, y):
     return emd.approxmatch_forward(x, y)
 
 
 def fuzz_approx_match(draw):
     inputs = random_clouds(draw, 600, ragged=False)
-    function = match_with_whole_masses if draw.chance(0.3) else None
+    function = match_of_the_adapter if draw.chance(0.3) else None
     return Call(inputs, check=never_negative, function=function)
 
 

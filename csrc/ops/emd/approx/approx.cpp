@@ -20,7 +20,7 @@ std::vector<int64_t> match_shape(const CloudBatch& rows, const CloudBatch& colum
 
 }  // namespace
 
-Tensor approx_match(const Tensor& x, const Tensor& y, bool whole_masses, bool transposed,
+Tensor approx_match(const Tensor& x, const Tensor& y, bool fixed_widths, bool transposed,
                     bool last_round) {
   const CloudPair pair = checked_pair(x, y);
   const Tensor match = at::empty(
@@ -32,9 +32,11 @@ Tensor approx_match(const Tensor& x, const Tensor& y, bool whole_masses, bool tr
     using T = decltype(zero);
     const emd::Side<T> of_x{pair.x.view<T>(), nullptr, u.mutable_data_ptr<T>()};
     const emd::Side<T> of_y{pair.y.view<T>(), nullptr, v.mutable_data_ptr<T>()};
-    emd::solve<T>(backend, {{of_x, of_y}, whole_masses, emd::Cost::kNone, nullptr, last_round});
-    emd::write_match<T>(
-        backend, {transposed ? of_y : of_x, transposed ? of_x : of_y, match.mutable_data_ptr<T>()});
+    const T* sharpness =
+        fixed_widths ? nullptr : emd::find_sharpness(backend, of_x.clouds, of_y.clouds);
+    emd::solve<T>(backend, {{of_x, of_y}, sharpness, emd::Cost::kNone, nullptr, last_round});
+    emd::write_match<T>(backend, {transposed ? of_y : of_x, transposed ? of_x : of_y, sharpness,
+                                  match.mutable_data_ptr<T>()});
   });
   return match;
 }
@@ -69,7 +71,7 @@ Tensors3 match_cost(const Tensor& x, const Tensor& y, const Tensor& match, bool 
 
 Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengths,
                     const MaybeTensor& y_lengths, bool squared, std::string_view reduction,
-                    bool whole_masses, bool last_round) {
+                    bool fixed_widths, bool last_round) {
   const Reduction over_batch(reduction);
   const CloudPair pair = checked_pair(x, y, x_lengths, y_lengths);
   const Tensor losses = at::empty(pair.x.per_cloud(), x.options());
@@ -77,9 +79,11 @@ Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengt
   const Tensor y_grads = at::empty(y.sizes(), x.options());
   dispatch(x, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
+    const T* sharpness =
+        fixed_widths ? nullptr : emd::find_sharpness(backend, pair.x.view<T>(), pair.y.view<T>());
     emd::solve<T>(backend, {{{pair.x.view<T>(), x_grads.mutable_data_ptr<T>(), nullptr},
                              {pair.y.view<T>(), y_grads.mutable_data_ptr<T>(), nullptr}},
-                            whole_masses,
+                            sharpness,
                             emd::cost_of(squared),
                             losses.mutable_data_ptr<T>(),
                             last_round});
@@ -88,6 +92,7 @@ Tensors3 approx_emd(const Tensor& x, const Tensor& y, const MaybeTensor& x_lengt
   return {over_batch.apply(losses), x_grads, y_grads};
 }
 
+// Saved programs know `fixed_widths`, which only the adapters set, by the name `whole_masses`.
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
   define_op<approx_match>(library,
                           "approx_match(Tensor x, Tensor y, bool whole_masses, bool transposed, "

@@ -13,6 +13,8 @@
 // The invariant: a point's remaining mass, plus its row or column of the match, is its starting
 // mass. Nothing moved is ever taken back, which is why the cost is above the optimum.
 //
+// For a pair that is far from unit size, s is multiplied by the factor of sharpness.h.
+//
 // Neither K nor the match is stored. A round is two passes, each a kernel summation as in an N-body
 // code: every target point sums over the source points of the other cloud.
 //
@@ -24,8 +26,7 @@
 // targets has a small AABB and can skip the sources for which K is negligible.
 #pragma once
 
-#include "core/backend.h"
-#include "spatial/clouds.h"
+#include "ops/emd/approx/sharpness.h"
 
 namespace pointops::emd {
 
@@ -43,8 +44,8 @@ template <typename T>
 struct Pass {
   int round;
   T exponent;
-  T min_k;   // A floor on K: 1 in the last round, where s is 0, and 0 before.
-  T cutoff;  // The squared distance beyond which K can change no result.
+  T min_k;      // A floor on K: 1 in the last round, where s is 0, and 0 before.
+  T min_power;  // Below 2 to this power, K can change no result.
 
   // `points` is the size of the larger cloud, and so the total mass.
   POINTOPS_INLINE Pass(int round, int points)
@@ -54,7 +55,7 @@ struct Pass {
     // u can reach 2^30 times a mass (1 / kEpsilon), and all the skipped terms together must stay
     // below a rounding error.
     const int negligible_bits = 30 + std::numeric_limits<T>::digits + bits_for(points);
-    cutoff = round < kRounds - 1 ? static_cast<T>(negligible_bits) / -exponent : kInfinity<T>;
+    min_power = round < kRounds - 1 ? -static_cast<T>(negligible_bits) : -kInfinity<T>;
   }
 
   // In the last round K is 1. The x pass gets that from `min_k`, since it still needs its exponent
@@ -69,6 +70,12 @@ struct Pass {
   POINTOPS_INLINE static Pass over_y(int round, int points) {
     Pass pass(round, points);
     if (round == kRounds - 1) pass.exponent = 0;
+    return pass;
+  }
+
+  POINTOPS_INLINE Pass sharpened(T factor) const {
+    Pass pass = *this;
+    pass.exponent *= factor;
     return pass;
   }
 };
@@ -124,8 +131,8 @@ struct Side {
 // A pair with a point that is not finite gets NaN for its loss, its gradients and its scalings.
 template <typename T>
 struct Problem {
-  Side<T> sides[2];   // x, then y.
-  bool whole_masses;  // Rounds the starting masses down, as the original kernel does.
+  Side<T> sides[2];    // x, then y.
+  const T* sharpness;  // (B,), from `find_sharpness`, or null.
   Cost cost;
   T* losses;  // (B,): the cost divided by the size of the larger cloud. Only with a cost.
   bool has_last_round = true;  // PointFlow's copy of the original kernel stops after nine.
@@ -133,10 +140,9 @@ struct Problem {
   // Either side's pointer may be null just because that side has no points.
   POINTOPS_INLINE bool with_grads() const { return sides[0].grads || sides[1].grads; }
 
-  POINTOPS_INLINE T starting_mass(int own_length, int other_length) const {
+  POINTOPS_INLINE static T starting_mass(int own_length, int other_length) {
     if (own_length >= other_length || own_length == 0) return 1;
-    const int whole = other_length / own_length;
-    return whole_masses ? static_cast<T>(whole) : static_cast<T>(other_length) / own_length;
+    return static_cast<T>(other_length) / own_length;
   }
 
   // What turns a pair's cost into its loss.
@@ -174,7 +180,8 @@ template <typename T>
 struct DenseMatch {
   Side<T> rows;
   Side<T> columns;
-  T* match;  // (B, rows, columns)
+  const T* sharpness;  // As in `Problem`.
+  T* match;            // (B, rows, columns)
 };
 
 template <typename T>

@@ -31,6 +31,7 @@ void write_match_tile(const emd::DenseMatch<T>& dense, int pair, int first_row, 
   [[maybe_unused]] const emd::FlushDenormals flush;
   const Clouds<T>& x = dense.rows.clouds;
   const Clouds<T>& y = dense.columns.clouds;
+  const T sharpness = emd::sharpness_of(dense.sharpness, pair);
   Scratch scratch;
   const auto coords = transposed(y.point(pair, first_column), columns, y.dims, scratch);
   for (int row = first_row; row < first_row + rows; ++row) {
@@ -42,7 +43,7 @@ void write_match_tile(const emd::DenseMatch<T>& dense, int pair, int first_row, 
       const auto v = [&](int round) {
         return dense.columns.scalings_of(pair, round) + first_column + i;
       };
-      const Vec<T> squared = squared_distances(x.point(pair, row), coords, i, x.dims);
+      const Vec<T> squared = sharpness * squared_distances(x.point(pair, row), coords, i, x.dims);
       Vec<T> sum = u[kRounds - 1] * load(v(kRounds - 1), columns - i);
       Vec<T> k{};
       // A round's K is the next round's to the fourth power, which saves every other exponential.

@@ -104,11 +104,12 @@ class Target {
   }
 
   // Returns this lane's share of the point's cost.
-  __device__ T write_gradient_weights(T scale) const {
+  __device__ T write_gradient_weights(T scale, T sharpness) const {
     const Cost kind = params_.problem.cost;
     T cost = 0;
     for_each_source([&](int s, int source) {
-      const T moved = match_entry(own_.scalings[index_], sources_.scalings[source], squared_[s]);
+      const T moved =
+          match_entry(own_.scalings[index_], sources_.scalings[source], sharpness * squared_[s]);
       const T grad_weight =
           kind == Cost::kSquared ? moved : gradient_weight<Cost::kEuclidean>(moved, squared_[s]);
       params_.row(kSide, pair_, index_)[source] = grad_weight * scale * gradient_factor<T>(kind);
@@ -150,20 +151,23 @@ __global__ void __launch_bounds__(1024, 1)
   const bool finite = params.soa[kX].is_finite(params.clouds(kX), pair) &
                       params.soa[kY].is_finite(params.clouds(kY), pair);
   const T scale = params.problem.loss_scale(pair, finite);
+  const T sharpness = sharpness_of(params.problem.sharpness, pair);
 
   cluster_sync();
 #pragma unroll 1
   for (int round = 0; round < kRounds; ++round) {
-    x.run_pass(Pass<T>::over_x(round, kMaxPoints, params.problem.has_last_round), cluster);
-    y.run_pass(Pass<T>::over_y(round, kMaxPoints), cluster);
+    x.run_pass(
+        Pass<T>::over_x(round, kMaxPoints, params.problem.has_last_round).sharpened(sharpness),
+        cluster);
+    y.run_pass(Pass<T>::over_y(round, kMaxPoints).sharpened(sharpness), cluster);
   }
   if (params.problem.cost == Cost::kNone) {
     x.write_scalings(scale);
     y.write_scalings(scale);
     return;
   }
-  x.write_gradient_weights(scale);
-  const double cost = block_sum<double>(y.write_gradient_weights(scale));
+  x.write_gradient_weights(scale, sharpness);
+  const double cost = block_sum<double>(y.write_gradient_weights(scale, sharpness));
   if (threadIdx.x == 0) *map_shared(0, cost_of_block + rank_in_cluster()) = cost;
   cluster_sync();
   if (rank_in_cluster() > 0 || warp_index() > 0) return;

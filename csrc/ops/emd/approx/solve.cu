@@ -64,12 +64,11 @@ __device__ void write_target(const State<T>& state, int pair, int round, int tar
 template <typename T, int kDims, Cost kCost, int kSide>
 __global__ void __launch_bounds__(kMaxWarps* kWarpSize,
                                   sizeof(T) == 4 && kDims != kDynamicDims ? 2 : 1)
-    run_pass(const __grid_constant__ State<T> state, const __grid_constant__ Pass<T> pass,
+    run_pass(const __grid_constant__ State<T> state, const __grid_constant__ Pass<T> at_unit_size,
              int tiles_to_fill) {
   using Sum = WarpSum<T, kDims, kCost, kSide>;
   extern __shared__ __align__(16) char shared[];
   auto* storage = reinterpret_cast<WarpStorage<T, Sum>*>(shared);
-  wait_for_prior_grid();
 
   // With dynamic dimensions, blocks go pair by pair so that a pair's data stays in the cache. With
   // static ones they go tile by tile: in late rounds only each pair's first tiles have work, and
@@ -79,6 +78,12 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize,
   const int pair = kDims == kDynamicDims ? blockIdx.x / per_pair : blockIdx.x % pairs;
   const int tile_index =
       (kDims == kDynamicDims ? blockIdx.x % per_pair : blockIdx.x / pairs) - (kSide == kX);
+  // The sharpness was final before `initialize` began, so its load need not wait for the prior
+  // pass.
+  const T* sharpness = state.problem.sharpness;
+  const T factor = sharpness == nullptr ? 1 : __ldcg(sharpness + pair);
+  wait_for_prior_grid();
+  const Pass<T> pass = at_unit_size.sharpened(factor);
   // An x pass finishes the previous round, and so needs the points of y that were active in it.
   const int list_round = kSide == kX ? max(pass.round - 1, 0) : pass.round;
   const ActivePoints<T, kSide> targets(state, pair, list_round);

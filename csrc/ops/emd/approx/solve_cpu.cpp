@@ -78,9 +78,12 @@ double run_rounds(const Problem<T>& problem, Both<const int*> orders, int pair) 
                        are_tiny(origin, of_y.clouds.point(pair, 0), m, x.dims);
   const auto work = [&](Pass<T> pass, const Side<T>& side, const auto& targets,
                         const auto& sources) {
-    return CpuPass<T>{pass,    targets,
-                      sources, with_grads ? side.grads_of(pair) : nullptr,
-                      costs,   side.scalings ? side.scalings_of(pair, pass.round) : nullptr,
+    return CpuPass<T>{pass.sharpened(sharpness_of(problem.sharpness, pair)),
+                      targets,
+                      sources,
+                      with_grads ? side.grads_of(pair) : nullptr,
+                      costs,
+                      side.scalings ? side.scalings_of(pair, pass.round) : nullptr,
                       is_tiny};
   };
   const int points = std::max(n, m);

@@ -1,5 +1,5 @@
 // A pass for one vector of neighbouring targets, a lane for each. A vector of sources at a time is
-// tested against the targets' AABB, and those within the cutoff are added one by one.
+// tested against the targets' AABB, and those near enough to matter are added one by one.
 
 #include "geometry/metric_simd.h"
 #include "ops/emd/approx/math_simd.h"
@@ -58,7 +58,7 @@ void sum_vector(const emd::CpuPass<T>& work, int first) {
       gaps = add_axis(gaps, gap(low[axis] - along, along - high[axis]));
     }
     const uint32_t present = (1U << std::min(kLanes<T>, sources.count - start)) - 1;
-    const uint32_t in_range = movemask(gaps <= pass.cutoff) & present;
+    const uint32_t in_range = ~movemask(pass.exponent * gaps < pass.min_power) & present;
     if (in_range == 0) continue;
     for (uint32_t rest = in_range; rest != 0; rest &= rest - 1) {
       const int source = start + lowest_bit(rest);

@@ -173,6 +173,7 @@ __global__ void __launch_bounds__(kGradientWarps* kWarpSize)
   }
   __syncthreads();
 
+  const T sharpness = sharpness_of(state.problem.sharpness, pair);
   constexpr int kPerWarp = kTileSources * kWarpSize;
   for (int start = 0; start < source_count; start += kGradientWarps * kPerWarp) {
     const int busy_warps = min(kGradientWarps, ceil_div(source_count - start, kPerWarp));
@@ -196,8 +197,8 @@ __global__ void __launch_bounds__(kGradientWarps* kWarpSize)
 #pragma unroll
         for (int t = 0; t < kTileTargets; ++t) {
           const T squared = grad_weights[t][s];
-          grad_weights[t][s] =
-              gradient_weight<kCost>(match_entry(target_scalings[t], scalings, squared), squared);
+          grad_weights[t][s] = gradient_weight<kCost>(
+              match_entry(target_scalings[t], scalings, sharpness * squared), squared);
         }
       }
     }

@@ -1,8 +1,9 @@
 // One warp's part of a pass in 2 to 4 dimensions. It sums the gradient as it goes.
 //
-// A lane holds a target. The warp loads 32 sources at a time, and compacts those within the cutoff
-// of the targets' AABB into a queue in shared memory, which all lanes then read. In a tile of fewer
-// than 32 targets, the lanes that hold the same target split the queue between them.
+// A lane holds a target. The warp loads 32 sources at a time, and compacts those that are near
+// enough to the targets' AABB to matter into a queue in shared memory, which all lanes then read.
+// In a tile of fewer than 32 targets, the lanes that hold the same target split the queue between
+// them.
 #pragma once
 
 #include "geometry/aabb.cuh"
@@ -76,10 +77,11 @@ class StaticDimsSum {
     return source;
   }
 
-  // Returns the number of sources within the cutoff. The others go behind them with no weight, so
+  // Returns the number of sources that matter. The others go behind them with no weight, so
   // that the last vector read of the queue is harmless.
   __device__ int enqueue(const Source& source, bool exists, const Aabb<T, kDims>& box) {
-    const bool in_range = exists && box.distance_to(source.coords) <= tile_.pass.cutoff;
+    const bool in_range =
+        exists && !(tile_.pass.exponent * box.distance_to(source.coords) < tile_.pass.min_power);
     const unsigned lanes = ballot(in_range);
     if (lanes == 0) return 0;
 

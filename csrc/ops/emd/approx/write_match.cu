@@ -46,6 +46,7 @@ __global__ void __launch_bounds__(kColumns)
   if (column >= columns.capacity) return;
 
   const auto own = PointScalings<T, kDims>::of(dense.columns, pair, column);
+  const T sharpness = sharpness_of(dense.sharpness, pair);
   T* out = dense.match + rows.padded_slot(pair, first_row) * columns.capacity + column;
 #pragma unroll 4
   for (int i = 0; i < row_count; ++i, out += columns.capacity) {
@@ -53,7 +54,7 @@ __global__ void __launch_bounds__(kColumns)
     const T squared = kDims == kDynamicDims ? distance(rows.point(pair, first_row + i),
                                                        columns.point(pair, column), rows.dims)
                                             : distance(row.coords, own.coords, kDims);
-    *out = match_entry(row.scalings, own.scalings, squared);
+    *out = match_entry(row.scalings, own.scalings, sharpness * squared);
   }
 }
 
