@@ -54,10 +54,15 @@ def cases(data: Data, device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
         inputs = data.weighted_pair(*sizes)
         return inputs["x"], inputs["y"]
 
+    def less_a_point() -> Pair:
+        shape = data.shape_pair(1, 2048)[1]
+        return shape, shape[:, 1:]
+
     batch = 32 if device == "cuda" else 4
     inputs = {
         f"{batch} x 2048 to 1536, weighted": partial(data.weighted_pair, batch, 2048, 1536),
         "4 x 2048 to 16384, other shape": partial(unweighted, 4, 2048, 16384),
+        "1 x 2048 to itself less a point": less_a_point,
         "1 x 16384": partial(data.shape_pair, 1, 16384),
         "1 x 8192, half zeros": lambda: half_zeros(*data.shape_pair(1, 8192)),
         **{f"{n} points of each scan": partial(data.scan_samples, n) for n in SCAN_SAMPLES},

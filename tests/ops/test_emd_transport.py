@@ -1,12 +1,12 @@
 import math
 
 import hypothesis
-import ot
 import pytest
 import torch
 from hypothesis import strategies
 from support import assert_near, assert_same, assert_trips_on_the_gpu, random_pair
 from support.hard_pairs import clustered, hard_pairs
+from support.transport_optimum import assert_certified
 from support.transport_reference import assert_plan, assert_proof, cost_table, shares
 
 from benchmarks.data import Data
@@ -14,25 +14,6 @@ from pointops import certified_emd, certified_match, certified_transport
 from pointops.metrics import generative_scores, pairwise
 
 EITHER_COST = pytest.mark.parametrize("squared", [True, False])
-
-
-def assert_certified(x, y, x_weights=None, y_weights=None, squared=True, tolerance=0.01):
-    """Checks one unbatched pair's proof, and its bounds against POT's optimum."""
-    found = certified_transport(
-        x, y, x_weights=x_weights, y_weights=y_weights, squared=squared, tolerance=tolerance
-    )
-    table = cost_table(x, y, squared)
-    masses = shares(x_weights, len(x)), shares(y_weights, len(y))
-    assert_proof(found, table, *masses)
-    assert found.converged
-    cost, bound = found.cost.item(), found.lower_bound.item()
-    assert cost <= (1 + tolerance) * bound
-
-    # POT's own precision is relative to the largest cost.
-    scale = table.max().item() or 1
-    optimum = scale * ot.emd2(*masses, table / scale, numItermax=10**9).item()
-    rounding = torch.finfo(x.dtype).eps * cost + 1e-12 * scale
-    assert bound - rounding <= optimum <= cost + rounding
 
 
 def random_weights(size, kind):
@@ -234,6 +215,18 @@ def test_gradients_hold_the_plan_fixed(device, squared):
         *(torch.autograd.grad(v, (x, y)) for v in (found.cost.sum(), expected))
     )
     assert [part.requires_grad for part in found] == [True] + [False] * 7
+
+
+@pytest.mark.parametrize("of_points", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("of_weights", [torch.half, torch.bfloat16, torch.float32, torch.float64])
+def test_weights_of_any_floating_type(device, of_points, of_weights):
+    x, y = torch.rand(2, 30, 3, device=device).to(of_points)
+    weights = (torch.rand(30, device=device) + 0.5).to(of_weights).requires_grad_()
+    cost = certified_emd(x, y, x_weights=weights, y_weights=torch.ones(30, device=device))
+    doubles = {"x_weights": weights.double(), "y_weights": weights.new_ones(30).double()}
+    expected = certified_emd(x, y, **doubles)
+    assert cost.dtype == torch.promote_types(of_points, torch.float32)
+    assert_same(*((loss, *torch.autograd.grad(loss, weights)) for loss in (cost, expected)))
 
 
 def test_a_weight_of_zero_has_the_gradient_of_adding_mass(device):

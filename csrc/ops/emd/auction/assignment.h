@@ -1,4 +1,4 @@
-// The certified EMD: a one-to-one matching between clouds of equal size, with a lower bound on the
+// The auction solver: a one-to-one matching between clouds of equal size, with a lower bound on the
 // optimal cost. Start at auction.h, which explains the algorithm and lists its parts.
 //
 //   pair.h                   turns two clouds into an auction, and the auction into results
@@ -6,20 +6,13 @@
 //   scan.cuh, scan_simd.h    the search for a bidder's best objects, which is most of the work
 //   gradient.h               from the matching to its gradients
 //
-// The solver is written once for both devices, as bulk-synchronous steps of a thread team:
-// the threads that solve one pair. That is a block or a cluster on CUDA
-// (block_team.cuh), and one thread on the CPU (solve_cpu.cpp). No step depends on the order of its
-// items, so results repeat exactly.
+// The solver runs in a team (../team.h): a block or a cluster on CUDA (block_team.cuh), and one
+// thread on the CPU (solve_cpu.cpp). It has one further step:
 //
-// The steps, each of which ends with a barrier:
-//
-//   for_each(n, f)                 a thread for each of f(0) to f(n - 1); returns the append count
-//   sum(n, f)                      the same, but returns the sum of the results
 //   for_each_bidder(list, n, f)    a warp for each f(list[i]), or for f(i) if the list is null
 //
 // Inside `for_each`:
 //
-//   append(list, item)             adds to a list that starts empty; one list for each step
 //   clear_if_equal(word, value)    atomically zeroes the word if it has the value, and says so
 //
 // Inside `for_each_bidder`:

@@ -58,7 +58,7 @@ POINTOPS_INLINE void find_shortest_paths(Auction<Team, State>& auction, R unit, 
       const int distance = radius - keys.score(key);
       if (key == 0 || distance > threshold || distance == state.distances[object]) return;
       state.distances[object] = distance;
-      if (state.owners[object] != kNoOwner) team.append(state.unassigned, state.owners[object]);
+      if (state.owners[object] != kNoOwner) state.unassigned[team.count()] = state.owners[object];
     });
   }
 }
@@ -93,7 +93,7 @@ POINTOPS_INLINE void augment(Auction<Team, State>& auction, R& search_radius) {
   });
   const int unassigned_before = auction.unassigned_count;
   auction.unassigned_count = team.for_each(state.size, [&](int i) {
-    if (!state.is_assigned(i) && path_ends[i] == 0) team.append(state.unassigned, i);
+    if (!state.is_assigned(i) && path_ends[i] == 0) state.unassigned[team.count()] = i;
   });
 
   // One thread walks each path back from its end, and moves every bidder on it.

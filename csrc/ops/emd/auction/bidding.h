@@ -51,7 +51,7 @@ POINTOPS_INLINE void bid_one_round(Auction<Team, State>& auction) {
       state.owners[object] = bidder;
       state.price(object) += increment;
     }
-    if (loser != kNoOwner) team.append(state.temporary, loser);
+    if (loser != kNoOwner) state.temporary[team.count()] = loser;
   });
   int* const next = state.temporary;
   state.temporary = state.unassigned;

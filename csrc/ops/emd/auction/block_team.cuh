@@ -17,7 +17,7 @@ class BlockTeam {
   // Replicas in global memory lie `replica_bytes` apart.
   __device__ BlockTeam(int blocks, int64_t replica_bytes)
       : blocks_(blocks), replica_bytes_(replica_bytes) {
-    if (threadIdx.x == 0) appended(0) = 0;
+    if (threadIdx.x == 0) counter(0) = 0;
     __syncthreads();
   }
 
@@ -78,7 +78,7 @@ class BlockTeam {
     return lane_index() < (distributed_ ? blocks_ : 1);
   }
 
-  __device__ void append(int* list, int item) { list[atomicAdd(&appended(counter_), 1)] = item; }
+  __device__ int count() { return atomicAdd(&counter(turn_), 1); }
 
   template <typename Value>
   __device__ void store(Value* address, Value value) const {
@@ -113,25 +113,25 @@ class BlockTeam {
     return own + (block - rank_in_cluster()) * (replica_bytes_ / int64_t{sizeof(Value)});
   }
 
-  // Steps rotate through three append counters, so that one barrier for each step is enough: while
+  // Steps rotate through three counters, so that one barrier for each step is enough: while
   // a step counts in one, slow threads still read the previous one, and the next one is cleared.
-  __device__ static int& appended(int counter) {
+  __device__ static int& counter(int turn) {
     __shared__ int counters[3];
-    return counters[counter];
+    return counters[turn];
   }
 
   __device__ int end_step() {
-    const int ended = counter_;
-    counter_ = ended == 2 ? 0 : ended + 1;
-    if (threadIdx.x == 0) appended(counter_) = 0;
+    const int ended = turn_;
+    turn_ = ended == 2 ? 0 : ended + 1;
+    if (threadIdx.x == 0) counter(turn_) = 0;
     __syncthreads();
-    return appended(ended);
+    return counter(ended);
   }
 
   const int blocks_;
   const int64_t replica_bytes_;
   bool distributed_ = false;
-  int counter_ = 0;
+  int turn_ = 0;
 };
 
 }  // namespace pointops::auction

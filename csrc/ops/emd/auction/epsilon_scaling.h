@@ -108,7 +108,7 @@ class EpsilonScaling {
                                               : measured.cost * 0x1p-30);
     auction_.unassigned_count = team().for_each(state().size, [&](int i) {
       state().owners[i] = kNoOwner;
-      team().append(state().unassigned, i);
+      state().unassigned[team().count()] = i;
     });
   }
 
@@ -122,7 +122,7 @@ class EpsilonScaling {
     auction_.unassigned_count += team().for_each(state().size, [&](int i) {
       if (!state().temporary[i]) return;
       state().owners[state().assignment[i]] = kNoOwner;
-      team().append(list_end, i);
+      list_end[team().count()] = i;
     });
   }
 

@@ -143,8 +143,8 @@ class PairSolver {
     return aligns ? statistics.cost_offset : 0;
   }
 
-  // Whether a point comes hundreds of times, as zero padding does. The order keeps equal points
-  // close.
+  // Whether some point is repeated hundreds of times, as in zero padding. Equal points lie next to
+  // each other in Hilbert order.
   POINTOPS_INLINE bool has_many_duplicates() const {
     constexpr int kRun = 256;
     const auto repeats = [&](const SortedClouds<T>& side, int position) {

@@ -54,7 +54,7 @@ class Scan {
     return kDims == kDynamicDims ? state_.coords_of(bidder_)[axis] : from_[axis];
   }
 
-  // Of this lane's object in the leaf.
+  // The reduced cost of this lane's object in the leaf.
   template <bool kSquared>
   __device__ R reduced_cost(int leaf) const {
     const R* field = state_.objects.group(leaf) + lane_index();

@@ -3,9 +3,9 @@
 // A bid is cheap while the prices rule out most leaves. Large clouds that lie far apart defeat
 // that, so the auction also gives up on a pair whose bids read many leaves.
 
-#include "core/interrupt.h"
 #include "ops/emd/auction/gradient.h"
 #include "ops/emd/auction/pair.h"
+#include "ops/emd/team.h"
 
 #define POINTOPS_KERNELS "ops/emd/auction/scan_simd.h"
 #include "core/for_each_isa.h"
@@ -15,35 +15,20 @@ namespace {
 
 struct TooManyLeaves : std::exception {};
 
-class SerialTeam {
+class CpuTeam : public emd::SerialTeam {
   static constexpr int kLeavesPerScan = 24;  // A plain pair in 3D reads about half as many.
 
  public:
   // The scans may read `reserve` leaves beyond their allowance.
-  explicit SerialTeam(int64_t reserve) : allowed_leaves_(reserve) {}
-
-  template <typename Body>
-  int for_each(int count, Body body) {
-    appended_ = 0;
-    for (int i = 0; i < count; ++i) body(i);
-    return appended_;
-  }
+  explicit CpuTeam(int64_t reserve) : allowed_leaves_(reserve) {}
 
   template <typename Body>
   void for_each_bidder(const int* list, int count, Body body) {
-    for (int i = 0; i < count; ++i) {
-      interrupts_.step();
+    for_each_interruptibly(count, [&](int i) {
       body(list == nullptr ? i : list[i]);
       allowed_leaves_ += kLeavesPerScan;
       if (leaves_read_ > allowed_leaves_) throw TooManyLeaves();
-    }
-  }
-
-  template <typename Term>
-  static double sum(int count, Term term) {
-    long double total = 0;
-    for (int i = 0; i < count; ++i) total += term(i);
-    return static_cast<double>(total);
+    });
   }
 
   template <typename R, int kDims>
@@ -63,8 +48,6 @@ class SerialTeam {
     *address = value;
   }
 
-  void append(int* list, int item) { list[appended_++] = item; }
-
   static void atomic_max(uint32_t* word, uint32_t value) { *word = std::max(*word, value); }
 
   static void store_max(uint32_t* word, uint32_t value) { atomic_max(word, value); }
@@ -78,8 +61,6 @@ class SerialTeam {
  private:
   int64_t allowed_leaves_;
   int64_t leaves_read_ = 0;
-  int appended_ = 0;
-  InterruptCounter interrupts_;
 };
 
 template <typename T>
@@ -87,7 +68,7 @@ void solve_pair(const Problem<T>& problem, int pair) {
   const Clouds<T>& x = problem.x.clouds;
   // The first phase of a plain pair may read as much as two whole scans for each point.
   const int64_t size = x.length(pair);
-  SerialTeam team(2 * size * size / kLeafSize);
+  CpuTeam team(2 * size * size / kLeafSize);
   try {
     with_constant<3, kDynamicDims>(std::max(x.dims, 3), [&](auto dims) {
       constexpr int kDims = decltype(dims)::value;
@@ -95,7 +76,7 @@ void solve_pair(const Problem<T>& problem, int pair) {
       const int64_t bytes = State<T, kDims>::bytes(x.capacity, x.dims);
       char* memory = scratch.take<char>(bytes);
       std::fill_n(memory, bytes, 0);  // Vector loads read beyond the last leaf's bounds.
-      PairSolver<SerialTeam, T>(team, problem, pair).template solve<T, kDims>(memory);
+      PairSolver<CpuTeam, T>(team, problem, pair).template solve<T, kDims>(memory);
     });
   } catch (const TooManyLeaves&) {
     problem.converged[pair] = false;

@@ -141,7 +141,8 @@ struct State {
   }
 
  private:
-  // A thread takes a leaf. Each starts at another lane, to avoid shared memory bank conflicts.
+  // The extreme of one field in a leaf. Neighbouring threads start at different lanes, to avoid
+  // shared memory bank conflicts.
   template <bool kMaximum>
   POINTOPS_INLINE R extremum(int leaf, int field) const {
     const R* values = &objects(leaf * kLeafSize, field);

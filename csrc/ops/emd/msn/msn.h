@@ -22,7 +22,8 @@ struct Auction {
   int size;
   T epsilon;
   int iterations;
-  int64_t* assignment;  // (pairs, size), already kNobody, which stays where no distance is finite.
+  int64_t* assignment;  // (pairs, size). It starts as kNobody, and stays so for a point with no
+                        // finite distance.
 };
 
 // The best object among some, and the value of the second best. Ties go to the lowest index.

@@ -18,12 +18,12 @@ struct Range {
 struct Cloud {
   int length = 0;     // The points, those of no mass included. They come last in the order.
   int* order;         // For each position: the point's index.
-  Mass* mass_before;  // For each position, and the end.
-  double* diagonals;  // For each position: that of the boundary before it.
+  Mass* mass_before;  // The prefix sums of the points' masses.
+  double* diagonals;  // For each position: the squared diagonal at the boundary before it.
   Sites points;       // Its size leaves out the points of no mass.
 
   Sites cells;          // Their centres of mass.
-  int* first_point;     // For each cell, and the end.
+  int* first_point;     // For each cell, plus one entry for the end.
   double* variances;    // For each cell: the mean squared distance to its centre, times its mass.
   double variance = 0;  // The mean over all the mass.
   double threshold = kInfinity<double>;
@@ -101,13 +101,13 @@ struct Cloud {
       });
       if (group.lane() != 0) return;
       diagonals[middle] = diagonal;
-      if (middle - node.begin > 1) children[team.count(0)] = {node.begin, middle};
-      if (node.end - middle > 1) children[team.count(0)] = {middle, node.end};
+      if (middle - node.begin > 1) children[team.count()] = {node.begin, middle};
+      if (node.end - middle > 1) children[team.count()] = {middle, node.end};
     };
     team.for_each(1, [&](int /*only*/) { nodes[0][0] = range; });
     for (int count = range.end - range.begin > 1, turn = 0; count > 0; turn ^= 1) {
       count = team.for_each_group(
-          count, [&](auto group, int i) { split(group, nodes[turn][i], nodes[turn ^ 1]); })[0];
+          count, [&](auto group, int i) { split(group, nodes[turn][i], nodes[turn ^ 1]); });
     }
   }
 
@@ -116,23 +116,21 @@ struct Cloud {
   template <typename Team>
   POINTOPS_NOINLINE bool refine(Team& team, double limit) {
     const int before = cells.size;
-    if (before == 0) cut(team);
     while (variance > limit) {
       const double largest = team.max(
           points.size, [&](int i) { return diagonals[i] <= threshold ? diagonals[i] : 0.0; });
       if (largest == 0) break;
       // The variance is about proportional to the threshold.
-      threshold = largest * larger(1 / 16.0, smaller(limit / variance, 0.8));
-      if (threshold == largest) threshold = 0;  // It is lost to underflow.
-      cut(team);
+      const double next = largest * larger(1 / 16.0, smaller(limit / variance, 0.8));
+      cut(team, next < largest ? next : 0);  // A denormal number may not shrink.
     }
     return cells.size != before;
   }
 
- private:
-  // Makes the cells of the current threshold.
+  // Makes the cells of this threshold: one for infinity, and one for each distinct point for 0.
   template <typename Team>
-  POINTOPS_NOINLINE void cut(Team& team) {
+  POINTOPS_NOINLINE void cut(Team& team, double new_threshold) {
+    threshold = new_threshold;
     const auto starts_cell = [&](int i) { return i == 0 || diagonals[i] > threshold; };
     cells.size = static_cast<int>(team.prefix_sum(points.size, starts_cell, [&](int i, Mass cell) {
       if (starts_cell(i)) first_point[cell] = i;

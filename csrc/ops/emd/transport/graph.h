@@ -11,7 +11,7 @@
 namespace pointops::transport {
 
 constexpr int kCandidates = kMaxFound;
-constexpr int kFlowsPerPoint = 2;  // An optimal plan needs one. More than this many are undone.
+constexpr int kFlowsPerPoint = 2;  // An optimal plan needs one. Flows beyond this are undone.
 
 constexpr int kEpsilon = 8;  // In the graph's units.
 // A cost, a price and a distance add up without overflow.
@@ -33,13 +33,13 @@ struct Graph {
   int nodes = 0;
 
   // For each node.
-  int* first_arc;  // Also for the end.
-  Mass* excess;    // The mass that it has too much. Negative for a sink that is not full.
+  int* first_arc;  // Plus one entry for the end.
+  Mass* excess;    // Supply plus inflow, minus outflow. Negative for a sink with room.
   int* prices;
   Label* labels;
   int* lists[2];  // Lists of nodes, in no particular order.
 
-  // For each arc. Those of a node rise by their heads.
+  // For each arc. A node's arcs are sorted by their heads.
   int* heads;
   int* costs;
   int* reverses;
@@ -60,14 +60,35 @@ struct Graph {
     return 2 * (kCandidates + kFlowsPerPoint) * points;
   }
 
+  // Turns every arc around and swaps excess with room, which leaves an equivalent problem: pushing
+  // mass in it pulls mass in the original. Doing so twice restores the graph.
+  template <typename Team>
+  POINTOPS_NOINLINE void reverse(Team& team) const {
+    const int edges = first_arc[sources];
+    team.for_each(larger(edges, nodes), [&](int i) {
+      if (i < nodes) {
+        excess[i] = -excess[i];
+        prices[i] = -prices[i];
+      }
+      if (i >= edges) return;
+      const int back = reverses[i];
+      const Mass residual = residuals[i];
+      residuals[i] = residuals[back];
+      residuals[back] = residual;
+      costs[back] = costs[i];
+      costs[i] = -costs[i];
+    });
+  }
+
   POINTOPS_INLINE bool is_reached(int node) const { return labels[node] != kNoPath; }
 
-  // The pending label that the head of an arc gets by way of its tail, whose pending label and
-  // price these are. That path takes the reverse arc, and so is none if that is closed.
+  // Relaxes an arc in the backward search: from its tail's pending label and price, the label that
+  // its head gets. Mass would flow along the reverse arc, so there is no path if that one is full.
   POINTOPS_INLINE Label label_through(int arc, Label label, int price) const {
     const int length = larger(price - costs[arc] - prices[heads[arc]] + kEpsilon / 2, 0);
     const Label longer = label + (Label{length} << 32) + 2;
-    // Paths beyond the largest price all get one label, so that no order of expansions shows.
+    // Paths beyond the largest price all get one label, so that the result does not depend on the
+    // order in which nodes were expanded.
     constexpr Label kFarthest = Label{kMaxPrice} << 32 | kPending;
     return residuals[reverses[arc]] > 0 ? smaller(longer, kFarthest) : kNoPath;
   }

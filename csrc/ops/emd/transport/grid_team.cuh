@@ -10,10 +10,11 @@
 
 namespace pointops::transport {
 
-// What the threads of a team tell each other. It starts as zeros.
+// The barrier, counters and partial sums of a team. They start as zeros.
 struct TeamMemory {
-  // Steps rotate through three turns, so that one barrier for each step is enough: while a step
-  // writes to one, slow threads still read the previous one, and the next one is cleared.
+  // Steps rotate through three sets of them, or turns, so that one barrier for each step is enough:
+  // while a step writes to one, slow threads still read the previous one, and the next one is
+  // cleared.
   static constexpr int kTurns = 3;
   static constexpr int kMaxParts = 256;
 
@@ -35,24 +36,24 @@ class GridTeam {
   }
 
   __device__ int warps() const { return blocks_ * warp_count(); }
-  // Consecutive numbers lie in different blocks, so that even a few items are spread out.
+  // Consecutive warps lie in different blocks, so that even a few items are spread out.
   __device__ int warp() const { return uniform_warp_index() * blocks_ + rank_; }
 
   template <typename Body>
-  __device__ Counts for_each(int count, Body body) {
+  __device__ int for_each(int count, Body body) {
 #pragma unroll 1
     for (int i = warp() * kWarpSize + lane_index(); i < count; i += warps() * kWarpSize) body(i);
-    return end_counting_step();
+    return end_counting_step()[0];
   }
 
   template <typename Body>
-  __device__ Counts for_each_group(int count, Body body) {
+  __device__ int for_each_group(int count, Body body) {
 #pragma unroll 1
     for (int i = warp(); i < count; i += warps()) {
       body(Warp{}, i);
       __syncwarp();
     }
-    return end_counting_step();
+    return end_counting_step()[0];
   }
 
   template <typename Term>
@@ -84,7 +85,8 @@ class GridTeam {
     return total;
   }
 
-  // One block's barrier is far quicker than that of several, and keeps its L1 cache.
+  // A few items go to the first block alone, since its barrier is far quicker than that of several
+  // blocks, and does not flush the L1 cache.
   template <typename Body>
   __device__ Counts sized_for(int nodes, Body body) {
     const bool is_few = blocks_ > 1 && nodes <= 2 * warp_count();
@@ -100,15 +102,15 @@ class GridTeam {
   }
 
   // The lanes that arrive together share one atomic.
-  __device__ int count(int counter) const {
+  __device__ int count() const {
     const auto lanes = cooperative_groups::coalesced_threads();
     int first = 0;
-    if (lanes.thread_rank() == 0) first = atomicAdd(address_of(counter), lanes.size());
+    if (lanes.thread_rank() == 0) first = atomicAdd(address_of(0), lanes.size());
     return lanes.shfl(first, 0) + lanes.thread_rank();
   }
 
-  // A step of the caller's own: each thread brings a value for each counter. All but the last are
-  // summed, and the last counter gets the largest.
+  // Ends a step that the caller ran itself, and reduces the counters of all threads: the first
+  // three by their sum, and the last by its maximum.
   __device__ Counts combine(Counts own) {
     __shared__ Counts of_warps[kWarpSize];
     const auto in_warp = [](Counts counts) {

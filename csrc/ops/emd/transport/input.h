@@ -1,4 +1,4 @@
-// One cloud as the caller gave it, and the way from that to a `Cloud`.
+// Reads one of the caller's clouds, with its weights, into a `Cloud`.
 #pragma once
 
 #include "ops/emd/transport/cloud.h"
@@ -32,7 +32,7 @@ class Input {
     });
   }
 
-  // `nodes` is memory for twice as many as there are points.
+  // `nodes` is scratch memory for two ranges for each point.
   POINTOPS_NOINLINE void load(Cloud& cloud, double scale, Mass total_mass, Range* nodes) {
     const int dims = cloud.points.dims;
     const auto coordinate = reader(scale);
@@ -41,8 +41,8 @@ class Input {
     cloud.points.size = team_.for_each(cloud.length, [&](int i) {
       cloud.order[i] = i;
       cloud.diagonals[i] = 0;
-      if (has_mass(i)) team_.count(0);
-    })[0];
+      if (has_mass(i)) team_.count();
+    });
     POINTOPS_DEVICE_ASSERT(cloud.points.size > 0, "pointops: a cloud's weights must not all be 0");
     if (cloud.points.size < cloud.length) {
       team_.for_each_group(1, [&](auto group, int /*only*/) {
@@ -63,7 +63,8 @@ class Input {
     load_masses(cloud, total_mass);
   }
 
-  // With the weights as given, not as rounded to masses, so that the bound is the caller's.
+  // Uses the caller's weights rather than the rounded masses, so that the bound holds for the
+  // caller's problem.
   POINTOPS_INLINE double mean_potential(const Cloud& cloud) const {
     return team_.sum(cloud.points.size, [&](int i) {
       return relative_weight(cloud.order[i]) * cloud.points.potential(i);

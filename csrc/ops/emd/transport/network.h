@@ -7,6 +7,7 @@
 // generation.
 #pragma once
 
+#include "ops/emd/transport/bridges.h"
 #include "ops/emd/transport/cloud.h"
 #include "ops/emd/transport/graph.h"
 
@@ -21,9 +22,10 @@ struct Network {
   Cloud clouds[2];
   bool squared;
   Graph graph;
-  int* candidates;  // (nodes, kCandidates): cells of the other side, or -1.
-  Flow* flows;      // Rising by source, then by sink. plan.h adds more after them.
-  int* first_flow;  // For each source, and the end.
+  int* candidates;   // (nodes, kCandidates): cells of the other side, or -1.
+  Flow* flows;       // Sorted by source, then by sink. plan.h adds more after them.
+  int* first_flow;   // For each source, plus one entry for the end.
+  Bridges* bridges;  // For each node.
   int flow_count = 0;
 
   POINTOPS_INLINE Network(Arena& arena, Both<int> capacities, int dims, bool squared)
@@ -32,10 +34,16 @@ struct Network {
         graph(arena, capacities[kSources] + capacities[kSinks]),
         candidates(arena.take<int>(int64_t{kCandidates} * (capacities[0] + capacities[1]))),
         flows(arena.take<Flow>(int64_t{kFlowsPerPoint + 1} * (capacities[0] + capacities[1]))),
-        first_flow(arena.take<int>(capacities[kSources] + 1)) {}
+        first_flow(arena.take<int>(capacities[kSources] + 1)),
+        bridges(arena.take<Bridges>(capacities[0] + capacities[1])) {}
 
   POINTOPS_INLINE const Sites& cells(int side) const { return clouds[side].cells; }
   POINTOPS_INLINE int first_node(int side) const { return side * cells(kSources).size; }
+
+  // Of either cloud.
+  POINTOPS_INLINE double total_mass() const {
+    return static_cast<double>(clouds[kSources].mass_before[clouds[kSources].points.size]);
+  }
 
   POINTOPS_INLINE int max_flows() const {
     return kFlowsPerPoint * (clouds[kSources].points.size + clouds[kSinks].points.size);
@@ -69,33 +77,35 @@ struct Network {
     });
   }
 
-  // The nodes that the last price update did not reach have no path to a sink with room, and their
-  // candidates may all lie among themselves. So each such source gets its best sink outside.
+  // Forgets the flows and bridges, which belong to the cells before a split.
   template <typename Team>
-  POINTOPS_NOINLINE void link_unreached(Team& team) const {
-    const Sites& sinks = cells(kSinks);
-    double* const saved = clouds[kSinks].variances;  // Needed only while cutting.
-    team.for_each(sinks.size, [&](int sink) {
-      saved[sink] = sinks.potential(sink);
-      if (graph.is_reached(graph.sources + sink)) return;
-      sinks.potential(sink) = -kInfinity<double>;
-    });
-    sinks.fit(team);
-    team.for_each_group(graph.sources, [&](auto group, int source) {
-      if (graph.is_reached(source)) return;
-      int* const last = candidates_of(source) + kCandidates - 1;
-      group.search(sinks, {&cells(kSources).coordinate(source, 0), squared, 1, last, 0, 0});
-      group.sync();
-      if (group.lane() == 0 && lists(source, *last, kCandidates - 1)) *last = -1;
-    });
-    team.for_each(sinks.size, [&](int sink) { sinks.potential(sink) = saved[sink]; });
+  POINTOPS_NOINLINE void reset(Team& team, double epsilon) {
+    flow_count = 0;
+    team.for_each(cells(kSources).size + cells(kSinks).size, [&](int node) { bridges[node] = {}; });
+    find_candidates(team, kSources, epsilon);
   }
 
-  // Makes the graph from the candidates and the flows. Flows that are far from tight are undone.
+  // The copy lies in an array that is needed only while cells are split.
+  template <typename Team>
+  POINTOPS_INLINE void save_sink_potentials(Team& team) const {
+    const Cloud& sinks = clouds[kSinks];
+    team.for_each(sinks.cells.size, [&](int i) { sinks.variances[i] = sinks.cells.potential(i); });
+  }
+
+  template <typename Team>
+  POINTOPS_INLINE void restore_sink_potentials(Team& team) const {
+    const Cloud& sinks = clouds[kSinks];
+    team.for_each(sinks.cells.size, [&](int i) { sinks.cells.potential(i) = sinks.variances[i]; });
+  }
+
+  // Makes the graph from the candidates, bridges and flows. A flow whose reduced cost is far above
+  // epsilon is undone.
   template <typename Team>
   POINTOPS_NOINLINE void build_graph(Team& team, double epsilon) {
     graph.sources = cells(kSources).size;
     graph.nodes = graph.sources + cells(kSinks).size;
+    team.for_each(graph.nodes,
+                  [&](int node) { bridges[node].merge_into(candidates_of(node), kCandidates); });
     connect(team);
     const Graph g = graph;
     const double per_unit = kEpsilon / epsilon;
@@ -136,7 +146,8 @@ struct Network {
         if (node < g.sources) {
           found += carried(arc) > 0;
         } else if (g.residuals[arc] == node_mass(node)) {
-          // A full arc may have a negative reduced cost. Its sink can take that over at no loss.
+          // An arc that fills its sink may have a negative reduced cost. Lowering the sink's
+          // potential by as much restores feasibility.
           found = larger(found, g.prices[g.heads[arc]] + g.costs[arc] - kEpsilon);
         }
       }
@@ -168,20 +179,19 @@ struct Network {
     if (count > flow_count) count_excess(team);
   }
 
- private:
   POINTOPS_INLINE int* candidates_of(int node) const {
     return candidates + int64_t{node} * kCandidates;
   }
 
-  POINTOPS_INLINE bool lists(int node, int cell, int count = kCandidates) const {
+  POINTOPS_INLINE bool lists(int node, int cell) const {
     bool found = false;
-    for (int i = 0; i < count; ++i) found |= candidates_of(node)[i] == cell;
+    for (int i = 0; i < kCandidates; ++i) found |= candidates_of(node)[i] == cell;
     return found;
   }
 
   // Sets `first_arc` and `heads`.
   template <typename Team>
-  POINTOPS_INLINE void connect(Team& team) const {
+  POINTOPS_NOINLINE void connect(Team& team) const {
     const Graph g = graph;
     int* const degrees = g.lists[0];
     team.for_each(g.nodes, [&](int node) { degrees[node] = 0; });
@@ -221,7 +231,7 @@ struct Network {
   }
 
   template <typename Team>
-  POINTOPS_INLINE void count_excess(Team& team) const {
+  POINTOPS_NOINLINE void count_excess(Team& team) const {
     team.for_each(graph.nodes, [&](int node) {
       graph.excess[node] = node < graph.sources ? node_mass(node) : -node_mass(node);
     });

@@ -1,5 +1,5 @@
-// Solves one pair of clouds: loads them, runs the solver, and writes
-// the results. A position is a point's rank in k-d order, and an index is its row in the input.
+// Solves one pair of clouds: loads them, runs the solver, and writes the results. A position is a
+// point's rank in k-d order, and an index is its row in the input.
 #pragma once
 
 #include <cfloat>
@@ -49,8 +49,8 @@ class PairSolver {
       inputs_[side].load(network_.clouds[side], std::scalbn(1.0, exponent_), total_mass(), nodes);
     }
     Multiscale<Team, PairSolver> solver(team_, network_, *this, problem_.tolerance);
-    solver.run();
-    write_summary(solver.cost, smaller(solver.lower_bound, solver.cost));
+    solver.run(negligible_mass());
+    write_summary(solver.best.cost, smaller(solver.best.lower_bound, solver.best.cost));
   }
 
   POINTOPS_INLINE double weighted_potentials() const {
@@ -124,10 +124,15 @@ class PairSolver {
     return problem_.weights[kSources] == nullptr && problem_.weights[kSinks] == nullptr;
   }
 
-  // Uniform masses are exact. A warp's worth of arcs, each as wide as the total, must add up.
+  // With a total of N * M, uniform masses are whole numbers. With weights, the total is small
+  // enough that a warp can add up 32 arcs of that capacity.
   POINTOPS_INLINE Mass total_mass() const {
     return is_uniform() ? Mass{length(kSources)} * length(kSinks) : Mass{1} << 56;
   }
+
+  // Weights that differ by this little in total count as equal. A cost that came from such a
+  // difference would be lost in the rounding of the potentials, and so could not be proven.
+  POINTOPS_INLINE Mass negligible_mass() const { return is_uniform() ? 0 : total_mass() >> 40; }
 
   POINTOPS_INLINE double unscaled(double cost) const {
     return std::scalbn(cost, problem_.squared ? -2 * exponent_ : -exponent_);

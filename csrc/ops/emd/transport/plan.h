@@ -34,7 +34,9 @@ class Plan {
           [&](int cell) { return cell == cells ? 0 : larger(excess[cell], -excess[cell]); },
           [&](int cell, Mass before) { left_before_[side][cell] = before; });
     }
-    // The rule steps to the next source or the next sink, so the sum of the two numbers its steps.
+    // Each step of the rule moves on to the next source or the next sink, so at step k the indices
+    // of the two add up to k. A thread finds its step's source by binary search, as in a merge
+    // path.
     team.for_each(g.nodes, [&](int step) {
       const Mass* sources = left_before_[kSources];
       const Mass* sinks = left_before_[kSinks];
@@ -49,7 +51,7 @@ class Plan {
       const Mass begin = larger(sources[cells[0]], sinks[cells[1]]);
       const Mass end = smaller(sources[cells[0] + 1], sinks[cells[1] + 1]);
       network.flows[flow] = {cells[0], cells[1], larger<Mass>(end - begin, 0)};
-      // A cell's remainder is the last of its mass.
+      // The remainder comes last in a cell's interval of mass.
       for (int side = 0; side < 2; ++side) {
         starts_[side][flow] = network.clouds[side].mass_before_cell(cells[side] + 1) -
                               (left_before_[side][cells[side] + 1] - begin);
@@ -108,7 +110,7 @@ class Plan {
                            [&](int i) { return cloud.mass_before[i + 1] <= mass; });
   }
 
-  // Its number, or -1.
+  // The index of the flow between these cells, or -1.
   POINTOPS_INLINE int find_flow(int source, int sink) const {
     const int* first_flow = network_.first_flow;
     const int end = smaller(first_flow[source + 1], network_.flow_count);
@@ -121,7 +123,7 @@ class Plan {
   const Network& network_;
   const int count_;
   const Both<Mass*> starts_;       // For each flow: where its interval begins in the cloud's mass.
-  const Both<Mass*> left_before_;  // For each cell, and the end: the remainder before it.
+  const Both<Mass*> left_before_;  // The prefix sums of the cells' remainders.
   Mass remainder_ = 0;
 };
 

@@ -12,7 +12,8 @@
 
 namespace pointops::transport {
 
-// Four labels share a sector of memory. Beyond that, neighbours go to different warps.
+// A warp owns runs of four nodes, whose labels fill one 32-byte memory sector. Consecutive runs go
+// to different warps, so that a compact frontier is spread over many.
 template <typename Visit>
 __device__ void for_each_own_node(const GridTeam& team, int nodes, Visit visit) {
   constexpr int kRun = 4;
@@ -25,7 +26,8 @@ __device__ void for_each_own_node(const GridTeam& team, int nodes, Visit visit) 
 
 inline __device__ __noinline__ void find_paths(GridTeam& shared_team, const Graph g) {
   enum Counter : uint8_t {
-    kExpanded,   // During a step. The others are of its last look at the nodes.
+    // The first is counted throughout a step, and the others in its last sweep over the nodes.
+    kExpanded,   // Nodes whose arcs were relaxed.
     kWaiting,    // Pending nodes.
     kUnsettled,  // Nodes with excess that lie beyond the window.
     kNearness,   // kMaxPrice minus the least distance of a pending node.
@@ -42,8 +44,8 @@ inline __device__ __noinline__ void find_paths(GridTeam& shared_team, const Grap
 
   GridTeam team = shared_team;        // A copy stays in registers.
   const int busy = team.warps() * 4;  // Expansions that keep a step busy.
-  int nearest = 0;                    // Of the pending nodes.
-  int enough = kMaxPrice;             // A distance that no node with excess lies beyond.
+  int nearest = 0;                    // The least distance of a pending node.
+  int enough = kMaxPrice;             // No node with excess is farther than this.
   for (int window = 4 * kEpsilon;;) {
     Counts own{};
     int reach = 0;

@@ -1,6 +1,6 @@
 // Each thread solves whole pairs, as a team of one. transport.h lists what a team does.
 
-#include "core/interrupt.h"
+#include "ops/emd/team.h"
 #include "ops/emd/transport/pair.h"
 #include "ops/emd/transport/shortest_paths_cpu.h"
 
@@ -39,34 +39,16 @@ struct OneLane {
   }
 };
 
-class SerialTeam {
+class CpuTeam : public emd::SerialTeam {
  public:
   template <typename Body>
-  Counts for_each(int count, Body body) {
-    counts_ = {};
-    for (int i = 0; i < count; ++i) body(i);
-    return counts_;
-  }
-
-  template <typename Body>
-  Counts for_each_group(int count, Body body) {
-    return for_each(count, [&](int i) {
-      interrupts_.step();
-      body(OneLane{}, i);
-    });
+  int for_each_group(int count, Body body) {
+    return for_each_interruptibly(count, [&](int i) { body(OneLane{}, i); });
   }
 
   template <typename Body>
   Counts sized_for(int /*nodes*/, Body body) {
     return body(*this);
-  }
-
-  template <typename Term>
-  static auto sum(int count, Term term) {
-    using T = decltype(term(0));
-    std::conditional_t<std::is_floating_point_v<T>, long double, T> total = 0;
-    for (int i = 0; i < count; ++i) total += term(i);
-    return static_cast<T>(total);
   }
 
   template <typename Term>
@@ -83,21 +65,17 @@ class SerialTeam {
     return total;
   }
 
-  int count(int counter) { return counts_.values[counter]++; }
-
   template <typename T>
   static T atomic_add(T* address, T value) {
     return std::exchange(*address, *address + value);
   }
 
-  friend void find_paths(SerialTeam& team, const Graph& graph) {
+  friend void find_paths(CpuTeam& team, const Graph& graph) {
     check_interrupt();
     find_paths(team.heap_, graph);
   }
 
  private:
-  Counts counts_{};
-  InterruptCounter interrupts_;
   RadixHeap heap_;
 };
 
@@ -109,9 +87,9 @@ void solve(Cpu /*cpu*/, const Problem& problem) {
                [&](int64_t pair) {
                  if (problem.skipped != nullptr && problem.skipped[pair]) return;
                  Scratch scratch;
-                 SerialTeam team;
+                 CpuTeam team;
                  const Arena arena(scratch.take<char>(bytes_per_pair(problem)));
-                 PairSolver<SerialTeam>(team, problem, static_cast<int>(pair), arena).solve();
+                 PairSolver<CpuTeam>(team, problem, static_cast<int>(pair), arena).solve();
                });
 }
 

@@ -3,30 +3,26 @@
 //
 //   pair.h           from two clouds, by way of input.h, to the solver's results
 //   multiscale.h     the main loop: from coarse cells to fine ones, with a shrinking epsilon
+//   twins.h          recognises clouds that are almost the same
 //   cloud.h          a cloud's points as integer masses in k-d order, and its cells
 //   sites.h          points with potentials, in a BVH; searched by search.cuh and search_simd.h
 //   network.h        the problem between cells, and the choice of arcs for its sparse graph.h
+//   missing_arcs.h   finds the arcs that a graph lacked, which bridges.h then keeps
 //   push_relabel.h   the minimum-cost flow on that graph, with price_update.h
 //   plan.h           from flows between cells to a plan between points
+//   estimate.h       the duality gap on the cells, and certificate.h that on the points
 //
-// The solver is written once for both devices, as bulk-synchronous steps of a team: the threads
-// that solve one pair. A team consists of groups. On CUDA it is some blocks, with warps as its
-// groups (grid_team.cuh), and on the CPU one thread (solve_cpu.cpp). Every thread has an equal
-// copy of the solver's objects, and takes the same branches between steps. No result depends on the
-// order of a step's items or on the number of groups, so results repeat exactly.
+// The solver runs in a team (../team.h), which here consists of groups: warps on CUDA
+// (grid_team.cuh), and one thread on the CPU (solve_cpu.cpp). No result depends on their number. It
+// has these further steps:
 //
-// The steps, each of which ends with a barrier:
-//
-//   for_each(n, f)              a thread for each of f(0) to f(n - 1)
-//   for_each_group(n, f)        a group for each f(group, i)
-//   sum(n, f), max(n, f)        of f(0) to f(n - 1), which must not write; at least 0 for `max`
+//   for_each_group(n, f)        as `for_each`, with a group for each f(group, i)
+//   max(n, f)                   the largest of 0 and f(0) to f(n - 1)
 //   prefix_sum(n, f, write)     write(i, the sum of f before i), which may overwrite what f(i) read
+//   sized_for(n, f)             the `Counts` that f(team) returns, for a team that suits n items
 //
-// The first two return `Counts`. Inside them, `count(c)` adds one to counter c and returns its
-// old value, which serves as a slot in a list, and `atomic_add` returns the old value too. A group
-// offers `size`, `lane`, `min`, `max`, `sum`, `scan`, `sort`, `sync` and `search`.
-//
-// `sized_for(n, f)` returns the `Counts` of f(team), where that team suits steps of n nodes.
+// The f of a sum or a maximum must not write. `atomic_add` returns the old value. A group offers
+// `size`, `lane`, `min`, `max`, `sum`, `scan`, `sort`, `sync` and `search`.
 #pragma once
 
 #include "core/arena.h"
@@ -52,6 +48,7 @@ constexpr int kSinks = 1;
 // Masses are integers, so that flows add up exactly and in any order.
 using Mass = int64_t;
 
+// The counters that a step can return.
 struct alignas(16) Counts {
   static constexpr int kSize = 4;
   int values[kSize];

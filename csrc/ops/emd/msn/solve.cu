@@ -26,7 +26,8 @@ struct State {
   int* owners;
   T* bids;  // Of the bidders.
 
-  // For each object: the highest bid, as a float, over the complement of its bidder. 0 for none.
+  // For each object: an argmax key, with the highest bid in the upper half and the complement of
+  // its bidder in the lower. 0 for no bid.
   unsigned long long* highest;
   int* iterations_with_bids;
 };
@@ -92,8 +93,8 @@ __global__ void __launch_bounds__(kThreads) iterate(const __grid_constant__ Stat
   const int end = min(begin + share, slots);
   for (int iteration = 0;; ++iteration) {
     cooperative_groups::this_grid().sync();
-    // The warps take the unassigned in turn. In the last iteration they write the very entries by
-    // which they count, so each then keeps to a fixed share.
+    // The warps take turns at the unassigned bidders. The last iteration assigns bidders while
+    // other warps still count them, so there each warp takes a fixed share of all bidders.
     const bool is_last = iteration == auction.iterations - 1;
     int turn = 0;
     for (int start = begin; start < end; start += kWarpSize) {

@@ -1,4 +1,4 @@
-// Threads take pairs, or where those are few, the bidders of one.
+// Threads take whole pairs if there are enough, and otherwise share the bidders of each pair.
 
 #include <vector>
 
