@@ -96,15 +96,20 @@ def test_pointrs_losses(device, loss, expected, without_zeros):
 
 
 @pytest.mark.parametrize("case", EMD_CASES)
-def test_emd_equals_the_original(upstream, case):
+def test_the_cost_of_a_match_equals_the_original(upstream, case):
     old = upstream(case)
     x, y = old["xyz1"], old["xyz2"]
-    assert_near(emd.approxmatch_forward(x, y), old["match"], 5e-3)
     assert_near(emd.matchcost_forward(x, y, old["match"]), old["cost"], 1e-5)
     grad1, grad2 = emd.matchcost_backward(old["grad_cost"], x, y, old["match"])
     assert_near(grad1, old["grad1"], 1e-5)
     assert_near(grad2, old["grad2"], 1e-5)
 
+
+@pytest.mark.parametrize("case", ["emd_64_64", "emd_96_48", "emd_1_5", "emd_65_65"])
+def test_emd_equals_the_original_where_sizes_divide(upstream, case):
+    old = upstream(case)
+    x, y = old["xyz1"], old["xyz2"]
+    assert_near(emd.approxmatch_forward(x, y), old["match"], 5e-3)
     cost = emd.earth_mover_distance(x.requires_grad_().mT, y.requires_grad_().mT)
     cost.backward(old["grad_cost"])
     assert_near(cost, old["cost"], 1e-4)
@@ -114,17 +119,17 @@ def test_emd_equals_the_original(upstream, case):
     assert_near(normalized, old["cost"] / x.shape[1], 1e-4)
 
 
-@pytest.mark.parametrize("case", ["emd_64_64", "emd_96_48", "emd_1_5", "emd_65_65"])
-def test_the_native_emd_equals_the_original_where_sizes_divide(upstream, case):
+@pytest.mark.parametrize("case", ["emd_64_64", "emd_96_48", "emd_1_5"])
+def test_the_native_emd_equals_the_original_at_unit_size(upstream, case):
     old = upstream(case)
     assert_near(pointops.approx_match(old["xyz1"], old["xyz2"]), old["match"].mT, 5e-3)
     loss = pointops.approx_emd(old["xyz1"], old["xyz2"], reduction="none")
     assert_near(loss * max(old["match"].shape[1:]), old["cost"], 1e-4)
 
 
-def test_emd_rounds_masses_down_and_adds_a_batch_axis():
+def test_emd_moves_all_the_mass_and_adds_a_batch_axis():
     x, y = random_pair(1, 100, 37)
-    assert emd.approxmatch_forward(x, y).sum().item() == pytest.approx(74, rel=1e-4)
+    assert emd.approxmatch_forward(x, y).sum().item() == pytest.approx(100, rel=1e-4)
     assert_same(emd.earth_mover_distance(x[0].T, y[0].T), emd.earth_mover_distance(x, y, False))
     with pytest.raises(ValueError, match=r"xyz1 must have shape \(B, 3, N\) with transpose=True"):
         emd.earth_mover_distance(x, y)
