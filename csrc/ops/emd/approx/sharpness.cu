@@ -1,6 +1,6 @@
 // The sizes of sharpness.h on CUDA.
 
-#include <cuda/std/bit>
+#include <cstring>
 
 #include "core/launch.cuh"
 #include "core/warp.cuh"
@@ -18,13 +18,17 @@ constexpr Key<T> kSignBit = Key<T>{1} << (8 * sizeof(T) - 1);
 
 template <typename T>
 __device__ Key<T> to_key(T value) {
-  const auto bits = cuda::std::bit_cast<Key<T>>(value);
+  Key<T> bits;
+  memcpy(&bits, &value, sizeof(T));
   return (bits & kSignBit<T>) != 0 ? ~bits : bits ^ kSignBit<T>;
 }
 
 template <typename T>
 __device__ T from_key(Key<T> key) {
-  return cuda::std::bit_cast<T>((key & kSignBit<T>) != 0 ? key ^ kSignBit<T> : ~key);
+  const Key<T> bits = (key & kSignBit<T>) != 0 ? key ^ kSignBit<T> : ~key;
+  T value;
+  memcpy(&value, &bits, sizeof(T));
+  return value;
 }
 
 // A radix select in shared memory: it finds the key of some rank, one byte at a time.
