@@ -4,7 +4,14 @@ import math
 
 import pytest
 import torch
-from support import assert_same, neighbors_reference, offsets_of, on_a_grid
+from support import (
+    assert_near,
+    assert_same,
+    neighbors_reference,
+    offsets_of,
+    on_a_grid,
+    random_pair,
+)
 from support.neighbors_checks import (
     all_questions,
     assert_exact,
@@ -98,6 +105,15 @@ def test_sets_of_small_and_large_clouds(device, queries):
     expected = torch.stack([chamfer_distance(x.expand(2, -1, -1), b, reduction="none") for x in a])
     torch.testing.assert_close(metrics.pairwise(a, b, distance="chamfer"), expected)
     torch.testing.assert_close(metrics.pairwise(b, a, distance="chamfer"), expected.T)
+
+
+def test_gradients_of_few_points_that_many_share(device):
+    x, y = random_pair(2, 5, 20_000, device=device)
+    actual = torch.autograd.grad(chamfer_distance(x, y), (x, y))
+    squared = (x.double()[:, :, None] - y.double()[:, None]).square().sum(3)
+    expected = torch.autograd.grad(squared.amin(1).mean() + squared.amin(2).mean(), (x, y))
+    for grad, wanted in zip(actual, expected, strict=True):
+        assert_near(grad, wanted, 1e-5)
 
 
 @pytest.mark.parametrize("dims", [7, 8, 11])

@@ -23,6 +23,15 @@ struct FixedPointSums {
   int* exponents;
   int term_bits;  // The bits of the largest term. One from every query still fits in 64 bits.
 
+  // Atomics on one address queue up. So where many queries share few targets, the blocks take turns
+  // among several copies of the sums, each of `entries` entries.
+  int copies;  // A power of two.
+  int64_t entries;
+
+  __device__ FixedPointSums copy(int number) const {
+    return {sums + number * entries, exponents + number * entries, term_bits};
+  }
+
   template <typename T>
   __device__ void bound(int64_t entry, T term) const {
     if (term == 0) return;
@@ -38,7 +47,7 @@ struct FixedPointSums {
   __device__ void add(int64_t entry, T term) const {
     if (exponents[entry] == kNotFinite) return;
     long long value = llrint(scalbn(term, shift(entry)));
-    // Atomics on one address queue up, so a warp whose terms share a sum adds them first.
+    // A warp whose terms all share a sum adds them first, and needs one atomic.
     int is_shared = 0;
     if (__activemask() == kAllLanes) __match_all_sync(kAllLanes, entry, &is_shared);
     if (is_shared) value = warp_sum(value);
@@ -61,7 +70,7 @@ __global__ void backpropagate_step(const __grid_constant__ Both<DistanceGradient
                                    int lane_bits) {
   wait_for_prior_grid();
   const DistanceGradient<T>& direction = directions[blockIdx.y];
-  const FixedPointSums& sums = fixed[blockIdx.y];
+  const FixedPointSums sums = fixed[blockIdx.y].copy(blockIdx.x & (fixed[blockIdx.y].copies - 1));
   const int64_t tile = thread_index() >> lane_bits;
   if (tile >= direction.queries.tiles(0)) return;
   const auto [pair, query] = direction.queries.tile(static_cast<int>(tile), 0);
@@ -94,21 +103,39 @@ __global__ void add_sums(const __grid_constant__ Both<DistanceGradient<T>> direc
   wait_for_prior_grid();
   const DistanceGradient<T>& direction = directions[blockIdx.y];
   if (thread_index() >= target_entries(direction)) return;
-  direction.target_grads[thread_index()] += fixed[blockIdx.y].template sum<T>(thread_index());
+  const FixedPointSums& sums = fixed[blockIdx.y];
+  T total = 0;
+#pragma unroll 4
+  for (int copy = 0; copy < sums.copies; ++copy) total += sums.copy(copy).sum<T>(thread_index());
+  direction.target_grads[thread_index()] += total;
+}
+
+template <typename T>
+int copies_for(const DistanceGradient<T>& direction) {
+  constexpr int kMostCopies = 32;
+  constexpr int kTermsPerSum = 64;  // Fewer hardly queue up.
+  const int64_t terms = direction.queries.slots() * direction.k;
+  int copies = 1;
+  while (copies < kMostCopies && terms > direction.targets.slots() * copies * kTermsPerSum)
+    copies *= 2;
+  return copies;
 }
 
 template <typename T>
 Both<FixedPointSums> zeroed_sums(const Cuda& cuda, const Both<DistanceGradient<T>>& directions) {
-  const int64_t first = target_entries(directions[0]);
-  const int64_t entries = first + target_entries(directions[1]);
+  const int64_t first = target_entries(directions[0]) * copies_for(directions[0]);
+  const int64_t entries = first + target_entries(directions[1]) * copies_for(directions[1]);
   const size_t bytes = entries * (sizeof(unsigned long long) + sizeof(int));
   auto* sums = reinterpret_cast<unsigned long long*>(cuda.scratch.take<char>(bytes));
   auto* exponents = reinterpret_cast<int*>(sums + entries);
   check_cuda(cudaMemsetAsync(sums, 0, bytes, cuda.stream));
-  const auto term_bits = [&](int side) {
-    return 62 - ceil_log2(directions[side].queries.capacity);
+  const auto of_side = [&](int side, int64_t start) {
+    const DistanceGradient<T>& direction = directions[side];
+    return FixedPointSums{sums + start, exponents + start,
+                          62 - ceil_log2(direction.queries.capacity), copies_for(direction),
+                          target_entries(direction)};
   };
-  return {{{sums, exponents, term_bits(0)}, {sums + first, exponents + first, term_bits(1)}}};
+  return {{of_side(0, 0), of_side(1, first)}};
 }
 
 }  // namespace
