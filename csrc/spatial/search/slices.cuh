@@ -1,6 +1,6 @@
 // Top-k searches by brute force with too few queries to fill the GPU.
 //
-// Each cloud's targets are dealt out into slices, tile by tile, and each slice gets blocks of its
+// Each cloud's targets are cut into slices, and each slice gets blocks of its
 // own, which find its k best. A second kernel then merges the slices' lists, with a warp for each
 // query. Keys are unique, so the answer does not depend on the slicing.
 #pragma once

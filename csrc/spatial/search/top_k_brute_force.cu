@@ -23,12 +23,20 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 2 : 1)
   const CloudTile tile = direction.queries.tile(blockIdx.x, kQueryBits<Tiles>);
   const int pair = tile.cloud;
   const int slice = blockIdx.y;
-  const int slice_count = slices.count_for(direction.targets.length(pair));
+  const int length = direction.targets.length(pair);
+  const int slice_count = slices.count_for(length);
   if (slice >= slice_count) return;
   const Cursor<T> queries{direction.queries.point(pair, 0), direction.queries.length(pair),
                           tile.first, 0};
-  const Cursor<T> targets{direction.targets.point(pair, 0), direction.targets.length(pair),
-                          slice * Tiles::kOverLanes, slice_count * Tiles::kOverLanes};
+  // The first slices get one tile more than the others.
+  const int tiles = ceil_div(length, Tiles::kOverLanes);
+  const auto start_of = [&](int number) {
+    return min(
+        (tiles / slice_count * number + min(number, tiles % slice_count)) * Tiles::kOverLanes,
+        length);
+  };
+  const Cursor<T> targets{direction.targets.point(pair, 0), start_of(slice + 1), start_of(slice),
+                          Tiles::kOverLanes};
 
   List lists[Tiles::kPerWarp];
   int first_entry = 0;
@@ -36,13 +44,20 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 2 : 1)
 #pragma unroll
     for (int q = 0; q < Tiles::kPerWarp; ++q) {
       T own[Tiles::kPerLane];
-      T least = kNaN<T>;
 #pragma unroll
-      for (int t = 0; t < Tiles::kPerLane; ++t) least = min(least, own[t] = distances[t][q]);
-      if (ballot(lists[q].admits(search, least, first_target)) == 0) continue;
-#pragma unroll 1  // Copies of the sorting networks would overflow the instruction cache.
-      for (int t = 0; t < Tiles::kPerLane; ++t) {
-        lists[q].offer(search, first_entry, select_at(own, t), first_target + t * kWarpSize);
+      for (int t = 0; t < Tiles::kPerLane; ++t) own[t] = distances[t][q];
+      // Each lane offers its nearest target first, so the list soon rejects all the others.
+      while (true) {
+        T least = own[0];
+#pragma unroll
+        for (const T distance : own) least = min(least, distance);
+        if (ballot(lists[q].admits(search, least, first_target)) == 0) break;
+        int nearest = 0;
+#pragma unroll
+        for (int t = Tiles::kPerLane - 1; t >= 0; --t) nearest = own[t] == least ? t : nearest;
+#pragma unroll
+        for (int t = 0; t < Tiles::kPerLane; ++t) own[t] = t == nearest ? kNaN<T> : own[t];
+        lists[q].offer(search, first_entry, least, first_target + nearest * kWarpSize);
       }
     }
   };
@@ -72,8 +87,8 @@ int64_t least_slice_length(const TopKSearch<T>& search) {
 }
 
 // As many slices as fill the GPU, for tiles of 2^bits queries.
-template <typename T>
-Slices<T> slices_for(const Cuda& cuda, const TopKSearch<T>& search, int bits) {
+template <typename T, typename Kernel>
+Slices<T> slices_for(const Cuda& cuda, Kernel kernel, const TopKSearch<T>& search, int bits) {
   constexpr int kFewTargets = 2048;
   constexpr int kMostBlocks = 1 << 15;
   const Clouds<T>& queries = search.direction.queries;
@@ -82,7 +97,7 @@ Slices<T> slices_for(const Cuda& cuda, const TopKSearch<T>& search, int bits) {
   // In a packed batch one cloud may have nearly all the work, so its other tiles do not count.
   const int64_t busy =
       queries.is_packed() ? ceil_shift(queries.capacity, bits) : queries.tiles(bits);
-  const int resident = (bits > bits_for(kWarps) ? 2 : 3) * multiprocessor_count(cuda);
+  const int64_t resident = cooperative_grid(cuda, kernel, kMostBlocks, kThreads).blocks;
   if (busy >= resident) return {};
   // A few slices would leave much of one wave of blocks idle, so then there are several waves.
   const int waves = busy * 8 <= resident ? 1 : 3;
@@ -116,9 +131,10 @@ void find_top_k(const Cuda& cuda, const TopKSearch<T>& search) {
       using Tiles = decltype(tiling(per_lane));
       constexpr Order kOrder = decltype(order)::value;
       constexpr int kPerLane = decltype(per_lane)::value;
-      const Slices<T> slices = slices_for(cuda, search, kQueryBits<Tiles>);
-      launch(cuda, top_k_of_tile<T, decltype(norm)::value, kOrder, kPerLane, Tiles>,
-             Grid{queries.tiles(kQueryBits<Tiles>), kThreads, slices.count}, search, slices);
+      const auto kernel = top_k_of_tile<T, decltype(norm)::value, kOrder, kPerLane, Tiles>;
+      const Slices<T> slices = slices_for(cuda, kernel, search, kQueryBits<Tiles>);
+      launch(cuda, kernel, Grid{queries.tiles(kQueryBits<Tiles>), kThreads, slices.count}, search,
+             slices);
       if (slices.lists == nullptr) return;
       launch(cuda, merge_slices<T, kOrder, kPerLane>,
              Grid{queries.tiles(kMergeBits), kWarpSize << kMergeBits}.dependent(), search, slices);
