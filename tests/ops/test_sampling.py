@@ -104,10 +104,20 @@ def test_long_clouds_of_many_dimensions_among_short_ones(device):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("kind", ["uniform", "shuffled_lattice"])
-def test_clouds_of_several_million_points_as_on_the_cpu(kind):
-    clouds = [cloud_of(kind, size) for size in (5000, 2_200_000, 1_100_000)]
-    x, offsets, counts = torch.cat(clouds), offsets_of(clouds), [1000, 300_000, 50_000]
+@pytest.mark.parametrize(
+    ("kind", "dims"),
+    [
+        ("uniform", 3),
+        ("uniform", 6),
+        ("duplicates", 3),
+        ("shuffled_lattice", 3),
+        ("clusters", 3),
+        ("not_finite", 3),
+    ],
+)
+def test_clouds_of_many_regions_as_on_the_cpu(kind, dims):
+    clouds = [cloud_of(kind, size, dims) for size in (5000, 300_000, 140_000)]
+    x, offsets, counts = torch.cat(clouds), offsets_of(clouds), [1000, 10_000, 40_000]
     found = farthest_points(x.cuda(), counts, offsets=offsets.cuda(), return_dist=True)
     assert_sample(found, farthest_points(x, counts, offsets=offsets, return_dist=True))
 

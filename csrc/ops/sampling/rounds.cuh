@@ -13,7 +13,7 @@
 // picks rank above all points that remain.
 //
 // This file has the state. A block works on one group at a time: a node of level 1, with 32 leaves.
-// A round's picks are listed by region, a node of level 3 with about a million points, and a group
+// A round's picks are listed by region, a node of level 2 with 32 groups, and a group
 // reads only the lists of the regions near it. So a group's work does not grow with the cloud.
 #pragma once
 
@@ -24,7 +24,7 @@ namespace pointops::sampling {
 
 constexpr int kGroupBits = node_bits(1);
 constexpr int kGroupSize = 1 << kGroupBits;
-constexpr int kRegionLevel = 3;
+constexpr int kRegionLevel = 2;
 constexpr int kGroupsPerRegionBits = node_bits(kRegionLevel) - kGroupBits;
 
 struct Group {
@@ -94,8 +94,11 @@ struct Rounds {
   // These start as zeros.
   Progress<T>* progress;  // (clouds, 2)
   int* pick_counts;       // (clouds,)
-  int* new_pick_counts;   // (regions, 2), for even and odd rounds. Unused where a cloud has one.
+  int* new_pick_counts;   // (regions, 2), for even and odd rounds. Unused with `has_one_list`.
   Counters* counters;
+
+  // A short cloud lists all its picks under region 0, which spares each round a load.
+  __device__ static bool has_one_list(const Tree& tree) { return tree.width(kRegionLevel) <= 4; }
 
   __device__ Point* new_picks_of(const Tree& tree, int region) const {
     return new_picks + tree.node_slot(0, region << (kGroupsPerRegionBits + kWarpBits));

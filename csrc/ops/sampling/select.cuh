@@ -102,10 +102,12 @@ __device__ void select_picks(const Rounds<T, kDims>& rounds, const Group& group,
   }
   if (is_picked) {
     const int number = atomicAdd(rounds.pick_counts + group.cloud, 1);
-    const int in_region = tree.width(kRegionLevel) == 1
-                              ? number - earlier_picks
-                              : atomicAdd(&rounds.new_pick_count(tree, group.region(), round), 1);
-    rounds.new_picks_of(tree, group.region())[in_region] = best.point;
+    if (rounds.has_one_list(tree)) {
+      rounds.new_picks_of(tree, 0)[number - earlier_picks] = best.point;
+    } else {
+      const int place = atomicAdd(&rounds.new_pick_count(tree, group.region(), round), 1);
+      rounds.new_picks_of(tree, group.region())[place] = best.point;
+    }
     rounds.pick_ranks[tree.first_slot + number] = best.rank();
     rounds.of_leaf[tree.node_slot(0, group.leaf(lane_index()))].is_picked = true;
   }

@@ -45,21 +45,20 @@ __device__ T update_leaf(const Rounds<T, kDims>& rounds, const Bvh<T, kDims>& tr
   return rounds.store_leaf(tree, leaf, point, own);
 }
 
-// Calls `body(picks, count)` with the new picks of each region that lies within `reach` of `box`.
-// The cloud has `total` new picks. All lanes of a warp make the call together.
+// Calls `body(picks, count)` with the new picks of each region that lies within `reach` of `box`. A
+// warp makes the call together, and tests every `step`-th region from `first` on.
 template <typename T, int kDims, typename Body>
 __device__ void for_each_near_region(const Rounds<T, kDims>& rounds, const Bvh<T, kDims>& tree,
-                                     int round, int total, const Aabb<T, kDims>& box, T reach,
-                                     Body body) {
+                                     int round, const Aabb<T, kDims>& box, T reach, int first,
+                                     int step, Body body) {
   const int regions = tree.width(kRegionLevel);
-  if (regions == 1) return body(rounds.new_picks_of(tree, 0), total);
-  for (int first = 0; first < regions; first += kWarpSize) {
-    const int region = min(first + lane_index(), regions - 1);
-    const int count = rounds.new_pick_count(tree, region, round);
-    const bool is_near = tree.node(kRegionLevel, region).box.distance_to(box) < reach;
-    for (unsigned lanes = ballot(is_near && first + lane_index() < regions); lanes != 0;) {
+  for (; first < regions; first += step * kWarpSize) {
+    const int region = first + step * lane_index();
+    const int count = region < regions ? rounds.new_pick_count(tree, region, round) : 0;
+    const T gap = tree.node_or_empty(kRegionLevel, region).box.distance_to(box);
+    for (unsigned lanes = ballot(count > 0 && gap < reach); lanes != 0;) {
       const int lane = pop_lane(lanes);
-      body(rounds.new_picks_of(tree, first + lane), shuffle(count, lane));
+      body(rounds.new_picks_of(tree, first + step * lane), shuffle(count, lane));
     }
   }
 }
@@ -89,29 +88,41 @@ __device__ void apply_picks(const Rounds<T, kDims>& rounds, const Group& group, 
   if (new_picks == 0 || progress.confirmed >= group.wanted) return;
   if (group.has_leader()) rounds.counters->rounds = round + 1;
 
-  const auto for_each_list = [&](auto body) {
-    for_each_near_region(rounds, tree, round, new_picks, box, largest, body);
-  };
-  for_each_list([&](const Point* picks, int count) {
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+  const auto list_near = [&](const Point* picks, int count, int first, int step) {
+    for (int i = first; i < count; i += step) {
       const Point pick = picks[i];
       if (box.distance_to(pick.at) >= largest) continue;
       const int place = atomicAdd(&shared.pick_count, 1);
       if (place < shared.kCapacity) shared.picks[place] = pick;
     }
-  });
+  };
+  if (rounds.has_one_list(tree)) {
+    list_near(rounds.new_picks_of(tree, 0), new_picks, threadIdx.x, blockDim.x);
+  } else {
+    for_each_near_region(
+        rounds, tree, round, box, largest, uniform_warp_index(), warp_count(),
+        [&](const Point* picks, int count) { list_near(picks, count, lane_index(), kWarpSize); });
+  }
   __syncthreads();
 
+  const bool fits = shared.pick_count <= shared.kCapacity;
   for (int child = uniform_warp_index(); child < kWarpSize; child += warp_count()) {
-    T of_leaf = kInfinity<T>;
+    const Aabb<T, kDims>& leaf_box = shared.leaves[child].box;
+    const LeafBest<T, kDims>& best = shared.bests[child];
     const auto update = [&](const Point* picks, int count) {
-      of_leaf = min(of_leaf, update_leaf(rounds, tree, group.leaf(child), shared.leaves[child].box,
-                                         shared.bests[child], picks, count));
+      return update_leaf(rounds, tree, group.leaf(child), leaf_box, best, picks, count);
     };
-    if (shared.pick_count <= shared.kCapacity) {
-      update(shared.picks, shared.pick_count);
+    T of_leaf = best.distance;
+    if (fits || rounds.has_one_list(tree)) {
+      of_leaf = update(fits ? shared.picks : rounds.new_picks_of(tree, 0),
+                       fits ? shared.pick_count : new_picks);
     } else {
-      for_each_list(update);
+      // A leaf that was picked from must be updated even if its distances are all 0, so the least
+      // reach is above 0.
+      const T reach = max(best.distance, std::numeric_limits<T>::min());
+      for_each_near_region(
+          rounds, tree, round, leaf_box, reach, 0, 1,
+          [&](const Point* picks, int count) { of_leaf = min(of_leaf, update(picks, count)); });
     }
     if (lane_index() == 0) shared.new_largest[child] = of_leaf;
   }
