@@ -83,7 +83,7 @@ def test_hard_clouds_in_float64(backend, kind, size, count):
     assert_exact(backend, kind, size, count, dtype=torch.float64)
 
 
-@pytest.mark.parametrize("dims", [1, 2, 4, 5, 6, 7, 35])
+@pytest.mark.parametrize("dims", [1, 2, 4, 5, 6, 7, 11, 35])
 @pytest.mark.parametrize(("size", "count"), [(150, 150), (5000, 300)])
 def test_any_number_of_dimensions(backend, dtype, dims, size, count):
     assert_exact(backend, "uniform", size, count, dims, dtype)
@@ -94,9 +94,10 @@ def test_many_points_of_many_dimensions(device):
     assert_exact(device, "shuffled_lattice", 9000, 12, 40)
 
 
-def test_long_clouds_of_many_dimensions_among_short_ones(device):
-    clouds = [cloud_of("uniform", size, 20) for size in (3, 9000, 0, 700, 4000, 40)]
-    counts, offsets = [5, 9, 2, 30, 14, 0], offsets_of(clouds)
+@pytest.mark.parametrize("dims", [9, 20])
+def test_long_clouds_of_many_dimensions_among_short_ones(device, dims):
+    clouds = [cloud_of("uniform", size, dims) for size in (3, 9000, 0, 700, 4000, 40)]
+    counts, offsets = [5, 9, 2, 300, 14, 0], offsets_of(clouds)
     found = farthest_points(torch.cat(clouds).to(device), counts, offsets=offsets.to(device))
     for cloud, idx, first in zip(clouds, found.cpu().split(counts), offsets, strict=False):
         expected = one_at_a_time(cloud, len(idx))[1]

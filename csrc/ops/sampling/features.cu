@@ -1,4 +1,4 @@
-// Sampling one pick a step in any dimension, where boxes would prune nothing.
+// Sampling one pick a step in any dimension, for where a tree would not pay.
 //
 // A short cloud gets one block. A long one gets a team of blocks, in proportion to its length, and
 // all teams run in one cooperative launch. Each thread owns some points for good, and first copies
@@ -35,13 +35,14 @@ struct Workspace {
 // One block deals the `blocks` of the cooperative launch out to the long clouds.
 template <typename T>
 __global__ void form_teams(const __grid_constant__ Sampling<T> sampling,
-                           const Workspace<T> workspace, int blocks, int points_per_block) {
+                           const Workspace<T> workspace, int blocks, int points_per_block,
+                           int max_length) {
   __shared__ int dealt, steps;
   if (threadIdx.x == 0) dealt = steps = 0;
   __syncthreads();
   for (unsigned cloud = threadIdx.x; cloud < sampling.clouds.count; cloud += blockDim.x) {
     const int length = sampling.clouds.length(cloud);
-    if (length <= workspace.longest_alone) continue;
+    if (length <= workspace.longest_alone || length > max_length) continue;
     const int size = length / points_per_block;
     const Team team{static_cast<int>(cloud), atomicAdd(&dealt, size), size};
     for (int i = 0; i < size; ++i) workspace.teams[team.first_block + i] = team;
@@ -136,15 +137,15 @@ __global__ void __launch_bounds__(kMaxThreads)
 }  // namespace
 
 template <typename T>
-void sample_features(const Cuda& cuda, const Sampling<T>& sampling) {
+void sample_features(const Cuda& cuda, const Sampling<T>& sampling, int max_length) {
   // A barrier across the grid takes as long as a block needs for about this many coordinates.
   constexpr int kCoordinatesPerBarrier = 1 << 15;
   constexpr int kTeamThreads = 256;
   const Clouds<T>& clouds = sampling.clouds;
   Workspace<T> workspace{cuda.scratch.take<T>(clouds.slots() * clouds.dims),
                          cuda.scratch.take<T>(clouds.slots()),
-                         kCoordinatesPerBarrier / clouds.dims};
-  if (clouds.capacity > workspace.longest_alone) {
+                         smaller(kCoordinatesPerBarrier / clouds.dims, max_length)};
+  if (max_length > workspace.longest_alone) {
     const Grid grid = cooperative_grid(cuda, sample_cloud<T>,
                                        ceil_div(clouds.slots(), kTeamThreads), kTeamThreads);
     const int blocks = static_cast<int>(grid.blocks);
@@ -152,21 +153,22 @@ void sample_features(const Cuda& cuda, const Sampling<T>& sampling) {
     // A team must have more threads than one block could.
     workspace.longest_alone = static_cast<int>(
         std::clamp<int64_t>(int64_t{points_per_block} * (kMaxThreads / kTeamThreads),
-                            workspace.longest_alone, clouds.capacity));
-    if (clouds.capacity > workspace.longest_alone) {
+                            workspace.longest_alone, max_length));
+    if (max_length > workspace.longest_alone) {
       Workspace<T> shared = workspace;
       shared.teams = cuda.scratch.take<Team>(blocks);
       shared.of_blocks = cuda.scratch.take<Rank<T>>(2 * blocks);
-      launch(cuda, form_teams<T>, Grid{1, kMaxThreads}, sampling, shared, blocks, points_per_block);
+      launch(cuda, form_teams<T>, Grid{1, kMaxThreads}, sampling, shared, blocks, points_per_block,
+             max_length);
       launch(cuda, sample_cloud<T>, grid, sampling, shared);
       if (!clouds.is_packed() && clouds.lengths == nullptr) return;
     }
   }
-  const int threads = threads_for(smaller(clouds.capacity, workspace.longest_alone));
+  const int threads = threads_for(workspace.longest_alone);
   launch(cuda, sample_cloud<T>, Grid{clouds.count, threads}, sampling, workspace);
 }
 
-template void sample_features(const Cuda&, const Sampling<float>&);
-template void sample_features(const Cuda&, const Sampling<double>&);
+template void sample_features(const Cuda&, const Sampling<float>&, int);
+template void sample_features(const Cuda&, const Sampling<double>&, int);
 
 }  // namespace pointops::sampling

@@ -105,7 +105,7 @@ Rounds<T, kDims> allocate(const Cuda& cuda, const Clouds<T>& clouds) {
 template <typename T>
 void sample_in_rounds(const Cuda& cuda, const Sampling<T>& sampling, int max_length) {
   const Clouds<T>& clouds = sampling.clouds;
-  with_low_bvh_dims<T>(clouds.dims, [&](auto dims) {
+  with_bvh_dims<T>(clouds.dims, [&](auto dims) {
     constexpr int kDims = decltype(dims)::value;
     const Rounds<T, kDims> rounds = allocate<T, kDims>(cuda, clouds);
     const int64_t groups = clouds.tiles(kGroupBits);

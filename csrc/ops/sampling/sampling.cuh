@@ -38,13 +38,14 @@ void sample_in_steps(const Cuda& cuda, const Sampling<T>& sampling, int max_leng
 template <typename T>
 int longest_for_steps(int dims);
 
-// Many picks a round, for the clouds that are longer than `max_length`.
+// Many picks a round, for the clouds that are longer than `max_length`, up to kMaxBvhDims
+// dimensions.
 template <typename T>
 void sample_in_rounds(const Cuda& cuda, const Sampling<T>& sampling, int max_length);
 
-// One pick a step, for all clouds, in any dimension.
+// One pick a step, for the clouds of at most `max_length` points, in any dimension.
 template <typename T>
-void sample_features(const Cuda& cuda, const Sampling<T>& sampling);
+void sample_features(const Cuda& cuda, const Sampling<T>& sampling, int max_length);
 
 // Stores each cloud's picks in the order of their ranks, from step 1 on. A cloud's picks lie at the
 // start of its slots in `picks`, which this overwrites.

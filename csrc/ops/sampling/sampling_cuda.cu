@@ -26,15 +26,27 @@ int longest_stepped(const Cuda& cuda, const Sampling<T>& sampling) {
   return length;
 }
 
+// The same above kMaxLowDims, where a step reads all the points and a round makes fewer picks.
+template <typename T>
+int longest_without_tree(const Sampling<T>& sampling) {
+  constexpr int kFewPicks = 256;
+  constexpr int kFewPoints = 1024;
+  const Clouds<T>& clouds = sampling.clouds;
+  if (clouds.dims > kMaxBvhDims || sampling.max_count <= kFewPicks) return clouds.capacity;
+  return smaller(kFewPoints, clouds.capacity);
+}
+
 }  // namespace
 
 template <typename T>
 void sample_farthest(const Cuda& cuda, const Sampling<T>& sampling) {
   const Clouds<T>& clouds = sampling.clouds;
-  if (clouds.dims > kMaxLowDims) return sampling::sample_features(cuda, sampling);
-  const int limit = longest_stepped(cuda, sampling);
+  const bool is_low = clouds.dims <= kMaxLowDims;
+  const int limit = is_low ? longest_stepped(cuda, sampling) : longest_without_tree(sampling);
   const bool lengths_vary = clouds.is_packed() || clouds.lengths != nullptr;
-  if (clouds.capacity <= limit || lengths_vary) sampling::sample_in_steps(cuda, sampling, limit);
+  if (clouds.capacity <= limit || lengths_vary) {
+    (is_low ? sampling::sample_in_steps<T> : sampling::sample_features<T>)(cuda, sampling, limit);
+  }
   if (clouds.capacity > limit) sampling::sample_in_rounds(cuda, sampling, limit);
 }
 

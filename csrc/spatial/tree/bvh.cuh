@@ -15,7 +15,7 @@
 namespace pointops {
 
 // Trees are compiled for a few dimensions. Others get axes of zeros, which change no distance.
-// Nearest-neighbour packets and sampling are compiled only up to kMaxLowDims.
+// Nearest-neighbour packets and sampling in steps are compiled only up to kMaxLowDims.
 template <typename T, typename Body>
 void with_low_bvh_dims(int dims, Body&& body) {
   if constexpr (std::is_same_v<T, float>) {
