@@ -20,6 +20,7 @@ nav:
       - neighbors.md
       - grouping.md
       - reductions.md
+      - layers.md
   - Losses and scores:
       - chamfer.md
       - emd.md

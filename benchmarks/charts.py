@@ -19,6 +19,11 @@ class Gains(NamedTuple):
     caption: str
 
 
+class StepTimes(NamedTuple):
+    bars: dict[str, dict[str, float]]  # For each way to write a network, the time of each part.
+    caption: str
+
+
 def headlines(gains: Gains) -> Figure:
     labels, ratios = list(gains.ratios), list(gains.ratios.values())
     figure = Figure(figsize=(8, 0.8 + 0.3 * len(ratios)), layout="constrained")
@@ -39,6 +44,23 @@ def transport(lines: Lines) -> Figure:
     axes.set(xlabel="points of each scan", ylabel="ms")
     axes.grid(True, alpha=0.25)
     axes.legend(frameon=False)
+    return figure
+
+
+def step(times: StepTimes) -> Figure:
+    figure = Figure(figsize=(8, 1.3 + 0.45 * len(times.bars)), layout="constrained")
+    axes = figure.subplots()
+    ends = [0.0] * len(times.bars)
+    colours = COLOURS["pointops"], COLOURS["torch.compile"], "#edae49", COLOURS["PyTorch"]
+    for part, colour in zip(next(iter(times.bars.values())), colours, strict=True):
+        widths = [parts[part] for parts in times.bars.values()]
+        bars = axes.barh(list(times.bars), widths, left=ends, color=colour, label=part)
+        ends = [end + width for end, width in zip(ends, widths, strict=True)]
+    axes.bar_label(bars, [f"{end:.1f}" for end in ends], padding=3)
+    axes.set(xlim=(0, 1.08 * max(ends)), xlabel=times.caption)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9)
     return figure
 
 

@@ -148,6 +148,13 @@ def transport_times(*devices: Results) -> charts.Lines:
     return {machine: sorted(points) for machine, points in lines.items()}
 
 
+def step_times(parts: Sequence[Record]) -> charts.StepTimes:
+    bars: dict[str, dict[str, float]] = {}
+    for record in parts:
+        bars.setdefault(record.caller, {})[record.case] = record.ms
+    return charts.StepTimes(bars, f"ms of kernels on {parts[0].machine} ({parts[0].software})")
+
+
 def filled(page: Path, parts: dict[str, str]) -> str:
     text = page.read_text(encoding="utf-8")
     for name, part in parts.items():
@@ -177,6 +184,7 @@ def publish(root: Path = ROOT, *, write: bool = True) -> list[Path]:
     pictures = {
         root / "docs/speed.png": (charts.headlines, gains(headlines(gpu))),
         root / "docs/transport.png": (charts.transport, transport_times(cpu, gpu)),
+        root / "docs/step.png": (charts.step, step_times(records.read(folder / "step.csv"))),
     }
     stale = []
     for path, parts in pages.items():

@@ -43,17 +43,17 @@ pybind11::cpp_function below_autograd(const std::string& name) {
 // The norms' eager path, which returns None for tensors that need the registered ops.
 void bind_norm(pybind11::module_& module) {
   using Maybe = const std::optional<at::Tensor>&;
-  const auto run = [](int kind, const at::Tensor& x, Maybe weight, Maybe bias, Maybe residual,
-                      Maybe mask, Maybe idx, double eps, bool relu, bool is_training, Maybe mean,
-                      Maybe variance, Maybe batches, std::optional<double> momentum) {
-    const at::Tensor none;
+  using norm::or_undefined;
+  const auto run = [](int kind, double eps, bool relu, bool is_training, const at::Tensor& x,
+                      Maybe weight, Maybe bias, Maybe mask, Maybe residual, Maybe idx, Maybe mean,
+                      Maybe variance, Maybe batches, std::optional<double> momentum, Maybe linear) {
     return with_python_errors([&] {
       const pybind11::gil_scoped_release without_gil;
       return norm::run_eagerly(
-          {static_cast<norm::Kind>(kind), x, weight.value_or(none), bias.value_or(none),
-           residual.value_or(none), mask.value_or(none), idx.value_or(none), eps, relu,
-           is_training},
-          {mean.value_or(none), variance.value_or(none), batches.value_or(none), momentum});
+          {static_cast<norm::Kind>(kind), eps, relu, is_training, x, or_undefined(weight),
+           or_undefined(bias), or_undefined(mask), or_undefined(residual), or_undefined(idx)},
+          {or_undefined(mean), or_undefined(variance), or_undefined(batches), momentum},
+          or_undefined(linear));
     });
   };
   module.def("run_norm", run);

@@ -6,7 +6,6 @@ neighbours, so it has to learn each shape from its surface.
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -14,74 +13,30 @@ from torch import Tensor, nn
 from torch.nn import functional
 from tqdm import trange
 
-import pointops
+from pointops.nn import FeaturePropagation, Points, SetAbstraction
 
 SHAPES = {"sphere": "#d1495b", "cube": "#30638e", "ring": "#edae49", "cone": "#00a08a"}
 BATCH = 8
 SHOWN = 4
 
 
-class SharedMlp(nn.Sequential):
-    """The same two layers for every row of (..., C)."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        for width in (inputs, outputs):
-            self.extend([nn.Linear(width, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU()])
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return super().forward(rows.flatten(0, -2)).unflatten(0, rows.shape[:-1])
-
-
-class SetAbstraction(nn.Module):
-    """Keeps a quarter of the points, and gives each a summary of its neighbourhood."""
-
-    def __init__(self, ops: Any, radius: float, neighbors: int, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.ops, self.radius, self.neighbors = ops, radius, neighbors
-        self.mlp = SharedMlp(3 + inputs, outputs)
-
-    def forward(self, xyz: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        ops = self.ops
-        centres = ops.group(xyz, ops.farthest_points(xyz, xyz.shape[1] // 4))
-        _, idx, _ = ops.radius_neighbors(centres, xyz, self.radius, self.neighbors)
-        idx = torch.where(idx < 0, idx[..., :1], idx)  # A repeat changes no maximum.
-        rows = (ops.group(xyz, idx) - centres[:, :, None]) / self.radius
-        if features is not None:
-            rows = torch.cat([rows, ops.group(features, idx)], -1)
-        return centres, self.mlp(rows).max(2).values
-
-
-class FeaturePropagation(nn.Module):
-    """Carries features back to a finer level, from each point's three nearest coarse points."""
-
-    def __init__(self, ops: Any, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.ops = ops
-        self.mlp = SharedMlp(inputs, outputs)
-
-    def forward(self, xyz: Tensor, coarse_xyz: Tensor, coarse: Tensor, *skipped: Tensor) -> Tensor:
-        dist, idx = self.ops.knn(xyz, coarse_xyz, 3)
-        weight = self.ops.inverse_distance_weights(dist, idx, power=2)
-        return self.mlp(torch.cat([self.ops.interpolate(coarse, idx, weight), *skipped], -1))
-
-
 class Segmenter(nn.Module):
-    """From points (B, N, 3) to class scores (B, N, 4). The benchmark swaps `ops` for plain ones."""
+    """From points (B, N, 3) to class scores (B, N, 4), by way of N / 4 and N / 16 points."""
 
-    def __init__(self, ops: Any = pointops, neighbors: int = 16, width: int = 32) -> None:
+    def __init__(self, neighbors: int = 16, width: int = 32) -> None:
         super().__init__()
-        self.down1 = SetAbstraction(ops, 0.5, neighbors, 0, width)
-        self.down2 = SetAbstraction(ops, 1.0, neighbors, width, 2 * width)
-        self.up2 = FeaturePropagation(ops, 3 * width, 2 * width)
-        self.up1 = FeaturePropagation(ops, 2 * width, width)
+        narrow, wide = [width] * 2, [2 * width] * 2
+        self.down1 = SetAbstraction(0, narrow, ratio=0.25, radius=0.5, neighbors=neighbors)
+        self.down2 = SetAbstraction(width, wide, ratio=0.25, radius=1.0, neighbors=neighbors)
+        self.up2 = FeaturePropagation(3 * width, wide)
+        self.up1 = FeaturePropagation(2 * width, narrow)
         self.head = nn.Linear(width, len(SHAPES))
 
     def forward(self, xyz: Tensor) -> Tensor:
-        xyz1, features1 = self.down1(xyz)
-        xyz2, features2 = self.down2(xyz1, features1)
-        features1 = self.up2(xyz1, xyz2, features2, features1)
-        return self.head(self.up1(xyz, xyz1, features1))
+        fine = Points(xyz)
+        middle = self.down1(fine)
+        middle = self.up2(middle, self.down2(middle))
+        return self.head(self.up1(fine, middle).features)
 
 
 def surfaces(*size: int) -> Tensor:

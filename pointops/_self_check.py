@@ -46,6 +46,14 @@ def _image() -> Tensor:
     return tensor([[0.0, 1, 2], [10, 11, 12], [20, 21, 22]])
 
 
+def _longest_edges(x: Tensor) -> Tensor:
+    """How far to its right each point's farthest neighbour lies."""
+    layer = nn.EdgeConv(1, [1]).eval()
+    layer.get_parameter("mlp.0.weight").data = tensor([[0.0, 1]])
+    longest: Tensor = layer(x, tensor([[1, 2], [0, 2], [0, 1]]))
+    return longest
+
+
 def _with_gradient(op: Callable[..., Tensor], first: Tensor, *others: Any) -> list[Tensor]:
     result = op(first.requires_grad_(), *others)
     return [result, *torch.autograd.grad(result.sum(), first)]
@@ -258,6 +266,9 @@ CHECKS = {
     "sparse_pool": Check(
         lambda: _with_gradient(pointops.sparse_pool, _features()[0], _halve_a_row(), "max"),
         [[10, 1], [1, 1, 0]],
+    ),
+    "EdgeConv": Check(
+        lambda: _with_gradient(_longest_edges, tensor([[0.0], [2], [7]])), [[7, 5, 0], [-1, -1, 2]]
     ),
     "voxel_query": Check(_query_a_row_of_voxels, [[2, 0, 2], 2]),
 }

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 import pointops
-from benchmarks.cases.pointnet2 import PlainOps
+from benchmarks.cases._plain_pointnet2 import PlainOps
 from benchmarks.data import Data, as_tensor
 from benchmarks.measure import Case
 from benchmarks.scenes import lidar_batch

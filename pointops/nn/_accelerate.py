@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils import parametrize
 
 from pointops._ops.norm.modules import is_plain_eager, try_channels_second
 from pointops.nn._fusion import NORM_FORWARDS, is_plain_norm, is_plain_relu
@@ -42,13 +44,42 @@ def accelerate(model: Model) -> Model:
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
     for module in model.modules():
         children = module.children() if isinstance(module, nn.Sequential) else ()
-        if not isinstance(module, _Accelerated) and any(map(_is_norm, (module, *children))):
-            module.__class__ = _accelerated_class(type(module))
+        # A parametrized module already has a class of its own, which PyTorch means to take off.
+        if isinstance(module, _Accelerated) or parametrize.is_parametrized(module):
+            continue
+        if any(map(_is_norm, (module, *children))):
+            module.__class__ = _accelerated_class(type(module))  # type: ignore[arg-type]
     return model
 
 
+def accelerate_everything(_torch: object) -> None:
+    """For the runner's `--accelerate`. It changes PyTorch's classes, so no pickle changes."""
+    for kind, forward in (
+        (_BatchNorm, _any_norm_forward),
+        (nn.Sequential, _any_sequential_forward),
+    ):
+        if kind.forward is not forward:
+            kind.forward.__name__ = "_plain_forward"  # TorchScript names a method by this.
+            kind._plain_forward, kind.forward = kind.forward, forward  # type: ignore[union-attr, method-assign]
+
+
+# TorchScript compiles these two, but for what `is_scripting` rules out.
+def _any_norm_forward(self: Any, input: Tensor) -> Tensor:
+    if not is_scripting():
+        y = _try_norm(self, input, relu=False) if _is_norm(self) else None
+        if y is not None:
+            return y
+    return self._plain_forward(input)  # type: ignore[no-any-return]
+
+
+def _any_sequential_forward(self: Any, input: Tensor) -> Tensor:
+    if not is_scripting():
+        return _run_fusing(list(self), input)  # type: ignore[no-any-return]
+    return self._plain_forward(input)  # type: ignore[no-any-return]
+
+
 def _is_norm(module: nn.Module) -> bool:
-    return isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)
+    return isinstance(module, (nn.BatchNorm1d, nn.BatchNorm2d))
 
 
 class _Accelerated:
@@ -76,7 +107,7 @@ class _AcceleratedSequential(_Accelerated, nn.Sequential):
         return _run_fusing(list(self), input)
 
 
-NORM_FORWARDS.add(_AcceleratedNorm.forward)
+NORM_FORWARDS.update([_AcceleratedNorm.forward, _any_norm_forward])
 
 
 def _try_norm(norm: Any, x: Any, relu: bool) -> Tensor | None:
@@ -107,5 +138,7 @@ def _accelerated_class(plain: type) -> type:
 
 
 def _new_accelerated(plain: type) -> Any:
-    """Pickled models name this function."""
     return object.__new__(_accelerated_class(plain))
+
+
+_new_accelerated.__module__ = "pointops.nn"  # Pickles name it, and must not name a private module.

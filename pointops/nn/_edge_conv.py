@@ -28,9 +28,7 @@ class EdgeConv(nn.Module):
 
     def __init__(self, in_channels: int, widths: Sequence[int]) -> None:
         super().__init__()
-        check_type("in_channels", in_channels, "int")
-        if in_channels < 1:
-            raise ValueError(f"in_channels must be at least 1, got {in_channels}")
+        _mlp.check_at_least(1, in_channels=in_channels)
         self.in_channels = in_channels
         self.mlp = _mlp.shared_mlp(2 * in_channels, widths)
 
@@ -53,8 +51,7 @@ class EdgeConv(nn.Module):
         weight, bias, norm = stages[0]
         # Coordinates may lie far from the origin, so they are subtracted before they are mapped.
         if self.in_channels <= _mlp.NARROW or bias is not None:
-            mapped = _mlp.linear(_edges(features, idx), weight, bias)
-            return _mlp.finish_and_pool(stages, mapped, idx >= 0)
+            return _mlp.run(stages, _edges(features, idx), idx >= 0, pools=True)
 
         # A x_i + B (x_j - x_i) is (A - B) x_i + B x_j, which takes K times fewer products.
         a, b = weight.chunk(2, 1)
@@ -62,7 +59,8 @@ class EdgeConv(nn.Module):
         if len(stages) == 1 and norm is not None and idx.shape[-1] <= MAX_SLOTS:
             return normalize_and_pool(norm, halves, idx=idx)
         own, shared = halves.chunk(2, -1)
-        return _mlp.finish_and_pool(stages, group(shared, idx).add_(own[..., None, :]), idx >= 0)
+        mapped = group(shared, idx).add_(own[..., None, :])
+        return _mlp.run(_mlp.after_first_linear(stages), mapped, idx >= 0, pools=True)
 
     def _check(self, features: Tensor, idx: Tensor) -> None:
         check_type("features", features, "Tensor")

@@ -1,5 +1,7 @@
 """Which modules may be skipped for a fused kernel, without anyone being able to tell."""
 
+from typing import Any
+
 from torch import nn
 from torch.nn.modules import module as _hooks
 
@@ -7,7 +9,7 @@ from torch.nn.modules import module as _hooks
 NORM_FORWARDS = {nn.modules.batchnorm._BatchNorm.forward}
 
 
-def is_unobserved(module: nn.Module) -> bool:
+def is_unobserved(module: Any) -> bool:
     """Whether calling the module runs its class's `forward`, and nothing else."""
     return not (
         module._forward_hooks
@@ -22,11 +24,11 @@ def is_unobserved(module: nn.Module) -> bool:
     )
 
 
-def is_plain(module: nn.Module, kind: type) -> bool:
+def is_plain(module: Any, kind: type) -> bool:
     return type(module) is kind and is_unobserved(module)
 
 
-def is_plain_norm(module: nn.Module) -> bool:
+def is_plain_norm(module: object) -> bool:
     """Whether it is a `BatchNorm1d` or a `BatchNorm2d`, accelerated or not, and no more."""
     return (
         isinstance(module, (nn.BatchNorm1d, nn.BatchNorm2d))
@@ -35,5 +37,5 @@ def is_plain_norm(module: nn.Module) -> bool:
     )
 
 
-def is_plain_relu(module: nn.Module) -> bool:
+def is_plain_relu(module: object) -> bool:
     return is_plain(module, nn.ReLU)

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pointops._ops.norm.modules import normalize, normalize_and_pool
+from pointops._dispatch.arguments import check_type
+from pointops._ops.norm.modules import normalize, normalize_and_pool, try_stage
 from pointops._ops.norm.ops import MAX_SLOTS
 from pointops.nn._fusion import is_plain, is_plain_norm, is_plain_relu, is_unobserved
 
@@ -22,11 +23,18 @@ NARROW = 16
 
 
 class Stage(NamedTuple):
-    weight: Tensor
-    """(outputs, inputs), or a convolution's (outputs, inputs, 1, 1)."""
+    weight: Any
+    """(outputs, inputs), a convolution's (outputs, inputs, 1, 1), or None if already applied."""
     bias: Tensor | None
     norm: Any
     """A batch norm, or None."""
+
+
+def check_at_least(least: int, **sizes: int) -> None:
+    for name, size in sizes.items():
+        check_type(name, size, "int")
+        if size < least:
+            raise ValueError(f"{name} must be at least {least}, got {size}")
 
 
 def shared_mlp(in_channels: int, widths: Sequence[int]) -> nn.Sequential:
@@ -69,53 +77,47 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A stage's linear map of (..., inputs)."""
     if weight.dim() == 2:
         return functional.linear(rows, weight, bias)
-    if not rows.is_cuda or rows.numel() == 0:
+    if not rows.is_cuda or rows.numel() == 0 or rows.shape[-1] <= NARROW:
         return functional.linear(rows, weight.flatten(1), bias)
-    # By default convolutions may use TF32, and matrix products may not.
+    # By default convolutions may use TF32, and matrix products may not. `map_rows` in C++ agrees.
     image = rows if rows.dim() == 4 else rows.reshape(1, -1, 1, rows.shape[-1])
     mapped = functional.conv2d(image.permute(0, 3, 1, 2), weight, bias).permute(0, 2, 3, 1)
     return mapped if rows.dim() == 4 else mapped.reshape(*rows.shape[:-1], len(weight))
 
 
-def add_linear_(total: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
-    """Adds `linear(rows, weight)` to `total` in place. Both are (B, N, C), or (N, C)."""
-    if rows.shape[-1] > NARROW:
-        return total.add_(linear(rows, weight))
-    rows, matrix = rows.to(total.dtype), weight.flatten(1).T.to(total.dtype)
-    if total.dim() == 2:
-        return total.addmm_(rows, matrix)
-    return total.baddbmm_(rows, matrix.expand(len(rows), -1, -1))
+def after_first_linear(stages: Sequence[Stage]) -> list[Stage]:
+    return [Stage(None, None, stages[0].norm), *stages[1:]]
 
 
-def finish(stages: Sequence[Stage], mapped: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Runs the stages on rows that have been through the first linear map."""
-    return _activate(stages[-1], _to_last_norm(stages, mapped, mask), mask)
+def run(
+    stages: Sequence[Stage], rows: Tensor, mask: Tensor | None = None, pools: bool = False
+) -> Tensor:
+    """The MLP of `rows` (..., C), or with `pools` its maximum over the slots of (..., K, C).
+
+    Rows outside `mask` count in no statistic, and give 0.
+    """
+    for stage in stages[:-1]:
+        rows = _run_stage(stage, rows, mask, False)
+    if not pools or (stages[-1].norm is not None and rows.shape[-2] <= MAX_SLOTS):
+        return _run_stage(stages[-1], rows, mask, pools)
+    return _run_stage(stages[-1], rows, mask, False).max(-2).values
 
 
-def finish_and_pool(stages: Sequence[Stage], mapped: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The maximum of `finish` over the slots of `mapped` (..., K, C)."""
-    mapped = _to_last_norm(stages, mapped, mask)
-    if stages[-1].norm is not None and mapped.shape[-2] <= MAX_SLOTS:
-        return normalize_and_pool(stages[-1].norm, mapped, mask)
-    return _activate(stages[-1], mapped, mask).max(-2).values
+def _run_stage(stage: Stage, rows: Tensor, mask: Tensor | None, pools: bool) -> Tensor:
+    weight, bias, norm = stage
+    if weight is not None:
+        if norm is not None and bias is None:
+            found = try_stage(norm, rows, weight, mask, pools)
+            if found is not None:
+                return found
+        rows = linear(rows, weight, bias)
+    if norm is None:
+        return rows.relu() if mask is None else torch.where(mask[..., None], rows.relu(), 0)
+    return normalize_and_pool(norm, rows, mask) if pools else normalize(norm, rows, True, mask=mask)
 
 
-def _to_last_norm(stages: Sequence[Stage], mapped: Tensor, mask: Tensor | None) -> Tensor:
-    for stage, following in pairwise(stages):
-        mapped = linear(_activate(stage, mapped, mask), following.weight, following.bias)
-    return mapped
-
-
-def _activate(stage: Stage, mapped: Tensor, mask: Tensor | None) -> Tensor:
-    if stage.norm is not None:
-        return normalize(stage.norm, mapped, True, mask=mask)
-    return mapped.relu() if mask is None else torch.where(mask[..., None], mapped.relu(), 0)
-
-
-def call_on_rows(mlp: nn.Module, rows: Tensor, mask: Tensor | None) -> Tensor:
+def call_on_rows(mlp: nn.Module, rows: Tensor, mask: Tensor) -> Tensor:
     """Really calls the module, on the `rows` (..., C) that `mask` keeps. The others give 0."""
-    if mask is None:
-        return mlp(rows.flatten(0, -2)).unflatten(0, rows.shape[:-1])  # type: ignore[no-any-return]
     kept: Tensor = mlp(rows[mask])
     return kept.new_zeros(*mask.shape, kept.shape[-1]).index_put((mask,), kept)
 

@@ -72,4 +72,4 @@ class BatchNorm(_NormBase):
         return normalize(self, x, self.relu, residual, mask)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, relu={self.relu}"  # type: ignore[no-untyped-call]
+        return f"{super().extra_repr()}, relu={self.relu}"

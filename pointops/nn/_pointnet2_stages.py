@@ -4,11 +4,16 @@ The first linear map commutes with gathering, so it is applied to each point onc
 each group that holds the point. Coordinates are subtracted first, to keep their precision.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from pointops._ops.grouping import group, interpolate
-from pointops.nn._mlp import NARROW, Stage, add_linear_, linear
+from pointops.nn._mlp import NARROW, Stage, after_first_linear, linear
+
+# Mapping first takes more launches. On a GPU those cost more than gathering fewer values than this.
+LARGE = 2**24
 
 
 def local_offsets(xyz: Tensor, centres: Tensor, idx: Tensor) -> Tensor:
@@ -23,31 +28,44 @@ def grouped_rows(offsets: Tensor | None, features: Tensor | None, idx: Tensor) -
     return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
 
-def map_groups(
-    stage: Stage, offsets: Tensor | None, features: Tensor | None, idx: Tensor
+def interpolated_rows(
+    coarse: Tensor, idx: Tensor, weight: Tensor, skipped: Tensor | None
 ) -> Tensor:
-    """The stage's linear map of `grouped_rows`."""
-    weight, bias, _ = stage
-    if features is None or features.shape[-1] <= NARROW or bias is not None:
-        return linear(grouped_rows(offsets, features, idx), weight, bias)
+    rows = interpolate(coarse, idx, weight)
+    return rows if skipped is None else torch.cat([rows, skipped], -1)
+
+
+def gather(
+    stages: Sequence[Stage], offsets: Tensor | None, features: Tensor | None, idx: Tensor
+) -> tuple[Sequence[Stage], Tensor]:
+    """Arguments for `_mlp.run` that give the MLP of `grouped_rows`."""
+    if features is None or not _maps_first(stages[0], features, idx.numel()):
+        return stages, grouped_rows(offsets, features, idx)
+    matrix = stages[0].weight
     if offsets is None:
-        return group(linear(features, weight), idx)
-    of_offsets, of_features = weight.split(
-        [offsets.shape[-1], weight.shape[1] - offsets.shape[-1]], 1
-    )
-    mapped = group(linear(features, of_features), idx.flatten(-2))
-    return add_linear_(mapped, offsets.flatten(-3, -2), of_offsets).unflatten(-2, idx.shape[-2:])
+        return after_first_linear(stages), group(linear(features, matrix), idx)
+    of_offsets, of_features = matrix.split([offsets.shape[-1], features.shape[-1]], 1)
+    mapped = group(linear(features, of_features), idx).add_(linear(offsets, of_offsets))
+    return after_first_linear(stages), mapped
 
 
-def map_interpolated(
-    stage: Stage, coarse: Tensor, idx: Tensor, closeness: Tensor, skipped: Tensor | None
-) -> Tensor:
-    """The stage's linear map of the interpolated `coarse` features, then the `skipped` ones."""
-    weight, bias, _ = stage
+def upsample(
+    stages: Sequence[Stage], coarse: Tensor, idx: Tensor, weight: Tensor, skipped: Tensor | None
+) -> tuple[Sequence[Stage], Tensor]:
+    """Arguments for `_mlp.run` that give the MLP of `interpolated_rows`."""
+    if not _maps_first(stages[0], coarse, idx.numel() // idx.shape[-1]):
+        return stages, interpolated_rows(coarse, idx, weight, skipped)
+    matrix = stages[0].weight
     if skipped is None:
-        mapped = interpolate(linear(coarse, weight), idx, closeness)
-    else:
-        of_coarse, of_skipped = weight.split([coarse.shape[-1], skipped.shape[-1]], 1)
-        mapped = interpolate(linear(coarse, of_coarse), idx, closeness)
-        mapped = add_linear_(mapped, skipped, of_skipped)
-    return mapped if bias is None else mapped.add_(bias)
+        return after_first_linear(stages), interpolate(linear(coarse, matrix), idx, weight)
+    of_coarse, of_skipped = matrix.split([coarse.shape[-1], skipped.shape[-1]], 1)
+    mapped = interpolate(linear(coarse, of_coarse), idx, weight).add_(linear(skipped, of_skipped))
+    return after_first_linear(stages), mapped
+
+
+def _maps_first(stage: Stage, features: Tensor, rows: int) -> bool:
+    if stage.bias is not None or features.shape[-1] <= NARROW:
+        return False
+    if not features.is_cuda or torch.compiler.is_compiling():
+        return True
+    return rows * features.shape[-1] >= LARGE

@@ -89,6 +89,21 @@ def test_knn_on_padded_clouds(dynamo):
     check(search, cases, dynamo, [(0, 1), (0, 1), (0,), (0,)], rtol=0, atol=0)
 
 
+def test_layers(dynamo):
+    class Layers(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.narrow, self.wide = pointops.nn.EdgeConv(3, [20]), pointops.nn.EdgeConv(20, [20])
+            self.norm = pointops.nn.BatchNorm(20, relu=True)
+
+        def forward(self, x, idx):
+            features = self.narrow(x, idx)
+            return [self.norm(self.wide(features, idx), features)]
+
+    cases = [(torch.rand(b, n, 3), torch.randint(-1, n, (b, n, 4))) for b, n in ((2, 9), (3, 20))]
+    check(Layers(), cases, dynamo, [(0, 1), (0, 1)])
+
+
 def test_knn_on_packed_clouds(dynamo):
     def search(x, y, x_offsets, y_offsets):
         return pointops.knn(x, y, 4, x_offsets=x_offsets, y_offsets=y_offsets)

@@ -30,7 +30,8 @@ def run(monkeypatch):
 def checkout(tmp_path):
     shutil.copytree(records.FOLDER, tmp_path / "benchmarks/results")
     (tmp_path / "docs").mkdir()
-    for name in ("README.md", "docs/benchmarks.md", "docs/speed.png", "docs/transport.png"):
+    pictures = (f"docs/{name}.png" for name in ("speed", "step", "transport"))
+    for name in ("README.md", "docs/benchmarks.md", *pictures):
         shutil.copy(ROOT / name, tmp_path / name)
     return tmp_path
 

@@ -45,6 +45,7 @@ def test_every_public_function_has_a_check():
         "BatchNorm",
         "CorrPyramid",
         "KernelMap",
+        "EdgeConv",
         "NeighborIndex",
         "StereoPyramid",
     }

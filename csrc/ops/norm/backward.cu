@@ -1,6 +1,5 @@
 // The norm's backward pass. tiling.cuh says what a thread and a block own.
 
-#include "core/warp.cuh"
 #include "ops/norm/tiling.cuh"
 
 namespace pointops::norm {
@@ -43,9 +42,10 @@ __device__ void walk_gradient(const Lane<kPack>& lane, const Backward<F>& job,
   };
   lane.template walk<kBatch<kHasResidual>, kBackwards>(
       job.input.mask,
-      [&](int64_t offset) {
-        return Loaded{Values::load(job.grad, offset), Values::load(job.input.x, offset),
-                      Values::load(job.input.residual, kHasResidual ? offset : -1)};
+      [&](int64_t offset, bool is_kept) {
+        return Loaded{Values::load(job.grad, offset, is_kept),
+                      Values::load(job.input.x, offset, is_kept),
+                      Values::load(job.input.residual, offset, kHasResidual && is_kept)};
       },
       [&](int64_t offset, const Loaded& loaded, bool is_kept) {
         A grad[kPack], centred[kPack];
@@ -61,11 +61,11 @@ __device__ void walk_gradient(const Lane<kPack>& lane, const Backward<F>& job,
 }
 
 template <typename F, int kPack, bool kHasResidual>
-__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+__global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
     sum_terms(const Tiling tiling, const Backward<F> job, Sum<Accumulator<F>>* partials) {
   using A = Accumulator<F>;
   const Lane<kPack> lane(tiling);
-  wait_for_prior_grid();
+  wait_without_release();
   Sums<A, kPack> sums{};
   if (lane.is_active) {
     Line<A> lines[kPack];
@@ -102,11 +102,11 @@ __global__ void add_terms(const Sum<Accumulator<F>>* partials, int per_channel,
 }
 
 template <typename F, int kPack, bool kHasResidual>
-__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+__global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
     write_terms(const Tiling tiling, const Backward<F> job) {
   using A = Accumulator<F>;
   const Lane<kPack> lane(tiling);
-  wait_for_prior_grid();
+  wait_without_release();
   if (!lane.is_active) return;
   Line<A> lines[kPack];
   Correction<A> corrections[kPack];
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 template <typename F, typename Body>
 void with_tiling(const Cuda& cuda, const Backward<F>& job, Body body) {
   const Input<F>& input = job.input;
-  with_pack<F>(input.shape, {input.x, input.residual, job.grad}, [&](auto pack) {
+  with_pack<F>(input.shape, [&](auto pack) {
     with_constant<true, false>(input.residual != nullptr, [&](auto has_residual) {
       body(Tiling(cuda, input.shape, pack(), kBatch<false>), pack, has_residual);
     });

@@ -31,8 +31,39 @@ __device__ void find_rows(const Groups<F>& groups, const RowReader& reader, int 
   }
 }
 
+// The slots of one group, for a pack of channels. Values are kept times the sign of the channel's
+// weight, so that the extreme is always a maximum.
+template <typename A, int kPack>
+struct GroupScan {
+  ShiftedSums<A, kPack> sums;
+  A best[kPack] = {};
+  int best_slot[kPack] = {};
+
+  template <typename Values>
+  __device__ void add(const Values& values, int slot, const A (&signs)[kPack]) {
+    if (sums.count == 0) {
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) {
+        best[i] = signs[i] * values[i];
+        best_slot[i] = slot;
+      }
+    }
+    sums.add(values);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      const A key = signs[i] * values[i];
+      if (key > best[i] || key != key) {
+        best[i] = key;
+        best_slot[i] = slot;
+      }
+    }
+  }
+
+  __device__ A extreme(int i, A sign) const { return sign == 0 ? sums.pivot[i] : sign * best[i]; }
+};
+
 template <typename F, int kPack>
-__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+__global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
     scan_groups(const Tiling tiling, const Pool<F> job, const RowReader reader,
                 Moment<Accumulator<F>>* partials) {
   using A = Accumulator<F>;
@@ -43,9 +74,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const auto offset_of = [&](int row) {
     return row < 0 ? -1 : int64_t{row} * tiling.columns + lane.column;
   };
-  wait_for_prior_grid();
+  wait_without_release();
   count_batch(job.sink);
-  ShiftedSums<A, kPack> moments;
+  Moments<A, kPack> total{};
   A signs[kPack];
 #pragma unroll
   for (int i = 0; i < kPack; ++i) {
@@ -53,50 +84,45 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   }
 
   for (int group = lane.first(); lane.is_active && group < groups.groups; group += lane.step()) {
+    // A graph's own row shifts all the group's edges alike, so it is added afterwards.
     const Values own = Values::load(groups.x, offset_of(groups.is_graph() ? 2 * group : -1));
-    A best[kPack] = {};
-    int best_slot[kPack];
-#pragma unroll
-    for (int& slot : best_slot) slot = kNoSlot;
-    FlatPack<A, kPack> sum{};
-    int count = 0;
+    GroupScan<A, kPack> scan;
+    int rows[kLoads];
+    find_rows(groups, reader, group, 0, rows);
     for (int first = 0; first < groups.slots; first += kLoads) {
-      int rows[kLoads];
-      find_rows(groups, reader, group, first, rows);
       Values loaded[kLoads];
-#pragma unroll
-      for (int k = 0; k < kLoads; ++k) loaded[k] = Values::load(groups.x, offset_of(rows[k]));
+      bool is_used[kLoads];
 #pragma unroll
       for (int k = 0; k < kLoads; ++k) {
-        if (rows[k] < 0) continue;
-        A values[kPack];
+        loaded[k] = Values::load(groups.x, offset_of(rows[k]));
+        is_used[k] = rows[k] >= 0;
+      }
+      if (first + kLoads < groups.slots) find_rows(groups, reader, group, first + kLoads, rows);
 #pragma unroll
-        for (int i = 0; i < kPack; ++i) {
-          values[i] = own[i] + loaded[k][i];
-          sum.values[i] += values[i];
-          if ((count == 0) | beats(values[i], best[i], signs[i])) {
-            best[i] = values[i];
-            best_slot[i] = first + k;
-          }
-        }
-        moments.add(values);
-        ++count;
+      for (int k = 0; k < kLoads; ++k) {
+        if (is_used[k]) scan.add(loaded[k], first + k, signs);
       }
     }
 
+    const int count = scan.sums.count;
+    Moments<A, kPack> moments = scan.sums.moments();
     Values extreme;
     FlatPack<uint8_t, kPack> slots;
+    FlatPack<A, kPack> mean;
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
-      extreme.set(i, best[i]);
-      slots.values[i] = best_slot[i];
+      moments.mean[i] += own[i];
+      extreme.set(i, count == 0 ? 0 : own[i] + scan.extreme(i, signs[i]));
+      slots.values[i] = count == 0 ? kNoSlot : scan.best_slot[i];
+      mean.values[i] = count == 0 ? 0 : moments.mean[i];
     }
+    if (count > 0) total.merge(moments);
     extreme.store(job.extremes.values, offset_of(group));
     slots.store(job.extremes.slots, offset_of(group));
-    if (groups.is_graph()) sum.store(job.extremes.sums, offset_of(group));
+    if (groups.is_graph()) mean.store(job.extremes.means, offset_of(group));
     if (lane.column == 0) job.extremes.counts[group] = count;
   }
-  if (partials != nullptr) lane.store_merged(moments.moments(), partials);
+  if (partials != nullptr) lane.store_merged(total, partials);
 }
 
 }  // namespace
@@ -104,7 +130,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 template <typename F>
 void find_extremes(const Cuda& cuda, const Pool<F>& job) {
   const Shape shape = job.groups.pooled_shape();
-  with_pack<F>(shape, {job.groups.x}, [&](auto pack) {
+  with_pack<F>(shape, [&](auto pack) {
     const Tiling tiling(cuda, shape, pack(), 1);
     const bool measures = job.sink.statistics != nullptr;
     auto* partials =

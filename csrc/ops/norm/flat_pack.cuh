@@ -16,13 +16,17 @@ struct FlatPack : Pack<T, kWidth> {
       std::conditional_t<kBytes == 8, uint2,
                          std::conditional_t<kBytes == 4, uint32_t, Pack<T, kWidth>>>>;
 
-  // A negative offset reads as zeros.
-  static __device__ FlatPack load(const T* tensor, int64_t offset) {
+  // A pack that does not exist reads as zeros.
+  static __device__ FlatPack load(const T* tensor, int64_t offset, bool exists) {
     Bits bits{};
-    if (offset >= 0) bits = reinterpret_cast<const Bits*>(tensor)[offset];
+    if (exists) bits = reinterpret_cast<const Bits*>(tensor)[offset];
     FlatPack pack;
     memcpy(&pack, &bits, kBytes);
     return pack;
+  }
+
+  static __device__ FlatPack load(const T* tensor, int64_t offset) {
+    return load(tensor, offset, offset >= 0);
   }
 
   __device__ void store(T* tensor, int64_t offset) const {

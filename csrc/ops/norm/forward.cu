@@ -1,6 +1,5 @@
 // The norm's forward pass. tiling.cuh says what a thread and a block own.
 
-#include "core/warp.cuh"
 #include "ops/norm/moments.cuh"
 
 namespace pointops::norm {
@@ -9,16 +8,19 @@ namespace {
 constexpr int kLoads = 8;  // In flight for each thread.
 
 template <typename F, int kPack>
-__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+__global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
     sum_moments(const Tiling tiling, const Input<F> input, const StatisticsSink<F> sink,
                 Moment<Accumulator<F>>* partials) {
   const Lane<kPack> lane(tiling);
-  wait_for_prior_grid();
+  wait_without_release();
   count_batch(sink);
   ShiftedSums<Accumulator<F>, kPack> sums;
   if (lane.is_active) {
     lane.template walk<kLoads, false>(
-        input.mask, [&](int64_t offset) { return FlatPack<F, kPack>::load(input.x, offset); },
+        input.mask,
+        [&](int64_t offset, bool is_kept) {
+          return FlatPack<F, kPack>::load(input.x, offset, is_kept);
+        },
         [&](int64_t, const FlatPack<F, kPack>& x, bool is_kept) {
           if (is_kept) sums.add(x);
         });
@@ -49,14 +51,14 @@ __global__ void add_moments(const Moment<Accumulator<F>>* partials, int per_chan
 }
 
 template <typename F, int kPack, bool kHasResidual>
-__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+__global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
     write_normalized(const Tiling tiling, const Forward<F> job) {
   using Values = FlatPack<F, kPack>;
   struct Loaded {
     Values x, residual;
   };
   const Lane<kPack> lane(tiling);
-  wait_for_prior_grid();
+  wait_without_release();
   if (job.copy != nullptr) {
     for (int64_t c = thread_index(); c < job.input.shape.channels; c += gridDim.x * kThreads) {
       job.copy_statistics(c);
@@ -68,9 +70,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   for (int i = 0; i < kPack; ++i) lines[i] = job.transform.line(lane.channel(i));
   lane.template walk<kHasResidual ? kLoads / 2 : kLoads, true>(
       job.input.mask,
-      [&](int64_t offset) {
-        return Loaded{Values::load(job.input.x, offset),
-                      Values::load(job.input.residual, kHasResidual ? offset : -1)};
+      [&](int64_t offset, bool is_kept) {
+        return Loaded{Values::load(job.input.x, offset, is_kept),
+                      Values::load(job.input.residual, offset, kHasResidual && is_kept)};
       },
       [&](int64_t offset, const Loaded& loaded, bool is_kept) {
         Values y;
@@ -96,7 +98,7 @@ void finish_moments(const Cuda& cuda, const Tiling& tiling, int channels,
 
 template <typename F>
 void measure(const Cuda& cuda, const Input<F>& input, const StatisticsSink<F>& sink) {
-  with_pack<F>(input.shape, {input.x}, [&](auto pack) {
+  with_pack<F>(input.shape, [&](auto pack) {
     const Tiling tiling(cuda, input.shape, pack(), kLoads);
     auto* partials = cuda.scratch.take<Moment<Accumulator<F>>>(tiling.partials(pack()));
     launch(cuda, sum_moments<F, pack()>, tiling.grid(), tiling, input, sink, partials);
@@ -107,7 +109,7 @@ void measure(const Cuda& cuda, const Input<F>& input, const StatisticsSink<F>& s
 template <typename F>
 void normalize(const Cuda& cuda, const Forward<F>& job) {
   const Input<F>& input = job.input;
-  with_pack<F>(input.shape, {input.x, input.residual}, [&](auto pack) {
+  with_pack<F>(input.shape, [&](auto pack) {
     const Tiling tiling(cuda, input.shape, pack(), kLoads / 2);
     launch(cuda,
            input.residual ? write_normalized<F, pack(), true> : write_normalized<F, pack(), false>,

@@ -39,9 +39,12 @@ struct ShiftedSums {
 
   template <typename Values>
   __device__ void add(const Values& values) {
+    if (count == 0) {
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) pivot[i] = values[i];
+    }
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
-      if (count == 0) pivot[i] = values[i];
       const A gap = values[i] - pivot[i];
       sum[i] += gap;
       squares[i] += gap * gap;

@@ -30,12 +30,12 @@ class Call {
   bool is_pooled() const { return given_.kind == Kind::kPooled; }
   bool is_empty() const { return x_.numel() == 0 || (idx_.defined() && idx_.numel() == 0); }
 
-  // A copy also mends alignment, on which the order of the sums would otherwise depend.
-  Tensor dense(const Tensor& tensor) const {
+  static Tensor aligned(const Tensor& tensor, at::MemoryFormat format) {
     if (!tensor.defined()) return tensor;
     const bool is_aligned = reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kAlignment == 0;
-    return is_aligned || tensor.is_cpu() ? tensor.contiguous(format_) : tensor.clone(format_);
+    return is_aligned || tensor.is_cpu() ? tensor.contiguous(format) : tensor.clone(format);
   }
+  Tensor dense(const Tensor& tensor) const { return aligned(tensor, format_); }
   Tensor empty(at::IntArrayRef shape) const { return at::empty(shape, x_.options(), format_); }
   Tensor empty(at::IntArrayRef shape, at::ScalarType type) const {
     return at::empty(shape, x_.options().dtype(type));
@@ -104,7 +104,7 @@ template <typename F>
 Extremes<F> extremes_of(const Saved& saved, bool is_graph) {
   return {Call::data<F>(saved.extremes), Call::data<uint8_t>(saved.slots),
           Call::data<uint8_t>(saved.counts),
-          is_graph ? Call::data<Accumulator<F>>(saved.sums) : nullptr};
+          is_graph ? Call::data<Accumulator<F>>(saved.means) : nullptr};
 }
 
 // The pooled norm's extremes, as the input of a plain norm.
@@ -165,6 +165,14 @@ void run_backward(const Backend& backend, const Call& call, bool is_training, co
                                job.grad_x, at::globalContext().deterministicAlgorithms()});
 }
 
+// Models with channels last transpose (N, K, C) before a `BatchNorm1d`, and back after it. Their
+// gradient then comes with channels last, and saves a copy further on if it also leaves that way.
+bool comes_transposed(const Tensor& grad, const Arguments& arguments) {
+  constexpr int kMostNeighbors = 64;
+  return arguments.kind == Kind::kChannelsSecond && grad.dim() == 3 &&
+         grad.size(2) <= kMostNeighbors && !grad.is_contiguous() && grad.stride(1) == 1;
+}
+
 }  // namespace
 
 Tensor forward(const Arguments& arguments, const Running& running, Saved* saved) {
@@ -181,11 +189,11 @@ Tensor forward(const Arguments& arguments, const Running& running, Saved* saved)
     own.extremes = call.empty(shape);
     own.slots = call.empty(shape, at::kByte);
     own.counts = call.empty(at::IntArrayRef(shape).slice(0, shape.size() - 1), at::kByte);
-    own.sums = call.empty(arguments.idx.defined() ? shape : at::DimVector{0}, wide);
+    own.means = call.empty(arguments.idx.defined() ? shape : at::DimVector{0}, wide);
   }
   if (call.is_empty()) {
     for (const Tensor& result :
-         {y, own.statistics, own.extremes, own.slots, own.counts, own.sums}) {
+         {y, own.statistics, own.extremes, own.slots, own.counts, own.means}) {
       if (result.defined()) result.zero_();
     }
     if (arguments.is_training && running.batches.defined()) running.batches.add_(1);
@@ -200,6 +208,14 @@ Tensor forward(const Arguments& arguments, const Running& running, Saved* saved)
 }
 
 Gradients backward(const Tensor& grad, const Arguments& arguments, const Saved& saved) {
+  if (comes_transposed(grad, arguments)) {
+    Arguments transposed = arguments;
+    transposed.kind = Kind::kChannelsLast;
+    transposed.x = arguments.x.transpose(1, 2);
+    Gradients grads = backward(grad.transpose(1, 2), transposed, saved);
+    grads.x = grads.x.transpose(1, 2);
+    return grads;
+  }
   const Call call(arguments);
   check_saved(grad, arguments, call.channels(), saved);
   const Tensor& x = arguments.x;
@@ -213,9 +229,9 @@ Gradients backward(const Tensor& grad, const Arguments& arguments, const Saved& 
     return grads;
   }
   const Tensor dense = call.dense(grad);
-  const Saved dense_saved{saved.statistics.contiguous(), call.dense(saved.extremes),
-                          call.dense(saved.slots), call.dense(saved.counts),
-                          call.dense(saved.sums)};
+  const Saved dense_saved{Call::aligned(saved.statistics, at::MemoryFormat::Contiguous),
+                          call.dense(saved.extremes), call.dense(saved.slots),
+                          call.dense(saved.counts), call.dense(saved.means)};
   dispatch_features(x, [&](const auto& backend, auto zero) {
     run_backward(backend, call, arguments.is_training, dense_saved,
                  dense.const_data_ptr<decltype(zero)>(), grads);

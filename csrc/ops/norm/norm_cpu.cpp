@@ -124,16 +124,9 @@ void spread_gradient(Cpu cpu, const PoolBackward<F>& job) {
   }
   auto* prizes = cpu.scratch.take<Accumulator<F>>(int64_t{groups.groups} * groups.channels);
   tiles.for_each([&](const Tile& tile) { POINTOPS_CURRENT_ISA(spread_to_own(tile, job, prizes)); });
-  // A counting sort of the edges by their ends.
-  std::vector<int> offsets(groups.groups + 2), edges(groups.groups * groups.slots);
-  for (int e = 0; e < (int)edges.size(); ++e)
-    if (int r = groups.row_of(e / groups.slots, e % groups.slots); r >= 0) ++offsets[r / 2 + 2];
-  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
-  for (int e = 0; e < (int)edges.size(); ++e)
-    if (int r = groups.row_of(e / groups.slots, e % groups.slots); r >= 0)
-      edges[offsets[r / 2 + 1]++] = e;
+  const Transposed incoming = transpose(cpu, groups.table(), true);
   tiles.for_each([&](const Tile& tile) {
-    POINTOPS_CURRENT_ISA(spread_to_shared(tile, job, prizes, offsets.data(), edges.data()));
+    POINTOPS_CURRENT_ISA(spread_to_shared(tile, job, prizes, incoming.offsets, incoming.slots));
   });
 }
 

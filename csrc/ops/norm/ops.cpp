@@ -1,10 +1,6 @@
-// The two ways to the norms. The registered ops change no argument, so the compiler and torch.func
-// can take them. Eager calls go through an autograd node in C++ instead: it also updates the
-// running statistics, and a node in Python alone would take longer than PyTorch's whole norm.
+// The registered norms. They change no argument, so the compiler and torch.func can take them.
 
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/autograd/custom_function.h>
 
 #include "ops/norm/tensors.h"
 #include "torch/define_op.h"
@@ -12,83 +8,56 @@
 namespace pointops::norm {
 namespace {
 
-Tensor or_undefined(const MaybeTensor& tensor) { return tensor.value_or(Tensor()); }
-MaybeTensor or_none(const Tensor& tensor) {
-  return tensor.defined() ? MaybeTensor(tensor) : std::nullopt;
+using Maybe = const MaybeTensor&;
+
+Arguments arguments_of(Kind kind, double eps, bool relu, bool is_training, const Tensor& x,
+                       Maybe weight, Maybe bias, Maybe mask, Maybe residual, Maybe idx) {
+  return {kind,
+          eps,
+          relu,
+          is_training,
+          x,
+          or_undefined(weight),
+          or_undefined(bias),
+          or_undefined(mask),
+          or_undefined(residual),
+          or_undefined(idx)};
 }
 
-Tensors2 batch_norm(const Tensor& x, const MaybeTensor& weight, const MaybeTensor& bias,
-                    const MaybeTensor& residual, const MaybeTensor& mask, const MaybeTensor& mean,
-                    const MaybeTensor& variance, double eps, bool relu) {
+Tensors2 batch_norm(const Tensor& x, Maybe weight, Maybe bias, Maybe residual, Maybe mask,
+                    Maybe mean, Maybe variance, double eps, bool relu) {
+  const Arguments arguments = arguments_of(Kind::kChannelsLast, eps, relu, !mean && !variance, x,
+                                           weight, bias, mask, residual, {});
   Saved saved;
-  const Tensor y = forward({Kind::kChannelsLast,
-                            x,
-                            or_undefined(weight),
-                            or_undefined(bias),
-                            or_undefined(residual),
-                            or_undefined(mask),
-                            {},
-                            eps,
-                            relu,
-                            !mean && !variance},
-                           {or_undefined(mean), or_undefined(variance), {}, {}}, &saved);
+  const Tensor y = forward(arguments, {or_undefined(mean), or_undefined(variance), {}, {}}, &saved);
   return {y, saved.statistics};
 }
 
-Tensors4 batch_norm_backward(const Tensor& grad, const Tensor& x, const MaybeTensor& weight,
-                             const MaybeTensor& bias, const MaybeTensor& residual,
-                             const MaybeTensor& mask, const Tensor& statistics, double eps,
+Tensors4 batch_norm_backward(const Tensor& grad, const Tensor& x, Maybe weight, Maybe bias,
+                             Maybe residual, Maybe mask, const Tensor& statistics, double eps,
                              bool relu, bool training) {
-  const Gradients grads = backward(grad,
-                                   {Kind::kChannelsLast,
-                                    x,
-                                    or_undefined(weight),
-                                    or_undefined(bias),
-                                    or_undefined(residual),
-                                    or_undefined(mask),
-                                    {},
-                                    eps,
-                                    relu,
-                                    training},
-                                   {statistics, {}, {}, {}, {}});
+  const Arguments arguments =
+      arguments_of(Kind::kChannelsLast, eps, relu, training, x, weight, bias, mask, residual, {});
+  const Gradients grads = backward(grad, arguments, {statistics, {}, {}, {}, {}});
   return {grads.x, grads.weight, grads.bias, residual ? grads.residual : x.new_empty({0})};
 }
 
-Tensors6 pooled_norm(const Tensor& x, const MaybeTensor& weight, const MaybeTensor& bias,
-                     const MaybeTensor& mask, const MaybeTensor& idx, const MaybeTensor& mean,
-                     const MaybeTensor& variance, double eps) {
+Tensors6 pooled_norm(const Tensor& x, Maybe weight, Maybe bias, Maybe mask, Maybe idx, Maybe mean,
+                     Maybe variance, double eps) {
+  const Arguments arguments =
+      arguments_of(Kind::kPooled, eps, true, !mean && !variance, x, weight, bias, mask, {}, idx);
   Saved saved;
-  const Tensor y = forward({Kind::kPooled,
-                            x,
-                            or_undefined(weight),
-                            or_undefined(bias),
-                            {},
-                            or_undefined(mask),
-                            or_undefined(idx),
-                            eps,
-                            true,
-                            !mean && !variance},
-                           {or_undefined(mean), or_undefined(variance), {}, {}}, &saved);
-  return {y, saved.statistics, saved.extremes, saved.slots, saved.counts, saved.sums};
+  const Tensor y = forward(arguments, {or_undefined(mean), or_undefined(variance), {}, {}}, &saved);
+  return {y, saved.statistics, saved.extremes, saved.slots, saved.counts, saved.means};
 }
 
-Tensors3 pooled_norm_backward(const Tensor& grad, const Tensor& x, const MaybeTensor& weight,
-                              const MaybeTensor& bias, const MaybeTensor& mask,
-                              const MaybeTensor& idx, const Tensor& statistics,
+Tensors3 pooled_norm_backward(const Tensor& grad, const Tensor& x, Maybe weight, Maybe bias,
+                              Maybe mask, Maybe idx, const Tensor& statistics,
                               const Tensor& extremes, const Tensor& slots, const Tensor& counts,
-                              const Tensor& sums, double eps, bool training) {
-  const Gradients grads = backward(grad,
-                                   {Kind::kPooled,
-                                    x,
-                                    or_undefined(weight),
-                                    or_undefined(bias),
-                                    {},
-                                    or_undefined(mask),
-                                    or_undefined(idx),
-                                    eps,
-                                    true,
-                                    training},
-                                   {statistics, extremes, slots, counts, sums});
+                              const Tensor& means, double eps, bool training) {
+  const Arguments arguments =
+      arguments_of(Kind::kPooled, eps, true, training, x, weight, bias, mask, {}, idx);
+  const Gradients grads = backward(grad, arguments, {statistics, extremes, slots, counts, means});
   return {grads.x, grads.weight, grads.bias};
 }
 
@@ -99,14 +68,15 @@ auto find_op(const char* name) {
       .typed<std::remove_pointer_t<decltype(kFunction)>>();
 }
 
-// As `backward`, for a second derivative or a batch of gradients.
+}  // namespace
+
 Gradients backward_by_dispatcher(const Tensor& grad, const Arguments& a, const Saved& saved) {
   Gradients grads;
   if (a.kind == Kind::kPooled) {
     std::tie(grads.x, grads.weight, grads.bias) =
         find_op<pooled_norm_backward>("pointops::pooled_norm_backward")
             .call(grad, a.x, or_none(a.weight), or_none(a.bias), or_none(a.mask), or_none(a.idx),
-                  saved.statistics, saved.extremes, saved.slots, saved.counts, saved.sums, a.eps,
+                  saved.statistics, saved.extremes, saved.slots, saved.counts, saved.means, a.eps,
                   a.is_training);
     return grads;
   }
@@ -120,61 +90,6 @@ Gradients backward_by_dispatcher(const Tensor& grad, const Arguments& a, const S
   grads.x = grads.x.movedim(-1, axis);
   grads.residual = a.residual.defined() ? grads.residual.movedim(-1, axis) : Tensor();
   return grads;
-}
-
-// The tensors that take gradients are arguments of their own, so that autograd sees them.
-struct FusedNorm : torch::autograd::Function<FusedNorm> {
-  using Context = torch::autograd::AutogradContext;
-  using Tensors = torch::autograd::variable_list;
-
-  static Tensor forward(Context* context, const Tensor& /*x*/, const MaybeTensor& /*weight*/,
-                        const MaybeTensor& /*bias*/, const MaybeTensor& /*residual*/,
-                        const Arguments& a, const Running& running) {
-    Saved saved;
-    Tensor y = norm::forward(a, running, &saved);
-    context->save_for_backward({a.x, a.weight, a.bias, a.residual, a.mask, a.idx, saved.statistics,
-                                saved.extremes, saved.slots, saved.counts, saved.sums});
-    context->saved_data["options"] =
-        std::tuple(static_cast<int64_t>(a.kind), a.eps, a.relu, a.is_training);
-    return y;
-  }
-
-  static Tensors backward(Context* context, const Tensors& grad) {
-    const Tensors t = context->get_saved_variables();
-    const auto [kind, eps, relu, is_training] =
-        context->saved_data["options"].to<std::tuple<int64_t, double, bool, bool>>();
-    const Arguments a{
-        static_cast<Kind>(kind), t[0], t[1], t[2], t[3], t[4], t[5], eps, relu, is_training};
-    const Saved saved{t[6], t[7], t[8], t[9], t[10]};
-    const Gradients grads = at::GradMode::is_enabled() || at::isTensorSubclassLike(grad[0])
-                                ? backward_by_dispatcher(grad[0], a, saved)
-                                : norm::backward(grad[0], a, saved);
-    return {grads.x,
-            a.weight.defined() ? grads.weight : Tensor(),
-            a.bias.defined() ? grads.bias : Tensor(),
-            grads.residual,
-            {},
-            {}};
-  }
-};
-
-}  // namespace
-
-MaybeTensor run_eagerly(const Arguments& a, const Running& running) {
-  bool needs_grad = false;
-  for (const Tensor* tensor : {&a.x, &a.weight, &a.bias, &a.residual, &a.mask, &a.idx,
-                               &running.mean, &running.variance, &running.batches}) {
-    if (!tensor->defined()) continue;
-    if (at::isTensorSubclassLike(*tensor) || tensor->is_neg() || tensor->_is_zerotensor())
-      return {};
-    needs_grad |= tensor->requires_grad();
-  }
-  for (const Tensor* buffer : {&running.mean, &running.variance}) {
-    TORCH_CHECK_VALUE(!buffer->defined() || !buffer->requires_grad() || !at::GradMode::is_enabled(),
-                      "running_mean and running_var must not need a gradient");
-  }
-  if (!needs_grad || !at::GradMode::is_enabled()) return forward(a, running, nullptr);
-  return FusedNorm::apply(a.x, or_none(a.weight), or_none(a.bias), or_none(a.residual), a, running);
 }
 
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
@@ -194,7 +109,7 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
   define_op<pooled_norm_backward>(
       library,
       "pooled_norm_backward(Tensor grad, Tensor x, Tensor? weight, Tensor? bias, Tensor? mask, "
-      "Tensor? idx, Tensor statistics, Tensor extremes, Tensor slots, Tensor counts, Tensor sums, "
+      "Tensor? idx, Tensor statistics, Tensor extremes, Tensor slots, Tensor counts, Tensor means, "
       "float eps, bool training) -> (Tensor, Tensor, Tensor)");
 }
 

@@ -46,16 +46,10 @@ struct Groups {
 template <typename F>
 struct Extremes {
   F* values;
-  uint8_t* slots;        // The first slot that has the value, or kNoSlot.
-  uint8_t* counts;       // (groups,): the slots in use.
-  Accumulator<F>* sums;  // Over those slots. Only for a graph.
+  uint8_t* slots;         // The first slot that has the value, or kNoSlot.
+  uint8_t* counts;        // (groups,): the slots in use.
+  Accumulator<F>* means;  // Over those slots. Only for a graph.
 };
-
-// `sign` is that of the channel's weight. NaN beats everything.
-template <typename A>
-POINTOPS_INLINE bool beats(A value, A best, A sign) {
-  return (sign * (value - best) > 0) | (value != value);
-}
 
 template <typename A>
 POINTOPS_INLINE A sign_of(A weight) {

@@ -33,7 +33,8 @@ void scan_groups(const Tile& tile, const norm::Pool<F> job, const double* pivots
 #pragma omp simd
       for (int i = 0; i < tile.lanes; ++i) {
         const A value = own[i] + widen(x[row * channels + i]);
-        const bool wins = (is_first | IntLike<A>{norm::beats(value, best[i], sign[i])}) != 0;
+        const bool beats = (sign[i] * (value - best[i]) > 0) | (value != value);  // NaN wins.
+        const bool wins = (is_first | IntLike<A>{beats}) != 0;
         best[i] = wins ? value : best[i];
         best_slot[i] = wins ? slot : best_slot[i];
         sum[i] += value;
@@ -48,7 +49,10 @@ void scan_groups(const Tile& tile, const norm::Pool<F> job, const double* pivots
       job.extremes.values[offset + i] = static_cast<F>(best[i]);
       job.extremes.slots[offset + i] = static_cast<uint8_t>(best_slot[i]);
     }
-    if (groups.is_graph()) std::copy_n(sum, tile.lanes, job.extremes.sums + offset);
+    if (groups.is_graph()) {
+      const A divisor = static_cast<A>(larger(count, 1));
+      for (int i = 0; i < tile.lanes; ++i) job.extremes.means[offset + i] = sum[i] / divisor;
+    }
     if (tile.first_channel == 0) job.extremes.counts[group] = static_cast<uint8_t>(count);
   }
   moments.add_to(tile, totals);
@@ -108,7 +112,7 @@ void spread_to_own(const Tile& tile, const norm::PoolBackward<F> job, Accumulato
     find_prize(job, lines, offset, tile.lanes, prizes + offset);
 #pragma omp simd
     for (int i = 0; i < tile.lanes; ++i) {
-      const auto correction = lines.correction(i, job.extremes.sums[offset + i] / count);
+      const auto correction = lines.correction(i, job.extremes.means[offset + i]);
       grad[i] = static_cast<F>(prizes[offset + i] + count * correction);
     }
   }

@@ -115,7 +115,8 @@ inline void check_saved(const at::Tensor& grad, const Arguments& arguments, int6
   check_typed({"slots", saved.slots}, first, at::kByte, shape);
   check_typed({"counts", saved.counts}, first, at::kByte,
               at::IntArrayRef(shape).slice(0, shape.size() - 1));
-  if (arguments.idx.defined()) check_typed({"sums", saved.sums}, first, statistics_type(x), shape);
+  if (arguments.idx.defined())
+    check_typed({"means", saved.means}, first, statistics_type(x), shape);
 }
 
 }  // namespace pointops::norm

@@ -16,10 +16,10 @@ enum class Kind : uint8_t {
 // What a forward pass and its backward pass both take. All tensors but `x` may be undefined.
 struct Arguments {
   Kind kind;
-  at::Tensor x, weight, bias, residual, mask, idx;
   double eps;
   bool relu;
   bool is_training;  // Whether the statistics are the batch's own.
+  at::Tensor x, weight, bias, mask, residual, idx;
 };
 
 // A module's buffers, which may be undefined. Training updates them, and otherwise they are used.
@@ -30,7 +30,7 @@ struct Running {
 
 // What the backward pass needs of the forward pass. Only the pooled norm has the last four.
 struct Saved {
-  at::Tensor statistics, extremes, slots, counts, sums;
+  at::Tensor statistics, extremes, slots, counts, means;
 };
 
 struct Gradients {
@@ -42,7 +42,19 @@ at::Tensor forward(const Arguments& arguments, const Running& running, Saved* sa
 Gradients backward(const at::Tensor& grad, const Arguments& arguments, const Saved& saved);
 
 // Runs `forward` under autograd, or gives nothing if a tensor needs the dispatcher, as a subclass
-// does, or if a dispatch mode is on.
-std::optional<at::Tensor> run_eagerly(const Arguments& arguments, const Running& running);
+// does, or if a dispatch mode is on. If `linear` is defined, `x` first goes through that matrix.
+std::optional<at::Tensor> run_eagerly(const Arguments& arguments, const Running& running,
+                                      const at::Tensor& linear);
+
+// As `backward`, through the registered ops, for a second derivative or a batch of gradients.
+Gradients backward_by_dispatcher(const at::Tensor& grad, const Arguments& arguments,
+                                 const Saved& saved);
+
+inline at::Tensor or_undefined(const std::optional<at::Tensor>& tensor) {
+  return tensor.value_or(at::Tensor());
+}
+inline std::optional<at::Tensor> or_none(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
 
 }  // namespace pointops::norm

@@ -1,70 +1,123 @@
 // How threads divide a tensor, so that each keeps to the same channels from start to end.
 //
 // The tensor is an array (outer, columns, run) of packs, and a thread owns a part of one column.
-// If `inner` is short, the columns are the packs of a row and `run` is 1. If it is long, the
-// columns are the channels. A block is `width` neighbouring columns by `height` lanes, and `splits`
-// blocks share those columns. All lanes take turns, so the grid moves through memory from end to
-// end.
+// Either the columns are the channels, or they are the packs of a whole row and `run` is 1. A block
+// is `width` neighbouring columns by `height` lanes, and `splits` blocks share those columns. All
+// lanes take turns, so the grid moves through memory from end to end.
 #pragma once
 
 #include "core/launch.cuh"
+#include "core/warp.cuh"
 #include "ops/norm/flat_pack.cuh"
 #include "ops/norm/norm.h"
 
 namespace pointops::norm {
 
 constexpr int kThreads = 256;
-constexpr int kBlocksPerMultiprocessor = 2;  // Few, so that each has registers for many loads.
+
+// Few, so that each thread has registers for many loads. Single values need more threads instead.
+constexpr int blocks_per_multiprocessor(int pack) { return pack == 1 ? 4 : 2; }
+
+// Whether the columns are the channels. Planes that do not divide into packs are better read as
+// parts of a row, if there are enough rows to pay for a partial sum of every value in it.
+inline bool is_by_channel(const Shape& shape, int pack) {
+  constexpr int kLongPlane = 64;
+  constexpr int kEnoughRows = 16;
+  const int64_t row = int64_t{shape.channels} * shape.inner;
+  const bool packs_only_rows = shape.inner % pack != 0 && row % pack == 0 && row <= INT32_MAX / 2;
+  return shape.inner >= kLongPlane && !(packs_only_rows && shape.outer >= kEnoughRows);
+}
+
+// Calls `body` with the values in a pack, as a compile-time value: 16 bytes' worth, or else one.
+template <typename F, typename Body>
+void with_pack(const Shape& shape, Body&& body) {
+  const bool by_channel = is_by_channel(shape, kPackBytes / sizeof(F));
+  with_pack_width<F>(by_channel ? shape.inner : shape.channels * shape.inner, body);
+}
 
 struct Tiling {
   int64_t outer;
   int columns, run;
   int width, height;
   int tiles, splits;
-  int values_per_channel;  // In one pack of each column.
+  int values_per_channel;      // In one pack of each column.
+  int turns, lanes_with_more;  // Each lane has `turns` packs, and the first few have one more.
 
   // A thread gets at least `least` packs, where there are that many.
   Tiling(const Cuda& cuda, const Shape& shape, int pack, int least) : outer(shape.outer) {
-    constexpr int kLongInner = 64;
-    constexpr int kWidestTile = 64;
+    constexpr int kWidestWholeRow = 64;
     constexpr int kMostTurns = 256;  // Bounds the rounding of a thread's sums.
-    if (shape.inner >= kLongInner) {
+    const int resident = multiprocessor_count(cuda) * blocks_per_multiprocessor(pack);
+    if (is_by_channel(shape, pack)) {
       columns = shape.channels;
       run = shape.inner / pack;
       width = 1;
+      while (width < kThreads / kWarpSize && columns > width * resident) width *= 2;
       values_per_channel = pack;
     } else {
       columns = shape.channels * shape.inner / pack;
       run = 1;
-      width = columns <= kWidestTile ? columns : kWidestTile / 2;
+      width = columns <= kWidestWholeRow ? columns : kWarpSize;
+      while (width < kThreads && columns > width * resident) width *= 2;
       values_per_channel = shape.inner;
     }
     height = kThreads / width;
     tiles = ceil_div(columns, width);
-    const int64_t turns = ceil_div(outer * run, height);
-    const int resident = multiprocessor_count(cuda) * kBlocksPerMultiprocessor;
-    const int64_t waves = ceil_div(ceil_div(turns, kMostTurns) * tiles, resident);
+    const int64_t unsplit = ceil_div(outer * run, height);
+    const int64_t waves = ceil_div(ceil_div(unsplit, kMostTurns) * tiles, resident);
     splits = static_cast<int>(
-        larger<int64_t>(1, smaller(waves * resident / tiles, ceil_div(turns, least))));
-  }
-
-  // Whether packs of this many values keep to the columns.
-  static bool divides(const Shape& shape, int pack) {
-    return (shape.inner >= 64 ? shape.inner : shape.channels * shape.inner) % pack == 0;
+        larger<int64_t>(1, smaller(waves * resident / tiles, ceil_div(unsplit, least))));
+    turns = static_cast<int>(outer * run / (splits * height));
+    lanes_with_more = static_cast<int>(outer * run % (splits * height));
   }
 
   Grid grid() const { return Grid{int64_t{tiles} * splits, kThreads}.dependent(); }
   int64_t partials(int pack) const { return int64_t{columns} * pack * splits; }
 };
 
-// Calls `body` with the values in a pack, as a compile-time value: 16 bytes' worth, or else one.
-template <typename F, typename Body>
-void with_pack(const Shape& shape, std::initializer_list<const void*> tensors, Body&& body) {
-  constexpr int kFull = kPackBytes / sizeof(F);
-  bool fits = Tiling::divides(shape, kFull);
-  for (const void* tensor : tensors) fits &= reinterpret_cast<uintptr_t>(tensor) % kPackBytes == 0;
-  with_constant<kFull, 1>(fits ? kFull : 1, body);
+// As `wait_for_prior_grid`, for a long kernel. The next one is not let in, where it would only
+// wait.
+__device__ inline void wait_without_release() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
 }
+
+// Steps through every `step`-th pack of a column, with no division or product on the way.
+template <bool kBackwards>
+struct Cursor {
+  static constexpr int kSign = kBackwards ? -1 : 1;
+  int64_t offset;
+  int left;  // The packs from this one on.
+  int within, run, rest_of_step, step;
+  int64_t jump, gap;  // A step's distance, and what it adds where it passes the end of a run.
+  int64_t last_row;   // One step past the thread's last pack.
+
+  __device__ Cursor(const Tiling& tiling, int column, int first, int step)
+      : run(tiling.run), step(step) {
+    const int64_t row_packs = int64_t{tiling.columns} * run;
+    within = first % run;
+    rest_of_step = step % run;
+    jump = kSign * (step / run * row_packs + rest_of_step);
+    gap = kSign * (row_packs - run);
+    left = tiling.turns + (first < tiling.lanes_with_more);
+    const int64_t end = kBackwards ? (tiling.outer - 1) * row_packs + run - 1 : 0;
+    offset = int64_t{column} * run + end + kSign * (first / run * row_packs + within);
+    last_row = (kBackwards ? tiling.outer - 1 : 0) + kSign * (first + int64_t{left} * step);
+  }
+
+  __device__ void advance() {
+    --left;
+    within += rest_of_step;
+    offset += within >= run ? jump + gap : jump;
+    within -= within >= run ? run : 0;
+  }
+
+  // The row that is `steps` further on, if `run` is 1.
+  __device__ int64_t row_after(int steps) const {
+    return last_row - int64_t{kSign * (left - steps)} * step;
+  }
+};
 
 // A thread's place in the tiling.
 template <int kPack>
@@ -75,8 +128,11 @@ struct Lane {
 
   __device__ explicit Lane(const Tiling& tiling) : tiling(tiling) {
     split = blockIdx.x / tiling.tiles;
-    lane = threadIdx.x / tiling.width;
-    column = blockIdx.x % tiling.tiles * tiling.width + threadIdx.x % tiling.width;
+    // Neighbouring threads read neighbouring packs.
+    const bool has_runs = tiling.run > 1;
+    lane = has_runs ? threadIdx.x % tiling.height : threadIdx.x / tiling.width;
+    column = blockIdx.x % tiling.tiles * tiling.width +
+             (has_runs ? threadIdx.x / tiling.height : threadIdx.x % tiling.width);
     is_active = lane < tiling.height && column < tiling.columns;
   }
 
@@ -87,36 +143,32 @@ struct Lane {
   __device__ int first() const { return split * tiling.height + lane; }
   __device__ int step() const { return tiling.splits * tiling.height; }
 
-  // Calls `load(offset)` for kBatch of the thread's packs, and then `use(offset, loaded, is_kept)`
-  // for each. The second pass over a tensor goes backwards, to find its end still in the cache.
+  // Calls `load(offset, is_kept)` for a batch of the thread's packs, and then `use(offset, loaded,
+  // is_kept)` for each. The second pass over a tensor goes backwards, to find its end still in the
+  // cache.
   template <int kBatch, bool kBackwards, typename Load, typename Use>
   __device__ void walk(const uint8_t* mask, Load load, Use use) const {
-    const int run = tiling.run;
-    const int rows_per_step = step() / run;
-    const int rest_of_step = step() % run;
-    const int64_t row_packs = int64_t{tiling.columns} * run;
-    const int64_t start = int64_t{column} * run;
-    int64_t row = first() / run;
-    int within = first() % run;
-    while (row < tiling.outer) {
-      int64_t offsets[kBatch];
-      bool is_kept[kBatch];
+    // Single values are so small that more of them must be in flight.
+    constexpr int kCount = kPack == 1 ? kBatch * 3 / 2 : kBatch;
+    Cursor<kBackwards> cursor(tiling, column, first(), step());
+    while (cursor.left > 0) {
+      Cursor<kBackwards> ahead = cursor;
+      unsigned kept = 0;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int64_t at = kBackwards ? tiling.outer - 1 - row : row;
-        const bool exists = row < tiling.outer;
-        offsets[i] = exists ? at * row_packs + start + within : -1;
-        is_kept[i] = exists && (mask == nullptr || mask[at] != 0);
-        within += rest_of_step;
-        row += rows_per_step + (within >= run);
-        within -= within >= run ? run : 0;
+      for (int i = 0; i < kCount; ++i) kept |= unsigned{i < cursor.left} << i;
+      if (mask != nullptr) {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) {
+          if (i < cursor.left && mask[cursor.row_after(i)] == 0) kept ^= 1U << i;
+        }
       }
-      decltype(load(int64_t{})) loaded[kBatch];
+      decltype(load(int64_t{}, true)) loaded[kCount];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) loaded[i] = load(is_kept[i] ? offsets[i] : -1);
+      for (int i = 0; i < kCount; ++i, ahead.advance())
+        loaded[i] = load(ahead.offset, kept >> i & 1);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (offsets[i] >= 0) use(offsets[i], loaded[i], is_kept[i]);
+      for (int i = 0; i < kCount; ++i, cursor.advance()) {
+        if (cursor.left > 0) use(cursor.offset, loaded[i], kept >> i & 1);
       }
     }
   }
@@ -126,11 +178,12 @@ struct Lane {
   template <typename Part, typename Partial>
   __device__ void store_merged(Part part, Partial* partials) const {
     __shared__ Part parts[kThreads];
+    wait_for_prior_grid();  // Which is long done. This lets the next kernel start its launch.
     for (int half = (1 << ceil_log2(tiling.height)) / 2; half > 0; half /= 2) {
       if (half <= lane && lane < 2 * half) parts[threadIdx.x] = part;
       __syncthreads();
       if (lane < half && lane + half < tiling.height) {
-        part.merge(parts[threadIdx.x + half * tiling.width]);
+        part.merge(parts[threadIdx.x + half * (tiling.run > 1 ? 1 : tiling.width)]);
       }
     }
     if (lane != 0 || !is_active) return;
@@ -143,7 +196,7 @@ struct Lane {
 
 // For the kernels that give each channel a block, to add up its partial sums.
 inline Grid block_per_channel(int channels, int partials) {
-  return Grid{channels, smaller(round_up(partials, 32), kThreads)}.dependent();
+  return Grid{channels, smaller(round_up(partials, kWarpSize), kThreads)}.dependent();
 }
 
 }  // namespace pointops::norm

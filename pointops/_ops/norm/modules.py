@@ -58,11 +58,24 @@ def normalize_and_pool(
     return y
 
 
+def try_stage(
+    norm: Any, rows: Tensor, linear: Tensor, mask: Tensor | None, pools: bool
+) -> Tensor | None:
+    """A linear map, the norm, a ReLU and perhaps the maximum as one node, or None unless eager."""
+    if mask is None:
+        _check_size(norm, rows)
+    return _run_eagerly(
+        _POOLED if pools else _CHANNELS_LAST, norm, rows, True, None, mask, None, linear
+    )
+
+
 def try_channels_second(norm: Any, x: Tensor, relu: bool) -> Tensor | None:
     """As `normalize` for (N, C, ...). It gives None for any call that is better left to PyTorch."""
     if not is_plain_eager(x) or not (x.is_cpu or (x.is_cuda and _C.with_cuda)):
         return None
     if x.numel() <= norm.num_features or not norm.eps > 0:
+        return None
+    if not relu and _suits_pytorch(x):
         return None
     try:
         return _run_eagerly(_CHANNELS_SECOND, norm, x, relu)
@@ -89,7 +102,8 @@ def _run_eagerly(
     residual: Tensor | None = None,
     mask: Tensor | None = None,
     idx: Tensor | None = None,
-) -> Any:
+    linear: Tensor | None = None,
+) -> Tensor | None:
     if not is_plain_eager(x):
         return None
     mean = variance = batches = None
@@ -98,8 +112,19 @@ def _run_eagerly(
     elif norm.track_running_stats:
         mean, variance, batches = norm.running_mean, norm.running_var, norm.num_batches_tracked
     measures = norm.training or mean is None
-    arguments = kind, x, norm.weight, norm.bias, residual, mask, idx, norm.eps, relu, measures
-    return _C.run_norm(*arguments, mean, variance, batches, norm.momentum)
+    tensors = x, norm.weight, norm.bias, mask, residual, idx, mean, variance, batches
+    return _C.run_norm(kind, norm.eps, relu, measures, *tensors, norm.momentum, linear)
+
+
+def _suits_pytorch(x: Tensor) -> bool:
+    """Whether PyTorch's norm alone is as fast, or up to a quarter faster, on this (N, C, ...).
+
+    With many channels, cuDNN fills a GPU with a block for each, and may read its planes only once.
+    Rows that do not divide into vectors slow our kernels. Small tensors are bound by the host.
+    """
+    if x.numel() < 2**23 or not x.is_cuda or x.shape[1] <= 256:
+        return False
+    return x.stride(1) >= 256 or x.shape[1] * x.stride(1) % 8 != 0
 
 
 def _fixed(norm: Any) -> tuple[Tensor | None, Tensor | None]:

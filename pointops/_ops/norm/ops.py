@@ -47,10 +47,10 @@ def _pooled_norm_gradient(
     extremes: Tensor,
     slots: Tensor,
     counts: Tensor,
-    sums: Tensor,
+    means: Tensor,
     eps: float,
 ) -> list[Maybe]:
-    inputs, saved = (x, weight, bias), (statistics, extremes, slots, counts, sums)
+    inputs, saved = (x, weight, bias), (statistics, extremes, slots, counts, means)
     grads = _pooled_norm_backward(grad, *inputs, mask, idx, *saved, eps, mean is None)
     return [None if value is None else found for value, found in zip(inputs, grads, strict=True)]
 
@@ -150,7 +150,7 @@ pooled_norm = Op(
     "pooled_norm",
     _fake_pooled_norm,
     Gradient(
-        _pooled_norm_gradient, results=("y", "statistics", "extremes", "slots", "counts", "sums")
+        _pooled_norm_gradient, results=("y", "statistics", "extremes", "slots", "counts", "means")
     ),
 )
 _batch_norm_backward = Op(
