@@ -8,7 +8,9 @@ from pointops.compat._redirects.tables import check_excluded
 __all__ = ["install"]
 
 
-def install(*, verbose: bool = False, exclude: str | Iterable[str] = ()) -> None:
+def install(
+    *, verbose: bool = False, exclude: str | Iterable[str] = (), accelerate: bool = False
+) -> None:
     """Makes imports of the originals, such as `pointnet2_ops`, give the adapters.
 
     It serves all that the runner serves. Call it before those imports. It holds for the rest of
@@ -18,8 +20,9 @@ def install(*, verbose: bool = False, exclude: str | Iterable[str] = ()) -> None
     Args:
         verbose: Prints a line to stderr for each module as it is redirected.
         exclude: Packages or modules to leave alone, as with the runner's `--except`.
+        accelerate: Does to every model what `pointops.nn.accelerate` does to one.
     """
-    switches = {"verbose": verbose}
+    switches = {"verbose": verbose, "accelerate": accelerate}
     options = Options(
         [name for name, is_on in switches.items() if is_on],
         [exclude] if isinstance(exclude, str) else exclude,

@@ -3,6 +3,8 @@
 import copy
 import io
 import re
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -37,7 +39,17 @@ def is_fused(y):
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 @pytest.mark.parametrize(
     "shape",
-    [(70, 5), (300, 6, 8), (9, 70, 13), (3, 5, 301), (2, 3, 40, 32), (1, 8, 63, 1), (5, 600, 1, 1)],
+    [
+        (70, 5),
+        (300, 6, 8),
+        (9, 70, 13),
+        (3, 5, 301),
+        (17, 8, 67),
+        (2, 601, 72),
+        (2, 3, 40, 32),
+        (1, 8, 63, 1),
+        (5, 600, 1, 1),
+    ],
 )
 def test_any_layout_gives_pytorchs_results(backend, dtype, shape):
     x = (torch.randn(shape) + 2).to(backend, dtype)
@@ -59,6 +71,15 @@ def test_subclasses_keep_their_forward(device):
     assert isinstance(model[0], Transposing)
     assert is_fused(model[2](x))
     assert "FusedNorm" in model[0](x).grad_fn.next_functions[0][0].next_functions[0][0].name()
+
+
+def test_a_gradient_may_come_with_channels_last(device):
+    def transposed(model, x):
+        return model(x.mT.contiguous()).mT.contiguous()
+
+    model, x = block(8), torch.randn(50, 6, 8, device=device)
+    twin = in_float64(model)
+    assert_agree(accelerate(model).to(device), twin, [x], 2e-5, transposed, transposed)
 
 
 def test_the_model_looks_as_before():
@@ -151,3 +172,21 @@ def test_it_refuses_what_pytorch_refuses(x, dtype):
             block()(torch.ones(shape, dtype=dtype))
         with pytest.raises(plain.type, match=re.escape(str(plain.value))):
             accelerate(block())(torch.ones(shape, dtype=dtype))
+
+
+PROGRAM = """
+import pickle, torch
+from torch import nn
+model, x = nn.Sequential(nn.BatchNorm1d(4), nn.ReLU(), nn.Identity()), torch.randn(9, 4)
+y = model(x)
+assert "FusedNorm" in y.grad_fn.name() and "FusedNorm" in model[0](x).grad_fn.name()
+assert b"pointops" not in pickle.dumps(model)
+torch.testing.assert_close(torch.jit.script(model)(x), y)
+assert model[0].num_batches_tracked == 3
+"""
+
+
+def test_the_runner_accelerates_a_whole_program():
+    command = [sys.executable, "-m", "pointops.run", "--accelerate", "-c", PROGRAM]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

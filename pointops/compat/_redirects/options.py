@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 # Each `--switch` of the runner's, with its line of help. A `Hook` that names one gives it effect.
-SWITCHES: dict[str, str] = {}
+SWITCHES = {"accelerate": "gives every BatchNorm1d and BatchNorm2d the fused kernels"}
 
 _VARIABLE = "_POINTOPS_RUN"  # pointops.pth does nothing unless this is set.
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")

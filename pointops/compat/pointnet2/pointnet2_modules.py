@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 
 import pointops
+from pointops.compat._shared import pointnet2_layers
 from pointops.compat.pointnet2.pointnet2_utils import (
     GroupAll,
     QueryAndGroup,
     furthest_point_sample,
-    three_interpolate,
     three_nn,
 )
 
@@ -69,11 +68,7 @@ class PointnetSAModuleMSG(nn.Module):
         centres = None
         if self.npoint is not None:
             centres = pointops.group(xyz, furthest_point_sample(xyz, self.npoint))
-        scales = [
-            mlp(grouper(xyz, centres, features)).max(3).values
-            for grouper, mlp in zip(self.groupers, self.mlps, strict=True)
-        ]
-        return centres, torch.cat(scales, dim=1)
+        return centres, pointnet2_layers.abstract_batch(self, xyz, centres, features)
 
 
 class PointnetSAModule(PointnetSAModuleMSG):
@@ -106,13 +101,11 @@ class PointnetFPModule(nn.Module):
         known_feats: Tensor,
     ) -> Tensor:
         """(B, mlp[-1], N). With `known=None`, `known_feats` (B, C, 1) goes to every point."""
-        if known is None:
-            features = known_feats.expand(-1, -1, unknown.shape[1])
-        else:
+        neighbors = None
+        if known is not None:
             dist, idx = three_nn(unknown, known)
             closeness = (dist + 1e-8).reciprocal()
-            features = three_interpolate(known_feats, idx, closeness / closeness.sum(2, True))
-        if unknow_feats is not None:
-            features = torch.cat([features, unknow_feats], dim=1)
-        propagated: Tensor = self.mlp(features[..., None])
-        return propagated.squeeze(3)
+            neighbors = idx, closeness / closeness.sum(2, True)
+        return pointnet2_layers.propagate_batch(
+            self.mlp, neighbors, unknown.shape[1], unknow_feats, known_feats
+        )

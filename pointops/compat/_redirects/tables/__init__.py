@@ -12,6 +12,7 @@ ROWS = [*POINTS, *COPIES, *TRANSPORT, *DETECTION, *SPARSE, *FLOW]
 
 HOOKS = [
     Hook("torch.utils.cpp_extension", "pointops.compat._redirects.builds:serve_builds"),
+    Hook("torch", "pointops.nn._accelerate:accelerate_everything", option="accelerate"),
 ]
 
 # The release that the adapters follow, which is a stand-in's `__version__`.

@@ -64,6 +64,11 @@ def filled_rows(rows: Tensor, offsets: Tensor, new_offsets: Tensor) -> tuple[Ten
     return rows, (rows - starts).clamp_(min=0).int()
 
 
+def ball_offsets(xyz: Tensor, new_xyz: Tensor, rows: Tensor) -> Tensor:
+    """(M, nsample, 3): where `ball_rows`' points lie from their centres; 0 in an empty ball."""
+    return pointops.group(xyz, rows) - new_xyz.masked_fill(rows[:, :1] < 0, 0)[:, None]
+
+
 def rows_of(
     features: Tensor, features_batch_cnt: Tensor, idx: Tensor, idx_batch_cnt: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -30,10 +30,14 @@ def kaiming_init(module: nn.Module) -> None:
             nn.init.zeros_(layer.bias)
 
 
+def takes_max(pool_method: str) -> bool:
+    check_choice("pool_method", pool_method, "max_pool", "avg_pool")
+    return pool_method == "max_pool"
+
+
 def pool_neighbors(features: Tensor, pool_method: str) -> Tensor:
     """Over the last axis. A tied maximum has one winner, as in `max_pool2d`."""
-    check_choice("pool_method", pool_method, "max_pool", "avg_pool")
-    return features.max(-1).values if pool_method == "max_pool" else features.mean(-1)
+    return features.max(-1).values if takes_max(pool_method) else features.mean(-1)
 
 
 def on_rows(mlp: nn.Module, rows: Tensor) -> Tensor:

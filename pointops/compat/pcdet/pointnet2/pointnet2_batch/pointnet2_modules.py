@@ -6,10 +6,10 @@ As in the original, the layers always have batch norms, whatever `bn` is.
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 import pointops
+from pointops.compat._shared import pointnet2_layers
 from pointops.compat.pcdet.pointnet2 import _layers
 from pointops.compat.pcdet.pointnet2.pointnet2_batch import pointnet2_utils
 
@@ -49,11 +49,8 @@ class PointnetSAModuleMSG(nn.Module):
         """The centres (B, npoint, 3), sampled unless given, and their features (B, C, npoint)."""
         if new_xyz is None and self.npoint is not None:
             new_xyz = pointops.group(xyz, pointnet2_utils.farthest_point_sample(xyz, self.npoint))
-        scales = [
-            _layers.pool_neighbors(mlp(grouper(xyz, new_xyz, features)), self.pool_method)
-            for grouper, mlp in zip(self.groupers, self.mlps, strict=True)
-        ]
-        return new_xyz, torch.cat(scales, 1)
+        takes_max = _layers.takes_max(self.pool_method)
+        return new_xyz, pointnet2_layers.abstract_batch(self, xyz, new_xyz, features, takes_max)
 
 
 class PointnetSAModule(PointnetSAModuleMSG):
@@ -93,13 +90,10 @@ class PointnetFPModule(nn.Module):
         known_feats: Tensor,
     ) -> Tensor:
         """(B, mlp[-1], n), from the interpolated `known_feats` (B, C, m), then `unknow_feats`."""
-        if known is None:
-            features = known_feats.expand(-1, -1, unknown.shape[1])
-        else:
+        neighbors = None
+        if known is not None:
             dist, idx = pointnet2_utils.three_nn(unknown, known)
-            weight = _layers.inverse_distance_weights(dist)
-            features = pointnet2_utils.three_interpolate(known_feats, idx, weight)
-        if unknow_feats is not None:
-            features = torch.cat([features, unknow_feats], 1)
-        result: Tensor = self.mlp(features[..., None])
-        return result[..., 0]
+            neighbors = idx, _layers.inverse_distance_weights(dist)
+        return pointnet2_layers.propagate_batch(
+            self.mlp, neighbors, unknown.shape[1], unknow_feats, known_feats
+        )

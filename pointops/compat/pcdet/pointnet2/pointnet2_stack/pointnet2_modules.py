@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from pointops._publish import publish
+from pointops.compat._shared import pointnet2_layers
+from pointops.compat._shared.checks import check_shape
+from pointops.compat._shared.detection import stacked
 from pointops.compat._shared.detection.checks import check_choice
 from pointops.compat.pcdet.pointnet2 import _layers
 from pointops.compat.pcdet.pointnet2.pointnet2_stack import pointnet2_utils
@@ -15,6 +18,7 @@ from pointops.compat.pcdet.pointnet2.pointnet2_stack._vector_pool_modules import
     VectorPoolAggregationModuleMSG,
     VectorPoolLocalInterpolateModule,
 )
+from pointops.nn._pointnet2_stages import gather
 
 __all__ = [
     "StackPointnetFPModule",
@@ -73,11 +77,25 @@ class StackSAModuleMSG(nn.Module):
         empty_voxel_set_zeros: bool = True,
     ) -> tuple[Tensor, Tensor]:
         """`new_xyz`, and (M, the sum of the last widths). The last argument has no effect."""
+        clouds = xyz, xyz_batch_cnt, new_xyz, new_xyz_batch_cnt
+        takes_max = _layers.takes_max(self.pool_method)
+        if features is not None:
+            check_shape("features", features, f"{len(xyz)}, C")
         scales = []
+        grouper: Any
         for grouper, mlp in zip(self.groupers, self.mlps, strict=True):
-            grouped, _ = grouper(xyz, xyz_batch_cnt, new_xyz, new_xyz_batch_cnt, features)
-            pooled = _layers.pool_neighbors(mlp(grouped.transpose(0, 1)[None]), self.pool_method)
-            scales.append(pooled[0].T)
+            stages = pointnet2_layers.fused_stages(
+                grouper, pointnet2_utils.QueryAndGroup, mlp, features
+            )
+            if stages is None:
+                grouped = grouper(*clouds, features)[0].transpose(0, 1)[None]
+                scales.append(pointnet2_layers.pool_grouped(mlp, grouped, takes_max)[0])
+                continue
+            rows, _ = stacked.ball_rows(grouper.radius, grouper.nsample, *clouds)
+            offsets = stacked.ball_offsets(xyz, new_xyz, rows) if grouper.use_xyz else None
+            scales.append(
+                pointnet2_layers.pool(*gather(stages, offsets, features, rows), takes_max)
+            )
         return new_xyz, torch.cat(scales, 1)
 
 
@@ -100,10 +118,8 @@ class StackPointnetFPModule(nn.Module):
             raise TypeError("known_feats must be a tensor, got None")
         dist, idx = pointnet2_utils.three_nn(unknown, unknown_batch_cnt, known, known_batch_cnt)
         weight = _layers.inverse_distance_weights(dist)
-        rows = pointnet2_utils.three_interpolate(known_feats, idx, weight)
-        if unknown_feats is not None:
-            rows = torch.cat([rows, unknown_feats], 1)
-        return _layers.on_rows(self.mlp, rows)
+        check_shape("known_feats", known_feats, "M, C")
+        return pointnet2_layers.propagate(self.mlp, known_feats, idx, weight, unknown_feats)
 
 
 publish(__name__)

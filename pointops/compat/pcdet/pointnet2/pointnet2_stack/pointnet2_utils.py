@@ -89,8 +89,7 @@ class QueryAndGroup(nn.Module):
         )
         parts = []
         if self.use_xyz:
-            centres = new_xyz.masked_fill(rows[:, :1] < 0, 0)
-            parts.append((pointops.group(xyz, rows) - centres[:, None]).mT)
+            parts.append(stacked.ball_offsets(xyz, new_xyz, rows).mT)
         if features is not None:
             check_shape("features", features, f"{len(xyz)}, C")
             parts.append(pointops.group(features, rows).mT)

@@ -1,0 +1,95 @@
+"""What the PointNet++ modules of all adapters compute, on the kernels of `pointops.nn`.
+
+A module's `groupers` and `mlps` are the original's. They are skipped for fused kernels only where
+nobody could tell: a hook or a replaced layer, such as a `SyncBatchNorm`, has them called instead.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pointops.compat._shared.checks import check_shape
+from pointops.compat.pointnet2.pointnet2_utils import QueryAndGroup, ball_query
+from pointops.nn import _mlp
+from pointops.nn._fusion import is_plain
+from pointops.nn._pointnet2_stages import gather, interpolated_rows, local_offsets, upsample
+
+
+def abstract_batch(
+    module: Any,
+    xyz: Tensor,
+    centres: Tensor | None,
+    features: Tensor | None,
+    takes_max: bool = True,
+) -> Tensor:
+    """(B, C, S): all the module's scales around `centres` (B, S, 3), of `features` (B, C, N)."""
+    rows = None
+    if features is not None:
+        check_shape("features", features, f"{xyz.shape[0]}, C, {xyz.shape[1]}")
+        rows = features.mT.contiguous()
+    scales = []
+    for grouper, mlp in zip(module.groupers, module.mlps, strict=True):
+        stages = fused_stages(grouper, QueryAndGroup, mlp, features)
+        if stages is None or centres is None:
+            scales.append(pool_grouped(mlp, grouper(xyz, centres, features), takes_max))
+            continue
+        idx = ball_query(grouper.radius, grouper.nsample, xyz, centres)
+        offsets = local_offsets(xyz, centres, idx) if grouper.use_xyz else None
+        scales.append(pool(*gather(stages, offsets, rows, idx), takes_max))
+    return torch.cat(scales, 2).mT.contiguous()
+
+
+def fused_stages(
+    grouper: nn.Module, kind: type, mlp: nn.Module, features: Tensor | None
+) -> list[_mlp.Stage] | None:
+    """The stages of `mlp`, if the grouper is a plain one of this kind with something to group."""
+    if not is_plain(grouper, kind) or (features is None and not grouper.use_xyz):
+        return None
+    return _mlp.stages_of(mlp)
+
+
+def pool(stages: Sequence[_mlp.Stage], rows: Tensor, takes_max: bool) -> Tensor:
+    """Runs the stages on (..., K, C), and pools over K."""
+    return _mlp.run(stages, rows, pools=True) if takes_max else _mlp.run(stages, rows).mean(-2)
+
+
+def pool_grouped(mlp: nn.Module, grouped: Tensor, takes_max: bool) -> Tensor:
+    """(B, S, C) from a grouper's (B, C, S, K)."""
+    stages = _mlp.stages_of(mlp)
+    if stages is None:
+        found: Tensor = mlp(grouped)
+        return (found.max(3).values if takes_max else found.mean(3)).mT
+    return pool(stages, grouped.movedim(1, -1).contiguous(), takes_max)
+
+
+def propagate(
+    mlp: nn.Module, coarse: Tensor, idx: Tensor, weight: Tensor, skipped: Tensor | None
+) -> Tensor:
+    """The MLP of the interpolated `coarse`, then `skipped`. All are (B, N, C), or all (N, C)."""
+    stages = _mlp.stages_of(mlp)
+    if stages is not None:
+        return _mlp.run(*upsample(stages, coarse, idx, weight, skipped))
+    rows = interpolated_rows(coarse, idx, weight, skipped)
+    found: Tensor = mlp(rows.mT.reshape(-1, rows.shape[-1], rows.shape[-2], 1))
+    return found[..., 0].mT if rows.dim() == 3 else found[0, ..., 0].mT
+
+
+def propagate_batch(
+    mlp: nn.Module,
+    neighbors: tuple[Tensor, Tensor] | None,
+    points: int,
+    skipped: Tensor | None,
+    coarse: Tensor,
+) -> Tensor:
+    """`propagate` with channels first. Without `(idx, weight)`, each cloud has one coarse row."""
+    check_shape("known_feats", coarse, "B, C, M")
+    if skipped is not None:
+        check_shape("unknow_feats", skipped, f"{coarse.shape[0]}, C, {points}")
+        skipped = skipped.mT.contiguous()
+    if neighbors is None:
+        rows = torch.arange(coarse.shape[2], device=coarse.device)
+        idx = rows.expand(coarse.shape[0], points)[..., None]
+        neighbors = idx, coarse.new_ones(idx.shape)
+    return propagate(mlp, coarse.mT.contiguous(), *neighbors, skipped).mT.contiguous()
