@@ -24,8 +24,10 @@ struct IndexTable {
 struct Transposed {
   const int* offsets;  // (rows + 1,): row r has the positions from offsets[r] to offsets[r + 1].
   const int* slots;    // The slot at each position.
-  const int* rows;  // CUDA only, (slots,): the row at each position, and `rows()` after the last.
-  const int* row_of_slot;  // (slots,): `rows` for an empty slot.
+
+  // Only on CUDA. Both are (slots,), and hold `IndexTable::rows()` for an empty slot.
+  const int* rows;  // The row at each position, with the empty slots last. Only if stable.
+  const int* row_of_slot;
 };
 
 // With `is_stable`, each row lists its slots in rising order. Otherwise CUDA's order varies from

@@ -1,20 +1,23 @@
 // A counting sort of the slots by row: count, scan, place. The atomic that counts a slot also gives
-// its rank within the row, in whatever order the atomics land. A stable order takes a radix sort.
+// its rank within the row, in whatever order the atomics land. A stable order takes a radix sort,
+// and then a binary search for each row's start.
 
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
+#include "core/binary_search.h"
 #include "core/cub.cuh"
 #include "core/row_reader.cuh"
 #include "core/transpose.h"
+#include "core/transpose_sort.cuh"
 #include "core/warp.cuh"
 
 namespace pointops {
 namespace {
 
-// Writes each slot's row and its rank in that row; with `is_stable`, its own number for a rank.
-__global__ void count_slots(const IndexTable table, const RowReader reader, bool is_stable,
-                            int* counts, int* row_of_slot, int* ranks) {
+// Writes each slot's row and its rank in that row.
+__global__ void count_slots(const IndexTable table, const RowReader reader, int* counts,
+                            int* row_of_slot, int* ranks) {
   const int slot = thread_index() < table.slots() ? static_cast<int>(thread_index()) : -1;
   int found[1];
   reader.read({slot}, found);
@@ -33,21 +36,48 @@ __global__ void count_slots(const IndexTable table, const RowReader reader, bool
 
   if (slot < 0) return;
   row_of_slot[slot] = row < 0 ? table.rows() : row;
-  ranks[slot] = is_stable ? slot : rank;
+  ranks[slot] = rank;
 }
 
 __global__ void place_slots(const IndexTable table, const int* offsets, const int* row_of_slot,
-                            const int* ranks, int* sorted, int* sorted_rows) {
+                            const int* ranks, int* sorted) {
   wait_for_prior_grid();
   if (thread_index() >= table.slots()) return;
   const int slot = static_cast<int>(thread_index());
   const int row = row_of_slot[slot];
   const int rank = ranks[slot];
-  if (slot >= offsets[table.rows()]) sorted_rows[slot] = table.rows();
-  if (row == table.rows()) return;
-  const int position = offsets[row] + rank;
-  sorted[position] = slot;
-  sorted_rows[position] = row;
+  if (row < table.rows()) sorted[offsets[row] + rank] = slot;
+}
+
+__global__ void list_slots(const IndexTable table, const RowReader reader, int* row_of_slot,
+                           int* slots) {
+  if (thread_index() >= table.slots()) return;
+  const int slot = static_cast<int>(thread_index());
+  int row[1];
+  reader.read({slot}, row);
+  row_of_slot[slot] = row[0] < 0 ? table.rows() : row[0];
+  slots[slot] = slot;
+}
+
+// A thread owns a row.
+__global__ void find_offsets(const IndexTable table, const int* sorted_rows, int* offsets) {
+  wait_for_prior_grid();
+  const int64_t row = thread_index();
+  if (row > table.rows()) return;
+  offsets[row] = partition_point(0, table.slots(), [&](int i) { return sorted_rows[i] < row; });
+}
+
+void sort_with_cub(const Cuda& cuda, const IndexTable& table, int* row_of_slot, int* sorted_slots,
+                   int* sorted_rows) {
+  int* slots = cuda.scratch.take<int>(table.slots());
+  launch(cuda, list_slots, thread_per_item(table.slots()), table, RowReader(table), row_of_slot,
+         slots);
+  run_cub(cuda, [&](void* storage, size_t& bytes) {
+    return cub::DeviceRadixSort::SortPairs(
+        storage, bytes, reinterpret_cast<const unsigned*>(row_of_slot),
+        reinterpret_cast<unsigned*>(sorted_rows), slots, sorted_slots, table.slots(), 0,
+        larger(1, bits_for(table.rows() + 1)), cuda.stream);
+  });
 }
 
 }  // namespace
@@ -57,28 +87,27 @@ Transposed transpose(const Cuda& cuda, const IndexTable& table, bool is_stable) 
   const int bounds = table.rows() + 1;
   int* offsets = cuda.scratch.take<int>(bounds);
   int* row_of_slot = cuda.scratch.take<int>(slots);
-  int* ranks = cuda.scratch.take<int>(slots);
   int* sorted = cuda.scratch.take<int>(slots);
-  int* sorted_rows = cuda.scratch.take<int>(slots);
 
+  if (is_stable) {
+    int* sorted_rows = cuda.scratch.take<int>(slots);
+    if (!slot_sort::run(cuda, table, row_of_slot, sorted, sorted_rows)) {
+      sort_with_cub(cuda, table, row_of_slot, sorted, sorted_rows);
+    }
+    launch(cuda, find_offsets, thread_per_item(bounds).dependent(), table, sorted_rows, offsets);
+    return {offsets, sorted, sorted_rows, row_of_slot};
+  }
+
+  int* ranks = cuda.scratch.take<int>(slots);
   check_cuda(cudaMemsetAsync(offsets, 0, bounds * sizeof(int), cuda.stream));
-  launch(cuda, count_slots, thread_per_item(slots), table, RowReader(table), is_stable, offsets,
-         row_of_slot, ranks);
+  launch(cuda, count_slots, thread_per_item(slots), table, RowReader(table), offsets, row_of_slot,
+         ranks);
   run_cub(cuda, [&](void* storage, size_t& bytes) {
     return cub::DeviceScan::ExclusiveSum(storage, bytes, offsets, offsets, bounds, cuda.stream);
   });
-  if (is_stable) {
-    run_cub(cuda, [&](void* storage, size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(storage, bytes,
-                                             reinterpret_cast<const unsigned*>(row_of_slot),
-                                             reinterpret_cast<unsigned*>(sorted_rows), ranks,
-                                             sorted, slots, 0, bits_for(bounds), cuda.stream);
-    });
-  } else {
-    launch(cuda, place_slots, thread_per_item(slots).dependent(), table, offsets, row_of_slot,
-           ranks, sorted, sorted_rows);
-  }
-  return {offsets, sorted, sorted_rows, row_of_slot};
+  launch(cuda, place_slots, thread_per_item(slots).dependent(), table, offsets, row_of_slot, ranks,
+         sorted);
+  return {offsets, sorted, nullptr, row_of_slot};
 }
 
 }  // namespace pointops

@@ -38,6 +38,8 @@ CALLS = [
     ("max_points", lambda n: pointops.roi_points(CLOUD, BOXES, SCENES, n)),
     ("grid", lambda n: pointops.roi_grid_pool(CLOUD, CLOUD, BOXES, SCENES, n)),
     ("max_points", lambda n: pointops.roi_grid_pool(CLOUD, CLOUD, BOXES, SCENES, 1, max_points=n)),
+    ("size", lambda n: pointops.scatter_reduce(BOXES, SCENES, n, "sum")),
+    ("size", lambda n: pointops.scatter_softmax(BOXES, SCENES, n)),
     ("resolution", lambda n: metrics.jsd(CLOUD, CLOUD, n)),
 ]
 

@@ -51,7 +51,7 @@ def with_gradient(function, features):
 
 @groupings
 @pytest.mark.parametrize("reduce", REDUCTIONS)
-@pytest.mark.parametrize("channels", [3, 76])
+@pytest.mark.parametrize("channels", [3, 85])
 def test_values_and_gradients_equal_a_loop(backend, grouping, reduce, channels):
     function, arguments, total, groups = grouping(backend)
     features = torch.randint(-9, 9, (total, channels)).float()  # With many ties.
@@ -128,6 +128,39 @@ def test_large_sums_are_right_and_repeat_outside_deterministic_mode(device, size
     expected = first.new_zeros(first.shape, dtype=torch.float64)
     assert_near(first, expected.index_add_(0, index, features.double()), 1e-5)
     assert torch.equal(pointops.scatter_reduce(features, index, size, "sum"), first)
+
+
+@pytest.mark.parametrize(("total", "size"), [(70_000, 1500), (600_000, 3_000_000), (1_500_000, 99)])
+def test_the_lowest_row_wins_however_the_index_is_sorted(device, total, size):
+    """The CPU sorts in chunks. CUDA takes two or three passes, or leaves a large index to CUB."""
+    index = torch.randint(-1, size, (total,), device=device)
+    _, rows = pointops.scatter_reduce(index * 0, index, size, "max", return_index=True)
+    numbers = torch.arange(total, device=device)
+    expected = index.new_full((size + 1,), -1)
+    assert_same(
+        rows, expected.scatter_reduce(0, index + 1, numbers, "amin", include_self=False)[1:]
+    )
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_more_than_2_to_the_31_elements():
+    if torch.cuda.mem_get_info()[0] < 40e9:
+        pytest.skip("needs 40 GB of GPU memory")
+    total = 2**21 + 2
+    features = torch.zeros(total, 1024, dtype=torch.float16, device="cuda")
+    features[-1] = 1
+    index = torch.arange(total, device="cuda") // 2
+    features.requires_grad_()
+    for function in (
+        lambda x: pointops.scatter_reduce(x, index, total // 2, "max"),
+        lambda x: pointops.group_reduce(x, torch.arange(total, device="cuda").view(-1, 2), "max"),
+    ):
+        maxima = function(features)
+        [grad] = torch.autograd.grad(maxima, features, maxima.detach())
+        assert torch.equal(grad, features)
+    shares = pointops.scatter_softmax(features.detach(), index, total // 2)
+    assert_near(shares[-2:], features[-2:].softmax(0), 1e-3)
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)

@@ -21,7 +21,7 @@ struct Layout : IndexTable {
 // A tensor whose rows are a multiple of this many bytes must also start at such a multiple.
 constexpr int kAlignment = 16;
 
-// It only copies, so F is the unsigned integer of an element's size.
+// `gather` only copies, so its F is the unsigned integer of an element's size.
 #define POINTOPS_FOR_EACH_ELEMENT_SIZE(macro) \
   macro(uint8_t) macro(uint16_t) macro(uint32_t) macro(uint64_t)
 
@@ -66,6 +66,8 @@ void interpolate(Cpu cpu, const Layout& layout, const Interpolate<F>& job);
 template <typename F>
 void interpolate(const Cuda& cuda, const Layout& layout, const Interpolate<F>& job);
 
+template <typename F>
+void scatter(Cpu cpu, const Layout& layout, const Scatter<F>& job);
 template <typename F>
 void scatter(const Cuda& cuda, const Layout& layout, const Scatter<F>& job);
 

@@ -7,6 +7,9 @@
 // of level l covers 64^l aligned positions. Only nodes that lie wholly within one row are computed,
 // and only those are read: a row's range is at most 63 nodes at each end on every level, and the
 // rest on the top one.
+//
+// The tiles of reduce/tiles.cuh could add these terms too. But they need the slower, stable sort,
+// and a row for each team is quicker where rows have a dozen terms, as they usually do here.
 
 #include "ops/grouping/rows.cuh"
 

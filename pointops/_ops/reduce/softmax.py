@@ -56,8 +56,7 @@ def _backward_gradient(
     outer: Tensor, grad: Tensor, features: Tensor, statistics: Tensor, listing: Tensor
 ) -> list[Tensor]:
     """The backward pass is J(g) = y * (g - sum(y * g)) for the shares y, and J is symmetric."""
-    rows, groups = listing
-    index = groups.scatter(0, rows.long(), groups)
+    index = listing[0]
     size, channels = statistics.shape[1:]
     shares = scatter_softmax(features, index, size)
 
@@ -74,7 +73,7 @@ def _fake(features: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
     return (
         features.new_empty(features.shape),
         features.new_empty((2, size, channels), dtype=_accumulator_type(features)),
-        features.new_empty((2, features.shape[0]), dtype=torch.int32),
+        features.new_empty((3, features.shape[0]), dtype=torch.int32),
     )
 
 

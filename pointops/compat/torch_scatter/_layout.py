@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from pointops._dispatch.arguments import check_type
 from pointops._ops._shared.checks import check_values
@@ -26,7 +27,7 @@ class Layout(NamedTuple):
 
 
 def check_tensors(src: Tensor, name: str, index: Tensor) -> None:
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         check_type("src", src, "Tensor")
         check_type(name, index, "Tensor")
     if index.dtype != torch.int64 and index.dtype != torch.int32:
@@ -36,7 +37,7 @@ def check_tensors(src: Tensor, name: str, index: Tensor) -> None:
 
 
 def check_that(holds: Tensor, message: str) -> None:
-    if torch.jit.is_scripting():
+    if is_scripting():
         torch._assert_async(holds.all(), message)
     else:
         check_values(holds, message)
@@ -137,7 +138,7 @@ def from_rows(rows: Tensor, layout: Layout, length: int) -> Tensor:
     if layout.dim == 0 and len(layout.batch) == 0:
         return rows
     back = [layout.order.index(axis) for axis in range(len(layout.order))]
-    return rows.unflatten(0, layout.batch + [length]).permute(back).contiguous()
+    return torch.unflatten(rows, 0, layout.batch + [length]).permute(back).contiguous()
 
 
 def written(rows: Tensor, layout: Layout, out: Tensor | None) -> Tensor:

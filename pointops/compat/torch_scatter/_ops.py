@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from pointops._ops.grouping import _group
 from pointops._ops.reduce.reduce import _scatter_reduce, _segment_reduce
@@ -12,7 +13,7 @@ def scatter_rows(
     rows: Tensor, index: Tensor, size: int, reduce: str, allows_unused: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The values, and for an extreme the rows that won."""
-    if torch.jit.is_scripting():
+    if is_scripting():
         values, record = torch.ops.pointops.scatter_reduce(rows, index, size, reduce, allows_unused)
     else:
         values, record = _scatter_reduce(rows, index, size, reduce, allows_unused)
@@ -21,7 +22,7 @@ def scatter_rows(
 
 def reduce_runs(rows: Tensor, offsets: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
     """The same for offsets, which may leave out rows at either end."""
-    if torch.jit.is_scripting():
+    if is_scripting():
         values, record, _ = torch.ops.pointops.segment_reduce(rows, offsets, reduce, False)
     else:
         values, record, _ = _segment_reduce(rows, offsets, reduce, False)
@@ -29,7 +30,7 @@ def reduce_runs(rows: Tensor, offsets: Tensor, reduce: str) -> tuple[Tensor, Ten
 
 
 def softmax_rows(rows: Tensor, index: Tensor, size: int) -> Tensor:
-    if torch.jit.is_scripting():
+    if is_scripting():
         shares: Tensor = torch.ops.pointops.scatter_softmax(rows, index, size, False)[0]
     else:
         shares = _scatter_softmax(rows, index, size, False)[0]
@@ -39,7 +40,7 @@ def softmax_rows(rows: Tensor, index: Tensor, size: int) -> Tensor:
 def gather_rows(rows: Tensor, index: Tensor) -> Tensor:
     """`rows[index]` for rows of any shape, with zeros for -1."""
     matrix = rows.unsqueeze(-1).flatten(1)
-    if torch.jit.is_scripting():
+    if is_scripting():
         gathered: Tensor = torch.ops.pointops.group(matrix, index)
     else:
         gathered = _group(matrix, index)

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 #pragma unroll
       for (int c = 0; c < kWidth; ++c) {
         states.values[c] =
-            Reducer::append(states.values[c], reducer.term(packs[i].values[c], first + i));
+            Reducer::combine(states.values[c], reducer.term(packs[i].values[c], first + i));
       }
     }
   }
@@ -112,7 +112,7 @@ void reduce_neighbors(const Cuda& cuda, const Layout& layout, const F* features,
     launch(cuda, list_terms, thread_per_item(layout.slots()), layout, RowReader(layout), slots,
            queries, rows);
     return reduce<F>(cuda, {layout.queries(), layout.slots(), nullptr, slots, queries},
-                     {features, layout.channels, Divider(1), rows}, reduced);
+                     {features, layout.channels, rows}, reduced);
   }
   with_reduced_width<F>(layout.channels, [&](auto width) {
     with_reducer(reduced, [&](auto reducer) {
@@ -130,9 +130,9 @@ void add_to_winners(const Cuda& cuda, const Layout& layout, const AddToWinners<F
   if (job.is_deterministic) {
     return with_reduced_width<F>(layout.channels, [&](auto width) {
       constexpr int kWidth = decltype(width)::value;
-      reduce_in_tiles<kWidth>(
-          cuda, groups_by_row(cuda, layout, /*is_stable=*/true), layout.channels,
-          WonChannels<F, kWidth>{job, Divider(layout.slots_per_query)}, Sums<A>{job.grad_features});
+      reduce_in_tiles<kWidth>(cuda, groups_by_row(cuda, layout), layout.channels,
+                              WonChannels<F, kWidth>{job, Divider(layout.slots_per_query)},
+                              Sums<A>{job.grad_features});
     });
   }
   const size_t bytes = sizeof(A) * layout.rows() * layout.channels;

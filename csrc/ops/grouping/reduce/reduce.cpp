@@ -73,11 +73,10 @@ Tensors2 scatter_reduce(const Tensor& features, const Tensor& index, int64_t siz
   check_reducible(first, reduction);
   const Matrix matrix(first);
   const Tensor slots = checked_index(index, size, allows_unused, matrix, first);
-  const bool order_matters = !is_extreme(reduction) && features.is_floating_point();
   return run_reduction(
       features, matrix.channels, reduction, matrix.shape_with(size), 1, !matrix.is_empty(),
       [&](const auto& backend, const auto* rows, const auto& reduced) {
-        reduce(backend, groups_by_row(backend, table_of(slots, size, allows_unused), order_matters),
+        reduce(backend, groups_by_row(backend, table_of(slots, size, allows_unused)),
                rows_as_terms(rows, matrix), reduced);
       });
 }
@@ -183,9 +182,9 @@ Tensor group_reduce_backward(const Tensor& grad, const Tensor& idx, const Tensor
                                {saved.const_data_ptr<int>(), terms.const_data_ptr<F>(),
                                 sums.mutable_data_ptr<A>(), is_deterministic});
     }
-    add_to_rows<F>(backend, layout,
-                   {terms.const_data_ptr<F>(), data_or_null<A>(weights), sums.mutable_data_ptr<F>(),
-                    is_deterministic});
+    scatter<F>(backend, layout,
+               {terms.const_data_ptr<F>(), data_or_null<A>(weights), sums.mutable_data_ptr<F>(),
+                is_deterministic});
   });
   return sums.to(grad.scalar_type());
 }

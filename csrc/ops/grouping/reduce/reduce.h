@@ -1,11 +1,9 @@
 // Sums, means and extremes of groups of rows.
 //
 // Every reduction first lists its terms group by group: an index is transposed, and offsets or a
-// table of neighbours are in that order already. One segmented reduction then serves them all, and
-// also the backward passes of `group` and `interpolate`.
+// table of neighbours are in that order already. One segmented reduction then serves them all.
 #pragma once
 
-#include "core/divider.h"
 #include "ops/grouping/grouping.h"
 
 #define POINTOPS_FOR_EACH_REDUCED_TYPE(macro) POINTOPS_FOR_EACH_FEATURE_TYPE(macro) macro(int64_t)
@@ -61,7 +59,8 @@ POINTOPS_INLINE bool exceeds(A a, A b) {
   return !(a <= b) & (b == b);  // NOLINT(misc-redundant-expression)
 }
 
-// The terms, listed group by group. A slot is a term's number in the caller's own order.
+// The terms, listed group by group. A slot is a term's number in the caller's own order, and
+// each group's slots rise.
 struct Groups {
   int count;
   int positions;
@@ -71,8 +70,8 @@ struct Groups {
 };
 
 template <typename Backend>
-Groups groups_by_row(const Backend& backend, const IndexTable& table, bool is_stable) {
-  const Transposed transposed = transpose(backend, table, is_stable);
+Groups groups_by_row(const Backend& backend, const IndexTable& table) {
+  const Transposed transposed = transpose(backend, table, /*is_stable=*/true);
   return {table.rows(), table.slots(), transposed.offsets, transposed.slots, transposed.rows};
 }
 
@@ -93,13 +92,9 @@ template <typename F>
 struct Terms {
   const F* values;  // (rows, channels)
   int channels;
-  Divider slots_per_row{1};
-  const int* rows = nullptr;         // (slots,): replaces `slots_per_row`.
-  const Wide<F>* weights = nullptr;  // (slots,): only for sums.
+  const int* rows = nullptr;  // (slots,), or null if each is its slot.
 
-  POINTOPS_INLINE int row_of(int slot) const {
-    return rows != nullptr ? rows[slot] : slots_per_row.quotient(slot);
-  }
+  POINTOPS_INLINE int row_of(int slot) const { return rows == nullptr ? slot : rows[slot]; }
 };
 
 // An empty group gives 0. `record` is what the backward pass needs:
@@ -112,24 +107,11 @@ struct Reduced {
   int* record = nullptr;
 };
 
-// On the CPU, each group's slots must rise. On CUDA their order only decides how sums are rounded.
 template <typename F>
 void reduce(Cpu cpu, const Groups& groups, const Terms<F>& terms, const Reduced<F>& reduced);
 template <typename F>
 void reduce(const Cuda& cuda, const Groups& groups, const Terms<F>& terms,
             const Reduced<F>& reduced);
-
-// The gradient of the features of `group` and `interpolate`.
-template <typename F, typename Backend>
-void add_to_rows(const Backend& backend, const Layout& layout, const Scatter<F>& job) {
-  if constexpr (std::is_same_v<Backend, Cuda>) {
-    scatter(backend, layout, job);
-  } else {
-    reduce<F>(backend, groups_by_row(backend, layout, job.is_deterministic),
-              {job.grad, layout.channels, Divider(layout.slots_per_query), nullptr, job.weight},
-              {Reduction::kSum, job.grad_features});
-  }
-}
 
 // `reduce`, where a group is the rows of `features` that one query names.
 template <typename F>

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/divider.h"
 #include "ops/grouping/ranges_cpu.h"
 #include "ops/grouping/reduce/reduce.h"
 
@@ -13,10 +14,12 @@ struct CpuJob {
   Groups groups;
   Terms<F> terms;
   Mirror<Wide<F>> mirror;
-  int end;  // Of the last group.
+  Divider slots_per_row{1};
+  const Wide<F>* weights = nullptr;        // (slots,): only for sums.
+  int end = groups.offsets[groups.count];  // Of the last group.
 
   POINTOPS_INLINE const F* row_of(int slot) const {
-    return terms.values + int64_t{terms.row_of(slot)} * terms.channels;
+    return terms.values + int64_t{slots_per_row.quotient(terms.row_of(slot))} * terms.channels;
   }
 };
 
@@ -96,19 +99,33 @@ void reduce_long_groups(Cpu cpu, const CpuJob<F>& job, const Reduced<F>& reduced
                [&](int64_t i) { join_pieces(job, pieces, first_pieces[i], partials, reduced); });
 }
 
-}  // namespace
-
 template <typename F>
-void reduce(Cpu cpu, const Groups& groups, const Terms<F>& terms, const Reduced<F>& reduced) {
+void reduce_groups(Cpu cpu, const CpuJob<F>& job, const Reduced<F>& reduced) {
+  const Groups& groups = job.groups;
   if (groups.count == 0) return;
-  const CpuJob<F> job{groups, terms, Mirror<Wide<F>>(reduced.reduction),
-                      groups.offsets[groups.count]};
   const int64_t usual_terms = smaller(groups.positions / groups.count, kTermsPerPartialSum);
-  for_each_range(1, groups.count, (usual_terms + 1) * terms.channels,
+  for_each_range(1, groups.count, (usual_terms + 1) * job.terms.channels,
                  [&](int /*cloud*/, int first, int last) {
                    POINTOPS_CURRENT_ISA(reduce_short_groups(job, reduced, first, last));
                  });
   reduce_long_groups(cpu, job, reduced);
+}
+
+}  // namespace
+
+template <typename F>
+void reduce(Cpu cpu, const Groups& groups, const Terms<F>& terms, const Reduced<F>& reduced) {
+  reduce_groups<F>(cpu, {groups, terms, Mirror<Wide<F>>(reduced.reduction)}, reduced);
+}
+
+template <typename F>
+void scatter(Cpu cpu, const Layout& layout, const Scatter<F>& job) {
+  const CpuJob<F> sums{groups_by_row(cpu, layout),
+                       {job.grad, layout.channels},
+                       Mirror<Wide<F>>(Reduction::kSum),
+                       Divider(layout.slots_per_query),
+                       job.weight};
+  reduce_groups<F>(cpu, sums, {Reduction::kSum, job.grad_features});
 }
 
 template <typename F>
@@ -127,8 +144,11 @@ void reduce_neighbors(Cpu cpu, const Layout& layout, const F* features, const Re
     offsets[query] = query * layout.slots_per_query;
   }
   reduce<F>(cpu, {layout.queries(), layout.slots(), offsets, slots, nullptr},
-            {features, layout.channels, Divider(1), rows}, reduced);
+            {features, layout.channels, rows}, reduced);
 }
+
+#define INSTANTIATE_SCATTER(F) template void scatter(Cpu, const Layout&, const Scatter<F>&);
+POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE_SCATTER)
 
 #define INSTANTIATE(F)                                                          \
   template void reduce(Cpu, const Groups&, const Terms<F>&, const Reduced<F>&); \

@@ -3,31 +3,20 @@
 #include "ops/grouping/reduce/reducers.cuh"
 
 namespace pointops::grouping {
-
 namespace {
 
 template <typename F, int kWidth, typename Reducer>
 struct Rows {
-  static constexpr int kAtOnce = 8;
-  static constexpr bool kHasWeights = std::is_same_v<Reducer, Sums<F>> && !std::is_integral_v<F>;
-  struct Loaded {
-    Pack<F, kWidth> pack;
-    Wide<F> weight;
-  };
+  static constexpr int kAtOnce = kWidth == 4 ? 4 : 8;
 
   Terms<F> terms;
   Reducer reducer;
 
-  __device__ Loaded load(Column<kWidth> column, int slot, int /*group*/) const {
-    const bool is_weighted = kHasWeights && terms.weights != nullptr && slot >= 0;
-    return {column.load(terms.values, slot < 0 ? -1 : terms.row_of(slot)),
-            is_weighted ? terms.weights[slot] : 1};
+  __device__ Pack<F, kWidth> load(Column<kWidth> column, int slot, int /*group*/) const {
+    return column.load(terms.values, slot < 0 ? -1 : terms.row_of(slot));
   }
-
-  __device__ auto state(const Loaded& loaded, int channel, int slot) const {
-    auto state = reducer.term(loaded.pack.values[channel], slot);
-    if constexpr (kHasWeights) state.sum *= loaded.weight;
-    return state;
+  __device__ auto state(const Pack<F, kWidth>& loaded, int channel, int slot) const {
+    return reducer.term(loaded.values[channel], slot);
   }
 };
 

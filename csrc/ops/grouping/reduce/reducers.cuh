@@ -42,7 +42,6 @@ struct Sums {
   __device__ static State combine(State a, State b) {
     return {plus(a.sum, b.sum), a.count + b.count};
   }
-  __device__ static State append(State a, State b) { return combine(a, b); }
   __device__ State term(F value, int /*slot*/) const { return {static_cast<A>(value), 1}; }
 
   template <int kWidth>
@@ -77,10 +76,6 @@ struct Extremes {
 
   __device__ static State identity() { return {kLeast, kNone}; }
   __device__ static State combine(State a, State b) {
-    return exceeds(b.value, a.value) | (!exceeds(a.value, b.value) & (b.slot < a.slot)) ? b : a;
-  }
-  // A quicker `combine`, for a term whose slot is higher than all before it.
-  __device__ static State append(State a, State b) {
     return exceeds(b.value, a.value) | (a.slot == kNone) ? b : a;
   }
   __device__ State term(F value, int slot) const {

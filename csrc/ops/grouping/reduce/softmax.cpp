@@ -7,28 +7,31 @@
 namespace pointops::grouping {
 namespace {
 
-// `statistics` is (2, groups, channels), and `listing` (2, total).
+// `statistics` is (2, groups, channels), and `listing` (3, total).
 template <typename T, typename Int>
 SoftmaxRecord<T, Int> softmax_record(T* statistics, Int* listing, int64_t groups,
                                      const Matrix& matrix) {
-  return {statistics, statistics + groups * matrix.channels, listing, listing + matrix.total};
+  return {statistics, statistics + groups * matrix.channels, listing, listing + matrix.total,
+          listing + 2 * int64_t{matrix.total}};
 }
 
-// `list(backend)` returns the Groups. The results are the shares, the statistics and the listing.
+// `list(backend)` returns the Groups and each row's group. The results are the shares, the
+// statistics and the listing.
 template <typename List>
 Tensors3 run_softmax(const Tensor& features, const Matrix& matrix, int64_t groups, List list) {
   const auto options = features.options();
   Tensor shares = at::empty(features.sizes(), options);
   Tensor statistics =
       at::empty({2, groups, matrix.channels}, options.dtype(accumulator_type(features)));
-  Tensor listing = at::empty({2, matrix.total}, options.dtype(at::kInt));
+  Tensor listing = at::empty({3, matrix.total}, options.dtype(at::kInt));
   if (matrix.is_empty()) return {shares, statistics.zero_(), listing.zero_()};
 
   const Tensor rows = contiguous_and_aligned(features, matrix.channels);
   dispatch_features(features, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
-    softmax<F>(backend, list(backend),
-               {matrix.channels, rows.const_data_ptr<F>(), shares.mutable_data_ptr<F>(),
+    const auto [listed, index] = list(backend);
+    softmax<F>(backend, listed,
+               {matrix.channels, index, rows.const_data_ptr<F>(), shares.mutable_data_ptr<F>(),
                 softmax_record(statistics.mutable_data_ptr<Accumulator<F>>(),
                                listing.mutable_data_ptr<int>(), groups, matrix)});
   });
@@ -42,7 +45,8 @@ Tensors3 scatter_softmax(const Tensor& features, const Tensor& index, int64_t si
   const Matrix matrix(first);
   const Tensor slots = checked_index(index, size, allows_unused, matrix, first);
   return run_softmax(features, matrix, size, [&](const auto& backend) {
-    return groups_by_row(backend, table_of(slots, size, allows_unused), /*is_stable=*/true);
+    return std::pair{groups_by_row(backend, table_of(slots, size, allows_unused)),
+                     indices_of(slots)};
   });
 }
 
@@ -53,7 +57,9 @@ Tensors3 segment_softmax(const Tensor& features, const Tensor& offsets) {
   const Tensor bounds = checked_offsets(offsets, /*covers_all=*/true, matrix, first);
   return run_softmax(features, matrix, bounds.numel() - 1, [&](const auto& backend) {
     int* index = backend.scratch.template take<int>(matrix.total);
-    return groups_by_segment(backend, segments_of(bounds, /*covers_all=*/true, matrix, index));
+    return std::pair{
+        groups_by_segment(backend, segments_of(bounds, /*covers_all=*/true, matrix, index)),
+        Indices{index, false}};
   });
 }
 
@@ -70,13 +76,10 @@ Tensor scatter_softmax_backward(const Tensor& grad, const Tensor& features,
   const Tensor of_groups = checked_record({"statistics", statistics}, accumulator_type(features),
                                           {2, groups, channels}, channels, first);
   const Tensor of_rows =
-      checked_record({"listing", listing}, at::kInt, {2, matrix.total}, 1, first);
+      checked_record({"listing", listing}, at::kInt, {3, matrix.total}, 1, first);
   Tensor grad_features = at::empty(features.sizes(), features.options());
   if (matrix.is_empty()) return grad_features;
-  if (listing.is_cpu()) {
-    check_range_on_cpu({"listing", of_rows[0]}, 0, matrix.total - 1);
-    check_range_on_cpu({"listing", of_rows[1]}, -1, groups - 1);
-  }
+  if (listing.is_cpu()) check_range_on_cpu({"listing", of_rows[0]}, -1, groups - 1);
 
   const Tensor rows = contiguous_and_aligned(features, channels);
   dispatch_features(features, [&](const auto& backend, auto zero) {

@@ -1,7 +1,7 @@
 // The softmax over each group of rows, channel by channel, and its gradient.
 //
 // Callers may edit the result before the backward pass. So that pass computes it again, from the
-// features and each group's statistics, and reuses the forward pass's order of the rows.
+// features and each group's statistics.
 #pragma once
 
 #include "ops/grouping/reduce/reduce.h"
@@ -13,13 +13,15 @@ template <typename T, typename Int>
 struct SoftmaxRecord {
   T* maxima;      // (groups, channels)
   T* sums;        // (groups, channels): of exp(feature - maximum).
-  Int* rows;      // (total,): all rows, group by group, with those of no group last.
-  Int* group_at;  // (total,): the group of each of `rows`, or -1.
+  Int* index;     // (total,): each row's group, or -1.
+  Int* slots;     // (total,): these two of `Groups`, which spare CUDA a second sort. The CPU
+  Int* group_at;  // writes zeros.
 };
 
 template <typename F>
 struct Softmax {
   int channels;
+  Indices index;      // (total,)
   const F* features;  // (total, channels)
   F* shares;          // (total, channels)
   SoftmaxRecord<Accumulator<F>, int> record;

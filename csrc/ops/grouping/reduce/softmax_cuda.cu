@@ -7,6 +7,10 @@
 namespace pointops::grouping {
 namespace {
 
+// A sum lies from 1 to the number of rows, where the quick division is good to the last bit or two.
+__device__ float reciprocal(float sum) { return __fdividef(1, sum); }
+__device__ double reciprocal(double sum) { return 1 / sum; }
+
 template <typename A>
 struct Statistics {
   struct alignas(2 * sizeof(A)) State {
@@ -82,16 +86,14 @@ struct WeightedGrads {
   }
 };
 
-// In both passes a team owns a position.
+// In both passes a team owns a row.
 template <typename F, int kWidth>
 __global__ void write_shares(const Groups groups, const Softmax<F> job) {
   using A = Accumulator<F>;
   wait_for_prior_grid();
-  const auto [position, column] = Place<kWidth>(job.channels);
-  if (position >= groups.positions) return;
-  const int row = groups.slots == nullptr ? position : groups.slots[position];
-  const int group =
-      is_below(groups.group_at[position], groups.count) ? groups.group_at[position] : -1;
+  const auto [row, column] = Place<kWidth>(job.channels);
+  if (row >= groups.positions) return;
+  const int group = static_cast<int>(job.index[row]);
   const auto features = column.load(job.features, row);
   const auto maxima = column.load(job.record.maxima, group);
   const auto sums = column.load(job.record.sums, group);
@@ -99,31 +101,29 @@ __global__ void write_shares(const Groups groups, const Softmax<F> job) {
 #pragma unroll
   for (int c = 0; c < kWidth; ++c) {
     const A power = std::exp(static_cast<A>(features.values[c]) - maxima.values[c]);
-    shares.values[c] = static_cast<F>(group < 0 ? 0 : power / sums.values[c]);
+    shares.values[c] = static_cast<F>(group < 0 ? 0 : power * reciprocal(sums.values[c]));
   }
   column.store(job.shares, row, shares);
   if (column.pack > 0) return;
-  job.record.rows[position] = row;
-  job.record.group_at[position] = group;
+  job.record.index[row] = group;
+  job.record.slots[row] = groups.slots == nullptr ? row : groups.slots[row];
+  job.record.group_at[row] = groups.group_at[row];
 }
 
 template <typename F, int kWidth>
 __global__ void write_gradient(const SoftmaxBackward<F> job, const Accumulator<F>* weighted_sums) {
   using A = Accumulator<F>;
   wait_for_prior_grid();
-  const auto [position, column] = Place<kWidth>(job.channels);
-  if (position >= job.total) return;
-  const int row = job.record.rows[position];
-  if (!is_below(row, job.total)) return;
-  const int listed = job.record.group_at[position];
-  const int group = is_below(listed, job.groups) ? listed : -1;
+  const auto [row, column] = Place<kWidth>(job.channels);
+  if (row >= job.total) return;
+  const int group = is_below(job.record.index[row], job.groups) ? job.record.index[row] : -1;
   const auto loaded = WeightedGrads<F, kWidth>{job}.load(column, row, group);
   const auto sums = column.load(job.record.sums, group);
   const auto weighted = column.load(weighted_sums, group);
   Pack<F, kWidth> results;
 #pragma unroll
   for (int c = 0; c < kWidth; ++c) {
-    const A scale = 1 / sums.values[c];
+    const A scale = reciprocal(sums.values[c]);
     const A centred = static_cast<A>(loaded.grad.values[c]) - weighted.values[c] * scale;
     results.values[c] = static_cast<F>(group < 0 ? 0 : loaded.power(c) * scale * centred);
   }
@@ -147,7 +147,7 @@ template <typename F>
 void softmax_backward(const Cuda& cuda, const SoftmaxBackward<F>& job) {
   using A = Accumulator<F>;
   A* weighted_sums = cuda.scratch.take<A>(int64_t{job.groups} * job.channels);
-  const Groups groups{job.groups, job.total, nullptr, job.record.rows, job.record.group_at};
+  const Groups groups{job.groups, job.total, nullptr, job.record.slots, job.record.group_at};
   with_reduced_width<F>(job.channels, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     reduce_in_tiles<kWidth>(cuda, groups, job.channels, WeightedGrads<F, kWidth>{job},

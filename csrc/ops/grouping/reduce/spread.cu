@@ -1,5 +1,6 @@
 // From groups back to rows: each row's segment, and each row's share of its group's gradient.
 
+#include "core/binary_search.h"
 #include "ops/grouping/reduce/reducers.cuh"
 
 namespace pointops::grouping {
@@ -28,10 +29,7 @@ __global__ void find_segments(const Segments segments, int* narrow_offsets) {
       const int probe = static_cast<int>(passed + step - 1);
       offsets[probe] <= row ? passed = probe + 1 : beyond = probe;
     }
-    while (passed < beyond) {
-      const int probe = passed + (beyond - passed) / 2;
-      offsets[probe] <= row ? passed = probe + 1 : beyond = probe;
-    }
+    passed = partition_point(passed, beyond, [&](int i) { return segments.offsets[i] <= row; });
     index[row] = passed > count ? -1 : passed - 1;
   }
 }

@@ -1,5 +1,6 @@
 // From groups back to rows: each row's segment, and each row's share of its group's gradient.
 
+#include "core/interrupt.h"
 #include "ops/grouping/ranges_cpu.h"
 #include "ops/grouping/reduce/reduce.h"
 
@@ -30,6 +31,7 @@ template <typename F>
 void add_to_winners(Cpu /*cpu*/, const Layout& layout, const AddToWinners<F>& job) {
   using A = Accumulator<F>;
   constexpr int kWidth = 64 / sizeof(A);
+  constexpr int kQueriesBetweenChecks = 1 << 16;
   const int64_t channels = layout.channels;
   const int64_t tiles = ceil_div(channels, kWidth);
   const int64_t queries = layout.queries() / layout.clouds;
@@ -43,6 +45,7 @@ void add_to_winners(Cpu /*cpu*/, const Layout& layout, const AddToWinners<F>& jo
     A* sums = job.grad_features + cloud * layout.rows_per_cloud * channels;
     const Layout own = layout;
     for (int64_t query = cloud * queries; query < (cloud + 1) * queries; ++query) {
+      if (query % kQueriesBetweenChecks == 0) check_interrupt();
       for (int64_t c = first; c < last; ++c) {
         const int slot = job.winners[query * channels + c];
         const int64_t row = is_below(slot, own.slots()) ? own.idx[slot] : -1;

@@ -5,7 +5,7 @@
 // pack, walks an equal share of the tile and finishes the groups that lie inside that share. A
 // segmented scan joins the groups that cross teams. The tile's first and last groups may go on in
 // other tiles, so they become carries, which the same kernel then reduces, until one tile is left.
-// There are no atomics, and the tiling follows from the sizes alone, so results repeat.
+// There are no atomics, and the tiling follows from the sizes and the GPU, so results repeat.
 //
 // A Reducer has a `State` for one channel, `identity()`, `combine(earlier, later)` and
 // `finish(column, group, states)`. A Source has `kAtOnce`, the number of terms that a thread keeps
@@ -13,44 +13,18 @@
 #pragma once
 
 #include "ops/grouping/reduce/reduce.h"
+#include "ops/grouping/reduce/tiling.h"
 #include "ops/grouping/rows.cuh"
 
 namespace pointops::grouping {
 
-constexpr int kTileThreads = 256;
-constexpr int kLargestTile = 2048;
-constexpr int kSmallestShare = kLargestTile / kTileThreads;
-
-struct Tiling {
-  int packs;         // In a row.
-  int columns;       // The packs of a row that one block owns.
-  int column_tiles;  // Blocks for each tile.
-  int teams;
-  int share;  // Positions for each team.
-  int tiles;
-  int groups_to_clear;  // For each of the blocks that follow the tiles'.
-
-  Tiling(int positions, int packs_in_row, int most_columns) : packs(packs_in_row) {
-    // Longer shares leave fewer carries, but the grid must still fill the GPU a few times over.
-    constexpr int64_t kThreadsWanted = 1 << 19;
-    const int most_teams = ceil_div(positions, kSmallestShare);
-    column_tiles = ceil_div(packs, larger(most_columns, kTileThreads / most_teams));
-    columns = ceil_div(packs, column_tiles);
-    teams = smaller(kTileThreads / columns, most_teams);
-    const int64_t rounds = int64_t{most_teams} * packs / kThreadsWanted;
-    share = kSmallestShare * larger<int64_t>(1, smaller<int64_t>(rounds, kTileThreads / teams));
-    tiles = ceil_div(positions, teams * share);
-    groups_to_clear = larger(1, smaller(16384 / packs, 1024));
-  }
-};
-
-// Two for each tile. Null on the last level.
+// Two for each tile, or null on the last level. They are the next level's Source.
 template <typename State>
 struct Carries {
   int* groups;
   State* states;  // (2 * tiles, channels)
 
-  static constexpr int kAtOnce = 8;
+  static constexpr int kAtOnce = 4;
   __device__ Pack<State, 1> load(Column<1> column, int slot, int /*group*/) const {
     return column.load(states, slot);
   }
@@ -94,14 +68,12 @@ __device__ void clear_empty_groups(const Tiling& tiling, const Groups& groups,
   }
 }
 
-// The most that leave a thread the registers for its loads and states.
+// The most blocks on a multiprocessor that leave a thread the registers for its loads and states.
 template <int kWidth, typename State>
-constexpr int kBlocksOfTiles = kWidth == 8                  ? 2
-                               : sizeof(State) * kWidth > 8 ? 3
-                                                            : 4;
+constexpr int kResidentBlocks = kWidth == 8 ? 2 : 4 - (sizeof(State) > 8);
 
 template <int kWidth, typename Source, typename Reducer>
-__global__ void __launch_bounds__(kTileThreads, kBlocksOfTiles<kWidth, typename Reducer::State>)
+__global__ void __launch_bounds__(kTileThreads, kResidentBlocks<kWidth, typename Reducer::State>)
     reduce_tiles(const Tiling tiling, const Groups groups, const Source source,
                  const Reducer reducer, const Carries<typename Reducer::State> carries) {
   using States = Pack<typename Reducer::State, kWidth>;
@@ -206,12 +178,11 @@ __global__ void __launch_bounds__(kTileThreads, kBlocksOfTiles<kWidth, typename 
   }
 }
 
-// Without `groups.offsets`, empty groups are not written.
 template <int kWidth, typename Source, typename Reducer>
-void reduce_in_tiles(const Cuda& cuda, const Groups& groups, int channels, const Source& source,
-                     const Reducer& reducer, int most_columns = 32) {
+void reduce_level(const Cuda& cuda, const Groups& groups, int channels, const Source& source,
+                  const Reducer& reducer, TileLimits limits) {
   using State = typename Reducer::State;
-  const Tiling tiling(groups.positions, channels / kWidth, most_columns);
+  const Tiling tiling(groups.positions, channels / kWidth, limits);
   const int count = 2 * tiling.tiles;
   Carries<State> carries{};
   if (tiling.tiles > 1) {
@@ -222,10 +193,20 @@ void reduce_in_tiles(const Cuda& cuda, const Groups& groups, int channels, const
   launch(cuda, reduce_tiles<kWidth, Source, Reducer>, grid.dependent(), tiling, groups, source,
          reducer, carries);
   if (tiling.tiles == 1) return;
-  // Narrow blocks have long tiles, and so need few levels.
-  constexpr int kCarriedColumns = 4;
-  reduce_in_tiles<1>(cuda, {groups.count, count, nullptr, nullptr, carries.groups}, channels,
-                     carries, reducer, kCarriedColumns);
+  // Carries are few, so what counts is to have few levels: narrow blocks with the longest tiles.
+  reduce_level<1>(cuda, {groups.count, count, nullptr, nullptr, carries.groups}, channels, carries,
+                  reducer, {2, kLargestTile, carries.kAtOnce, 1});
+}
+
+// Without `groups.offsets`, empty groups are not written.
+template <int kWidth, typename Source, typename Reducer>
+void reduce_in_tiles(const Cuda& cuda, const Groups& groups, int channels, const Source& source,
+                     const Reducer& reducer) {
+  // Rows narrower than a cache sector are stored faster by teams whose groups lie close together.
+  const int share = channels < 8 ? kShortestShare : kLargestTile;
+  const int wave = kResidentBlocks<kWidth, typename Reducer::State> * multiprocessor_count(cuda);
+  reduce_level<kWidth>(cuda, groups, channels, source, reducer,
+                       {kWarpSize, share, Source::kAtOnce, wave});
 }
 
 }  // namespace pointops::grouping
