@@ -47,7 +47,8 @@ def avg_voxelize_forward(features: Tensor, coords: Tensor, r: int) -> list[Tenso
     """
     check_shape("features", features, "B, C, N")
     _check_in_grid(coords, f"{len(features)}, 3, {features.shape[2]}", r)
-    cells = _cell(*coords.long().unbind(1), r)
+    x, y, z = coords.long().unbind(1)
+    cells = _cell(x, y, z, r)
     counts = cells.new_zeros(len(cells), r**3, dtype=torch.int32)
     counts.scatter_add_(1, cells, counts.new_ones(cells.shape))
     shares = features / counts.gather(1, cells)[:, None]

@@ -121,9 +121,10 @@ def aggregate_grad(
     grad_position: Tensor,
     grad_weight: Tensor,
 ) -> None:
-    leaves = [tensor.detach().requires_grad_() for tensor in (input, position, weight)]
+    input, position, weight = (t.detach().requires_grad_() for t in (input, position, weight))
     with torch.enable_grad():
-        grads = torch.autograd.grad(pointcept.aggregation(*leaves, idx), leaves, grad)
+        out = pointcept.aggregation(input, position, weight, idx)
+    grads = torch.autograd.grad(out, (input, position, weight), grad)
     add("grad_input", grad_input, grads[0])
     fill("grad_position", grad_position, grads[1])
     add("grad_weight", grad_weight, grads[2])
