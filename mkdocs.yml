@@ -36,6 +36,8 @@ nav:
       - correlation.md
   - Existing code and deployment:
       - moving-over.md
+      - moving-over-points.md
+      - moving-over-losses.md
       - moving-over-detection.md
       - moving-over-spconv.md
       - moving-over-flow.md
