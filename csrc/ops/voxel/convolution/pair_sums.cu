@@ -5,7 +5,7 @@
 // pair through shared memory, in stages that are filled ahead. Its four warps divide a large tile
 // two by two; with a small one they divide the pairs, and add up at the end.
 
-#include "core/pack.cuh"
+#include "core/long_kernel.cuh"
 #include "ops/voxel/convolution/mma.cuh"
 #include "ops/voxel/convolution/padded.cuh"
 
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kThreads)
               const PartialSums<typename S::F> partial) {
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<typename S::Shared*>(memory);
-  wait_for_prior_grid();
+  wait_and_hold_next_grid();
   const int in_tiles = ceil_div(job.ins, S::kChannels);
   const int out_tiles = ceil_div(job.outs, S::kChannels);
   const int tile = blockIdx.x;
@@ -267,7 +267,7 @@ PartialSums<F> sum_pairs_on_tensor_cores(const Cuda& cuda, const PaddedPairs<F>&
     };
     if (2 * area(128) <= 3 * area(64)) return run<Shape<Math, 64, 2, 2>>(cuda, job, 2);
   }
-  return run<Shape<Math, 32, 2, 4>>(cuda, job, 4);
+  return run<Shape<Math, 32, 2, sizeof(F) == 2 ? 4 : 2>>(cuda, job, 4);
 }
 
 #define INSTANTIATE(Math)                                             \

@@ -1,6 +1,7 @@
 // The product on the tensor cores, as an implicit matrix product in which each warp keeps the sums
 // of its rows (see warp_tile.cuh). The two kernels differ in how the weights reach the warps.
 
+#include "core/long_kernel.cuh"
 #include "ops/voxel/convolution/warp_tile.cuh"
 
 namespace pointops::sparse {
@@ -34,7 +35,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   Tile tile(job, tiling, tables[warp_index()]);
   for (int first = 0; first < job.table.volume; first += kWarpSize) {
     Cursor cursor{tile.load_offsets(first)};
-    if (first == 0) wait_for_prior_grid();
+    if (first == 0) wait_and_hold_next_grid();
     while (!cursor.is_done()) {
       typename Tile::Piece pieces[kStep];
       Cursor ahead = cursor;
@@ -73,7 +74,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kBlocks)
   for (int first = 0; first < job.table.volume; first += kWarpSize) {
     const unsigned own = tile.load_offsets(first);
     if (first == 0) {
-      wait_for_prior_grid();
+      wait_and_hold_next_grid();
     } else {
       __syncthreads();
     }

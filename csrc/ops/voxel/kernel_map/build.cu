@@ -7,6 +7,7 @@
 #include <cub/device/device_scan.cuh>
 
 #include "core/cub.cuh"
+#include "core/long_kernel.cuh"
 #include "core/warp.cuh"
 #include "ops/voxel/kernel_map/steps.h"
 
@@ -34,7 +35,7 @@ Totals* totals_of(const HashTable<Run>& table) {
 }
 
 Grid thread_per_line(const Geometry& geometry) {
-  return thread_per_item(int64_t{geometry.rows} * geometry.lines());
+  return thread_per_item(int64_t{geometry.rows} * geometry.lines);
 }
 
 struct RowAndLine {
@@ -42,9 +43,9 @@ struct RowAndLine {
 };
 
 __device__ RowAndLine own_line(const Geometry& geometry) {
-  const auto thread = static_cast<unsigned>(thread_index());
-  const unsigned lines = geometry.lines();
-  return {static_cast<int>(thread / lines), static_cast<int>(thread % lines)};
+  const auto thread = static_cast<int>(thread_index());
+  const int row = geometry.by_lines.quotient(thread);
+  return {row, thread - row * geometry.lines};
 }
 
 __global__ void insert_rows(const __grid_constant__ Geometry geometry, const HashTable<Run> table) {
@@ -78,7 +79,7 @@ __global__ void list_rows(const __grid_constant__ Geometry geometry, const HashT
 
 __global__ void look_up_lines(const __grid_constant__ Geometry geometry, const HashTable<Run> table,
                               const int* rows, const Map map) {
-  wait_for_prior_grid();
+  wait_and_hold_next_grid();
   const auto [row, line] = own_line(geometry);
   if (row < geometry.rows) look_up_inputs(geometry, table, rows, map, row, line);
 }
@@ -118,17 +119,20 @@ struct CountCells {
   }
 };
 
+constexpr int kThreadsPerRun = 4;  // Each takes every fourth cell.
+
 __global__ void number_runs(const __grid_constant__ Geometry geometry, const Outputs outputs,
                             const uint32_t* slots, const int* first_rows, int64_t* coords) {
-  wait_for_prior_grid();
-  const int64_t run = thread_index();
+  wait_and_hold_next_grid();
+  const int64_t run = thread_index() / kThreadsPerRun;
   if (run >= outputs.runs) return;
-  number_outputs(geometry, outputs.table.entries[slots[run]], first_rows[run], coords);
+  const uint32_t cells = 0x11111111U << threadIdx.x % kThreadsPerRun;
+  number_outputs(geometry, outputs.table.entries[slots[run]], first_rows[run], cells, coords);
 }
 
 __global__ void connect_lines(const __grid_constant__ Geometry geometry, const HashTable<Run> table,
                               const Map map) {
-  wait_for_prior_grid();
+  wait_and_hold_next_grid();
   const auto [row, line] = own_line(geometry);
   if (row < geometry.rows) connect(geometry, table, map, row, line);
 }
@@ -136,7 +140,7 @@ __global__ void connect_lines(const __grid_constant__ Geometry geometry, const H
 // Lists each cell's later rows in whatever order the atomics land. `links` starts as -1: a first
 // row's link is the head of its list, and the entry after the last row's marks any duplicate.
 __global__ void chain_duplicates(const Map map, int rows, int volume, int* links) {
-  wait_for_prior_grid();
+  wait_and_hold_next_grid();
   if (thread_index() >= rows) return;
   const int row = static_cast<int>(thread_index());
   const int first = map.duplicates.first[row] = first_of_cell(map, volume, row);
@@ -212,8 +216,8 @@ void map_strided(const Cuda& cuda, const Geometry& geometry, const Outputs& outp
                                            cuda.stream);
     });
   }
-  launch(cuda, number_runs, thread_per_item(outputs.runs).dependent(), geometry, outputs, slots,
-         first_rows, coords);
+  launch(cuda, number_runs, thread_per_item(int64_t{outputs.runs} * kThreadsPerRun).dependent(),
+         geometry, outputs, slots, first_rows, coords);
   launch(cuda, connect_lines, thread_per_line(geometry).dependent(), geometry, outputs.table, map);
   list_duplicates(cuda, geometry, map, links);
 }

@@ -67,25 +67,40 @@ sparse::Geometry checked_geometry(const Tensor& coords, at::IntArrayRef grid_sha
   check_cell_count("grid_shape", grid_shape);
   check_cell_count("the output grid", output_shape);
 
-  sparse::Geometry geometry{indices_of(coords), 0, static_cast<int>(dims), grid_shape[0], {}, 1,
-                            is_regular};
   int64_t volume = 1;
-  for (int64_t i = 0; i < dims; ++i) {
-    volume *= kernel_size[i];
+  for (const int64_t size : kernel_size) {
+    volume *= size;
     TORCH_CHECK_VALUE(volume <= sparse::kMaxVolume, "kernel_size must have at most ",
                       sparse::kMaxVolume, " offsets, got ", describe(kernel_size));
-    geometry.axes[sparse::kMaxAxes - dims + i] = {grid_shape[i + 1],
-                                                  output_shape[i + 1],
-                                                  static_cast<int>(kernel_size[i]),
-                                                  static_cast<int>(stride[i]),
-                                                  static_cast<int>(padding[i]),
-                                                  static_cast<int>(dilation[i]),
-                                                  Divider(static_cast<int>(kernel_size[i]))};
   }
   check_table_size(coords.size(0), volume);
+  const auto lines = static_cast<int>(volume / kernel_size.back());
+  sparse::Geometry geometry{indices_of(coords),
+                            static_cast<int>(coords.size(0)),
+                            static_cast<int>(dims),
+                            grid_shape[0],
+                            {},
+                            static_cast<int>(volume),
+                            lines,
+                            Divider(lines)};
+  for (int64_t i = 0; i < dims; ++i) {
+    TORCH_CHECK_VALUE(grid_shape[i + 1] + padding[i] <= kMaxCount,
+                      "grid_shape and padding must add up to at most ", kMaxCount,
+                      " along an axis, got ", describe(grid_shape), " and ", describe(padding));
+    const auto of = [&](at::IntArrayRef values) { return static_cast<int>(values[i]); };
+    const int sign = is_regular ? -1 : 1;
+    const int divisor = is_regular ? of(stride) : 1;
+    geometry.axes[sparse::kMaxAxes - dims + i] = {of(grid_shape.slice(1)),
+                                                  of(output_shape.slice(1)),
+                                                  of(kernel_size),
+                                                  is_regular ? 1 : of(stride),
+                                                  sign * of(dilation),
+                                                  -sign * of(padding),
+                                                  divisor,
+                                                  Divider(of(kernel_size)),
+                                                  Divider(divisor)};
+  }
   if (coords.is_cpu()) check_coords_on_cpu(coords, grid_shape);
-  geometry.rows = static_cast<int>(coords.size(0));
-  geometry.volume = static_cast<int>(volume);
   return geometry;
 }
 
@@ -122,10 +137,10 @@ Tensors2 submanifold_map(const Tensor& given, at::IntArrayRef grid_shape,
   for (sparse::Axis& axis : geometry.axes) {
     TORCH_CHECK_VALUE(axis.kernel % 2 == 1, "kernel_size must be odd in a submanifold map, got ",
                       describe(kernel_size));
-    const int64_t reach = int64_t{axis.kernel / 2} * axis.dilation;
+    const int64_t reach = int64_t{axis.kernel / 2} * axis.step;
     TORCH_CHECK_VALUE(reach <= kMaxCount, "dilation must let the kernel reach at most ", kMaxCount,
                       " cells, got ", describe(dilation));
-    axis.padding = static_cast<int>(reach);
+    axis.shift = -static_cast<int>(reach);
   }
   const Tensor inputs = empty_table(coords, geometry.rows, geometry.volume);
   const Tensor duplicates = empty_duplicates(coords);

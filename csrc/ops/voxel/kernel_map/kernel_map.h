@@ -40,25 +40,28 @@ struct alignas(16) Run {
   }
 };
 
+// Along an axis, an input at `at` meets the output cell (at * scale + tap * step + shift) / divisor
+// under the kernel's offset `tap`, if that is whole and within the grid. One formula with no
+// branches serves every mode.
 struct Axis {
-  int64_t input_size = 1;
-  int64_t output_size = 1;
+  int input_size = 1;
+  int output_size = 1;
   int kernel = 1;
-  int stride = 1;
-  int padding = 0;
-  int dilation = 1;
-  Divider by_kernel{1};
+  int scale = 1, step = 1, shift = 0, divisor = 1;
+  Divider by_kernel{1}, by_divisor{1};
 
-  // The cell of the output grid that an input at `at` meets under offset `tap`, or -1.
-  POINTOPS_INLINE int64_t reach(int64_t at, int tap, bool is_regular) const {
-    const int64_t shift = int64_t{tap} * dilation - padding;
-    int64_t cell = is_regular ? at - shift : at * stride + shift;
-    if (is_regular && stride > 1) {
-      const int64_t quotient = stride == 2 ? cell >> 1 : cell / stride;
-      cell = quotient * stride == cell ? quotient : -1;
-    }
-    return cell >= 0 && cell < output_size ? cell : -1;
+  // -1 if it meets none.
+  POINTOPS_INLINE int reach(int at, int tap) const {
+    const int64_t sum = int64_t{at} * scale + int64_t{tap} * step + shift;
+    const auto low_bits = static_cast<int>(sum & INT32_MAX);
+    const int cell = by_divisor.quotient(low_bits);
+    return sum == low_bits && cell * divisor == low_bits && cell < output_size ? cell : -1;
   }
+};
+
+struct Voxel {
+  int64_t batch;
+  int at[kMaxAxes];
 };
 
 // The inputs, and the kernel that slides over them. A line of the kernel is its offsets along the
@@ -68,69 +71,74 @@ struct Geometry {
   int rows;
   int dims;
   int64_t batch;
-  Axis axes[kMaxAxes];  // The last `dims` are in use.
+  Axis axes[kMaxAxes];  // The last `dims` are the grid's. Any before them have one cell.
   int volume;
-  bool is_regular;  // Otherwise submanifold or transposed, which share a formula.
+  int lines;  // Of the kernel.
+  Divider by_lines;
 
   POINTOPS_INLINE const Axis& last() const { return axes[kMaxAxes - 1]; }
-  POINTOPS_INLINE int lines() const { return volume / last().kernel; }
+  POINTOPS_INLINE int runs_in_a_line() const { return ceil_div(last().output_size, Run::kCells); }
 
-  POINTOPS_INLINE int64_t batch_of(int row) const { return coords[int64_t{row} * (1 + dims)]; }
-  POINTOPS_INLINE int64_t coordinate(int row, int axis) const {
-    return coords[(int64_t{row} + 1) * (1 + dims) - kMaxAxes + axis];
+  // With kChecks, it asserts that the row lies within the grid.
+  template <bool kChecks = false>
+  POINTOPS_INLINE Voxel voxel(int row) const {
+    return coords.is_int64 ? read<kChecks, int64_t>(row) : read<kChecks, int32_t>(row);
   }
 
-  POINTOPS_INLINE void assert_inside([[maybe_unused]] int row) const {
-#ifdef __CUDA_ARCH__
-    bool is_inside = batch_of(row) >= 0 && batch_of(row) < batch;
-    POINTOPS_UNROLL
-    for (int axis = 0; axis < kMaxAxes; ++axis) {
-      if (axis < kMaxAxes - dims) continue;
-      is_inside &= coordinate(row, axis) >= 0 && coordinate(row, axis) < axes[axis].input_size;
-    }
-    POINTOPS_DEVICE_ASSERT(is_inside, "pointops: coords must lie within grid_shape");
-#endif
-  }
-
-  // The line of the output grid that a row meets under a line of the kernel, or -1.
-  POINTOPS_INLINE int64_t reach_line(int row, int line) const {
-    int64_t found = 0;
-    int64_t step = 1;
-    bool exists = true;
+  // The line of the output grid that a voxel meets under a line of the kernel, or -1.
+  POINTOPS_INLINE int64_t reach_line(const Voxel& voxel, int line) const {
+    int cells[kMaxAxes - 1];
     POINTOPS_UNROLL
     for (int axis = kMaxAxes - 2; axis >= 0; --axis) {
-      if (axis < kMaxAxes - dims) continue;
       const int rest = axes[axis].by_kernel.quotient(line);
-      const int tap = line - rest * axes[axis].kernel;
+      cells[axis] = axes[axis].reach(voxel.at[axis], line - rest * axes[axis].kernel);
       line = rest;
-      const int64_t cell = axes[axis].reach(coordinate(row, axis), tap, is_regular);
-      exists &= cell >= 0;
-      found += cell * step;
-      step *= axes[axis].output_size;
     }
-    return exists ? found + batch_of(row) * step : -1;
+    if ((cells[0] | cells[1] | cells[2]) < 0) return -1;
+    int64_t found = voxel.batch;
+    POINTOPS_UNROLL
+    for (int axis = 0; axis < kMaxAxes - 1; ++axis)
+      found = found * axes[axis].output_size + cells[axis];
+    return found;
   }
 
   // Keys start at 1, and rise as the coordinates do.
-  POINTOPS_INLINE uint64_t key_of(int64_t line, uint64_t cell) const {
+  POINTOPS_INLINE uint64_t key_of(int64_t line, unsigned cell) const {
     return line * runs_in_a_line() + cell / Run::kCells + 1;
-  }
-
-  POINTOPS_INLINE int64_t runs_in_a_line() const {
-    return ceil_div(last().output_size, Run::kCells);
   }
 
   // Calls `visit(offset, key, cell within the run)` for each offset of a line of the kernel. The
   // key is 0 where the offset reaches no cell.
   template <typename Visit>
-  POINTOPS_INLINE void for_each_offset(int row, int line, Visit visit) const {
-    const int64_t grid_line = reach_line(row, line);
-    const int64_t at = coordinate(row, kMaxAxes - 1);
+  POINTOPS_INLINE void for_each_offset(const Voxel& voxel, int line, Visit visit) const {
+    const int64_t grid_line = reach_line(voxel, line);
+    POINTOPS_NO_UNROLL
     for (int tap = 0; tap < last().kernel; ++tap) {
-      const int64_t cell = grid_line < 0 ? -1 : last().reach(at, tap, is_regular);
-      visit(line * last().kernel + tap, cell < 0 ? 0 : key_of(grid_line, cell),
-            static_cast<int>(static_cast<uint64_t>(cell) % Run::kCells));
+      const int cell = last().reach(voxel.at[kMaxAxes - 1], tap);
+      const uint64_t key = grid_line < 0 || cell < 0 ? 0 : key_of(grid_line, cell);
+      visit(line * last().kernel + tap, key, cell & (Run::kCells - 1));
     }
+  }
+
+ private:
+  // All the loads come before any use, so that they overlap.
+  template <bool kChecks, typename Index>
+  POINTOPS_INLINE Voxel read(int row) const {
+    const Index* from = static_cast<const Index*>(coords.values) + int64_t{row} * (1 + dims);
+    Index at[kMaxAxes];
+    POINTOPS_UNROLL
+    for (int axis = 0; axis < kMaxAxes; ++axis) {
+      at[axis] = axis < kMaxAxes - dims ? 0 : from[1 + dims - kMaxAxes + axis];
+    }
+    Voxel voxel{from[0], {}};
+    [[maybe_unused]] bool is_inside = voxel.batch >= 0 && voxel.batch < batch;
+    POINTOPS_UNROLL
+    for (int axis = 0; axis < kMaxAxes; ++axis) {
+      is_inside &= at[axis] >= 0 && at[axis] < axes[axis].input_size;
+      voxel.at[axis] = static_cast<int>(at[axis]);
+    }
+    POINTOPS_DEVICE_ASSERT(is_inside || !kChecks, "pointops: coords must lie within grid_shape");
+    return voxel;
   }
 };
 

@@ -28,9 +28,8 @@ void for_each_item(int count, int64_t cost, Body body) {
 
 template <typename Body>
 void for_each_line(const Geometry& geometry, Body body) {
-  const int lines = geometry.lines();
   for_each_item(geometry.rows, 16 * int64_t{geometry.volume}, [&](int row) {
-    for (int line = 0; line < lines; ++line) body(row, line);
+    for (int line = 0; line < geometry.lines; ++line) body(row, line);
   });
 }
 
@@ -67,11 +66,10 @@ void map_submanifold(Cpu cpu, const Geometry& geometry, const Map& map) {
 
 Outputs find_outputs(Cpu cpu, const Geometry& geometry) {
   const auto table = empty_table(cpu, output_slots(geometry));
-  const int lines = geometry.lines();
   InterruptCounter interrupts;
   for (int row = 0; row < geometry.rows; ++row) {
     interrupts.step();
-    for (int line = 0; line < lines; ++line) insert_outputs(geometry, table, row, line);
+    for (int line = 0; line < geometry.lines; ++line) insert_outputs(geometry, table, row, line);
   }
   Outputs outputs{table, cpu.scratch.take<uint64_t>(table.slots), nullptr, 0, 0};
   for (uint32_t slot = 0; slot < table.slots; ++slot) {
@@ -92,7 +90,8 @@ void map_strided(Cpu cpu, const Geometry& geometry, const Outputs& outputs, int6
     row += count_bits(outputs.table.find(outputs.keys[run]).occupancy);
   }
   for_each_item(outputs.runs, 128, [&](int run) {
-    number_outputs(geometry, outputs.table.insert(outputs.keys[run]), first_rows[run], coords);
+    number_outputs(geometry, outputs.table.insert(outputs.keys[run]), first_rows[run], UINT32_MAX,
+                   coords);
   });
   std::fill_n(map.inputs, int64_t{outputs.count} * geometry.volume, -1);
   for_each_line(geometry,

@@ -48,23 +48,21 @@ struct OwnCell {
   uint64_t key;
   int cell;
 
-  POINTOPS_INLINE OwnCell(const Geometry& geometry, int row) {
-    const uint64_t at = geometry.coordinate(row, kMaxAxes - 1);
-    key = geometry.key_of(geometry.reach_line(row, geometry.lines() / 2), at);
-    cell = static_cast<int>(at % Run::kCells);
-  }
+  POINTOPS_INLINE OwnCell(const Geometry& geometry, const Voxel& voxel)
+      : key(geometry.key_of(geometry.reach_line(voxel, geometry.lines / 2),
+                            voxel.at[kMaxAxes - 1])),
+        cell(voxel.at[kMaxAxes - 1] % Run::kCells) {}
 };
 
 POINTOPS_INLINE void insert_input(const Geometry& geometry, const HashTable<Run>& table, int row) {
-  geometry.assert_inside(row);
-  const OwnCell own(geometry, row);
+  const OwnCell own(geometry, geometry.voxel<true>(row));
   occupy(table, own.key, 1U << own.cell);
 }
 
 // `rows` starts as -1, and gets the first row of the cell at each position.
 POINTOPS_INLINE void list_input(const Geometry& geometry, const HashTable<Run>& table, int* rows,
                                 int row) {
-  const OwnCell own(geometry, row);
+  const OwnCell own(geometry, geometry.voxel(row));
   keep_lowest_row(rows + table.find(own.key).position_of(own.cell), row);
 }
 
@@ -72,7 +70,7 @@ POINTOPS_INLINE void list_input(const Geometry& geometry, const HashTable<Run>& 
 POINTOPS_INLINE void look_up_inputs(const Geometry& geometry, const HashTable<Run>& table,
                                     const int* rows, const Map& map, int row, int line) {
   CellFinder finder{table};
-  geometry.for_each_offset(row, line, [&](int offset, uint64_t key, int cell) {
+  geometry.for_each_offset(geometry.voxel(row), line, [&](int offset, uint64_t key, int cell) {
     const int position = finder.position_of(key, cell);
     const int found = position < 0 ? -1 : rows[position];
     const bool is_centre = offset == geometry.volume / 2;
@@ -86,7 +84,7 @@ inline uint32_t output_slots(const Geometry& geometry) {
   double lines = geometry.rows;
   double grid_runs = static_cast<double>(geometry.batch * geometry.runs_in_a_line());
   const auto taps = [&](const Axis& axis) {
-    const int period = geometry.is_regular ? axis.stride / std::gcd(axis.stride, axis.dilation) : 1;
+    const int period = axis.divisor / std::gcd(axis.divisor, axis.step);
     return ceil_div(int64_t{axis.kernel}, period);
   };
   for (int axis = 0; axis < kMaxAxes - 1; ++axis) {
@@ -94,7 +92,7 @@ inline uint32_t output_slots(const Geometry& geometry) {
     grid_runs *= static_cast<double>(geometry.axes[axis].output_size);
   }
   const Axis& last = geometry.last();
-  const int64_t span = int64_t{last.kernel - 1} * last.dilation;
+  const int64_t span = int64_t{last.kernel - 1} * std::abs(last.step);
   const auto runs = static_cast<double>(smaller(taps(last), ceil_div(span, Run::kCells) + 1));
   // The table has twice as many slots as this, so it can never fill.
   const double expected = lines * (runs == 2 ? 1.2 : runs);
@@ -103,10 +101,10 @@ inline uint32_t output_slots(const Geometry& geometry) {
 
 POINTOPS_INLINE void insert_outputs(const Geometry& geometry, const HashTable<Run>& table, int row,
                                     int line) {
-  if (line == 0) geometry.assert_inside(row);
+  const Voxel voxel = geometry.voxel<true>(row);
   uint64_t pending = 0;
   uint32_t cells = 0;
-  geometry.for_each_offset(row, line, [&](int /*offset*/, uint64_t key, int cell) {
+  geometry.for_each_offset(voxel, line, [&](int /*offset*/, uint64_t key, int cell) {
     if (key == 0) return;
     if (key != pending && cells != 0) occupy(table, pending, cells);
     cells = (key == pending ? cells : 0) | 1U << cell;
@@ -115,29 +113,30 @@ POINTOPS_INLINE void insert_outputs(const Geometry& geometry, const HashTable<Ru
   if (cells != 0) occupy(table, pending, cells);
 }
 
-// Gives a run's cells the rows from `first_row` on as their positions, and writes their
-// coordinates.
-POINTOPS_INLINE void number_outputs(const Geometry& geometry, Run& run, int first_row,
-                                    int64_t* coords) {
-  const uint64_t key = run.key;
-  run.first_position = first_row;
+// Gives a run's cells the rows from `first_row` on as their positions, and writes the coordinates
+// of those that are `wanted`.
+POINTOPS_INLINE void number_outputs(const Geometry& geometry, Run& entry, int first_row,
+                                    uint32_t wanted, int64_t* coords) {
+  const Run run{entry.key, entry.occupancy, first_row};
+  if ((wanted & 1) != 0) entry.first_position = first_row;
+  if ((wanted & run.occupancy) == 0) return;
   const uint64_t runs = geometry.runs_in_a_line();
-  uint64_t rest = (key - 1) / runs;
-  const auto first_cell = static_cast<int64_t>(key - 1 - rest * runs) * Run::kCells;
+  uint64_t rest = (run.key - 1) / runs;
+  const auto first_cell = static_cast<int64_t>(run.key - 1 - rest * runs) * Run::kCells;
   int64_t line[kMaxAxes - 1];
   POINTOPS_UNROLL
   for (int axis = kMaxAxes - 2; axis >= 0; --axis) {
     line[axis] = static_cast<int64_t>(rest % geometry.axes[axis].output_size);
     rest /= geometry.axes[axis].output_size;
   }
-  int64_t* to = coords + int64_t{first_row} * (1 + geometry.dims);
-  for (uint32_t cells = run.occupancy; cells != 0; cells &= cells - 1) {
+  for (uint32_t cells = run.occupancy & wanted; cells != 0; cells &= cells - 1) {
+    int64_t* to = coords + int64_t{run.position_of(lowest_bit(cells))} * (1 + geometry.dims);
     *to++ = static_cast<int64_t>(rest);
     POINTOPS_UNROLL
     for (int axis = 0; axis < kMaxAxes - 1; ++axis) {
       if (axis >= kMaxAxes - geometry.dims) *to++ = line[axis];
     }
-    *to++ = first_cell + lowest_bit(cells);
+    *to = first_cell + lowest_bit(cells);
   }
 }
 
@@ -145,7 +144,7 @@ POINTOPS_INLINE void number_outputs(const Geometry& geometry, Run& run, int firs
 POINTOPS_INLINE void connect(const Geometry& geometry, const HashTable<Run>& table, const Map& map,
                              int row, int line) {
   CellFinder finder{table};
-  geometry.for_each_offset(row, line, [&](int offset, uint64_t key, int cell) {
+  geometry.for_each_offset(geometry.voxel(row), line, [&](int offset, uint64_t key, int cell) {
     const int output = finder.position_of(key, cell);
     if (output >= 0) keep_lowest_row(map.inputs + (output * geometry.volume + offset), row);
     map.outputs[row * geometry.volume + offset] = output;
