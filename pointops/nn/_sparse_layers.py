@@ -44,7 +44,13 @@ class _Layer(nn.Module):
                 f"{x.grid_shape}. Give the layer dims={len(x.grid_shape) - 1}"
             )
         if self._mode == "inverse":
-            return x._sites.back()
+            m, sites = x._sites.back()
+            if m.kernel_size != self.kernel_size:
+                raise ValueError(
+                    f"kernel_size must be that of the layer to undo, {m.kernel_size}, "
+                    f"got {self.kernel_size}"
+                )
+            return m, sites
         sizes = self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding
         return x._sites.through(Window(self._mode, *sizes))
 
@@ -194,7 +200,7 @@ class SparseConvTranspose(_Convolution):
 
 
 class SparseInverseConv(_Convolution):
-    """The transposed convolution back to the voxels before the last strided or pooling layer.
+    """The transposed convolution back to the voxels before the last layer that made new ones.
 
     It takes that layer's stride and padding, and must have its `kernel_size`. A second one undoes
     the layer before that, as in a U-Net. Its weight is (out_channels, *kernel_size, in_channels /

@@ -1,11 +1,13 @@
 """Features on the occupied voxels of a grid, with the kernel maps that layers made for them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils import _pytree
 
 from pointops._dispatch.arguments import check_type, whole_numbers
 from pointops._ops.voxel.dense import to_dense
@@ -40,10 +42,9 @@ class Sites:
         self.coords, self.grid_shape, self.maps, self.origin = coords, grid_shape, maps, origin
 
     def through(self, window: Window) -> tuple[KernelMap, "Sites"]:
-        key = tuple(window)
-        if key not in self.maps:
-            self.maps[key] = kernel_map(self.coords, self.grid_shape, **window._asdict()), {}
-        m, later_maps = self.maps[key]
+        m, later_maps = self._cached(
+            tuple(window), lambda: kernel_map(self.coords, self.grid_shape, **window._asdict())
+        )
         if window.mode == "submanifold":
             return m, self
         return m, Sites(m.coords, m.grid_shape, later_maps, (self, m))
@@ -51,15 +52,32 @@ class Sites:
     def back(self) -> tuple[KernelMap, "Sites"]:
         if self.origin is None:
             raise ValueError(
-                "an inverse layer must follow a strided or pooling layer that is not yet undone, "
+                "an inverse layer must follow a layer that made new voxels and is not yet undone, "
                 "got a tensor on its original voxels"
             )
         sites, m = self.origin
-        if "inverse" not in self.maps:
-            self.maps["inverse"] = m.inverse()
-        return self.maps["inverse"], sites
+        return self._cached("inverse", m.inverse)[0], sites
+
+    def _cached(self, key: Any, make: Callable[[], KernelMap]) -> tuple[KernelMap, dict[Any, Any]]:
+        """A map, and the maps of its outputs."""
+        found: tuple[KernelMap, dict[Any, Any]] | None = self.maps.get(key)
+        if found is not None:
+            return found
+        if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+            found = make(), {}
+        else:
+            # A later training step could not save inference tensors for its backward pass.
+            with torch.inference_mode(False), torch.no_grad():
+                found = make(), {}
+        # The tensors of an export or of a `torch.func` transform must not outlive it.
+        is_lasting = type(found[0]._outputs.table) is type(self.coords)
+        if is_lasting and not torch._C._are_functorch_transforms_active():
+            self.maps[key] = found
+        return found
 
 
+# DDP looks for a model's results inside dataclasses, and the rest of PyTorch inside pytrees.
+@dataclass(init=False, eq=False, repr=False)
 class SparseTensor:
     """Features on the occupied voxels of a grid, for the sparse layers.
 
@@ -78,6 +96,9 @@ class SparseTensor:
         >>> torch.relu(x).dense().tolist()
         [[[0.0, 0.0, 5.0, 0.0]]]
     """
+
+    _features: Tensor
+    _sites: Sites
 
     def __init__(self, features: Tensor, coords: Tensor, grid_shape: Sequence[int]) -> None:
         check_type("coords", coords, "Tensor")
@@ -122,6 +143,13 @@ class SparseTensor:
         """(B, C, ...), zero where there is no voxel. A shared cell has its first row."""
         return to_dense(self._features, self.coords, self.grid_shape)
 
+    def dim(self) -> NoReturn:
+        """PyTorch's norms ask for this first."""
+        raise TypeError(
+            "this module cannot take a SparseTensor: use pointops.nn.BatchNorm, or "
+            "x.with_features(module(x.features))"
+        )
+
     def __add__(self, other: "SparseTensor") -> "SparseTensor":
         return self.with_features(self._features + features_beside(self, other))
 
@@ -144,17 +172,41 @@ class SparseTensor:
 
 
 _ROW_BY_ROW = (
+    functional.celu,
     functional.dropout,
     functional.elu,
     functional.gelu,
+    functional.hardsigmoid,
+    functional.hardswish,
+    functional.hardtanh,
     functional.layer_norm,
     functional.leaky_relu,
     functional.linear,
+    functional.mish,
+    functional.prelu,
     functional.relu,
+    functional.relu6,
+    functional.selu,
     functional.silu,
+    functional.softplus,
     torch.relu,
     torch.sigmoid,
     torch.tanh,
+)
+
+
+def _unflatten(leaves: Iterable[Any], sites: Sites) -> SparseTensor:
+    """Unchecked, since PyTorch also puts other things than features here."""
+    tensor = object.__new__(SparseTensor)
+    (tensor._features,), tensor._sites = leaves, sites
+    return tensor
+
+
+_pytree.register_pytree_node(
+    SparseTensor,
+    lambda x: ([x._features], x._sites),
+    _unflatten,
+    flatten_with_keys_fn=lambda x: ([(_pytree.GetAttrKey("features"), x._features)], x._sites),
 )
 
 

@@ -8,6 +8,8 @@ import pytest
 import torch
 from support import Recorder, assert_near, assert_same
 from support.sparse_reference import DenseLayer, densified, random_coords
+from torch.nn.parallel.distributed import _find_tensors
+from torch.utils._pytree import tree_leaves, tree_map
 
 from pointops import nn
 
@@ -132,6 +134,42 @@ def test_with_its_maps_built_a_network_is_captured():
     assert_same(captured, outcome(model, model, x))
 
 
+def test_maps_made_for_inference_still_train():
+    model, x = UNet(), scene()
+    expected = outcome(model, model, nn.SparseTensor(x.features, x.coords, GRID))
+    with torch.inference_mode():
+        model(x)
+    assert_same(outcome(model, model, x), expected)
+
+
+def test_an_export_or_a_transform_leaves_no_maps_behind():
+    class OnFixedVoxels(torch.nn.Module):
+        def forward(self, features):
+            return self.layer(x.with_features(features)).features
+
+    model, x = OnFixedVoxels(), scene()
+    model.layer = nn.SubmanifoldConv(4, 4)
+    exported = torch.export.export(model, (x.features,)).module()
+    torch.func.grad(lambda features: model(features).sum())(x.features)
+    assert_same(model.layer(copy.deepcopy(x)).features, exported(x.features))
+
+
+def test_pytorch_finds_the_features_inside():
+    """DDP would otherwise skip its all-reduce, and a checkpoint would lose the GPU's generator."""
+    x = scene()
+    for found in (list(_find_tensors(x)), tree_leaves(x)):
+        assert [tensor is x.features for tensor in found] == [True]
+    assert_same(tree_map(torch.neg, x).dense(), -x.dense())
+
+
+@pytest.mark.parametrize(
+    "name", ["ReLU6", "PReLU", "Mish", "Hardswish", "SELU", "Softplus", "Tanh"]
+)
+def test_an_activation_acts_on_the_features(name):
+    activation, x = getattr(torch.nn, name)(), scene()
+    assert_same(activation(x).features, activation(x.features))
+
+
 def test_dense_has_the_first_row_of_each_cell(device):
     x = scene(device, count=900, unique=False)
     features = x.features.requires_grad_()
@@ -166,8 +204,9 @@ def test_the_norm_takes_a_sparse_residual(device):
         (lambda x: nn.SubmanifoldConv(4, 4, dims=2)(x), ValueError, "Give the layer dims=3"),
         (lambda x: nn.SubmanifoldConv(4, 4, 2), ValueError, "kernel_size must be odd"),
         (lambda x: nn.SparseConv(4, 6, 2, groups=4), ValueError, "groups must divide"),
-        (lambda x: nn.SparseInverseConv(4, 4, 2)(x), ValueError, "must follow a strided"),
-        (lambda x: nn.SparseInverseConv(4, 4, 3)(nn.SparsePool(2)(x)), ValueError, "kernel_size"),
+        (lambda x: nn.SparseInverseConv(4, 4, 2)(x), ValueError, "must follow a layer that made"),
+        (lambda x: nn.SparseInverseConv(4, 4, 3)(nn.SparsePool(2)(x)), ValueError, "to undo"),
+        (lambda x: torch.nn.BatchNorm1d(4)(x), TypeError, "use pointops.nn.BatchNorm"),
     ],
 )
 def test_a_mistake_is_named(call, error, message):

@@ -132,8 +132,9 @@ Tensors2 submanifold_map(const Tensor& given, at::IntArrayRef grid_shape,
                          at::IntArrayRef kernel_size, at::IntArrayRef dilation) {
   const Tensor coords = contiguous_coords(given);
   const at::DimVector ones(kernel_size.size(), 1);
+  const at::DimVector zeros(kernel_size.size(), 0);
   auto geometry =
-      checked_geometry(coords, grid_shape, grid_shape, kernel_size, ones, ones, dilation, false);
+      checked_geometry(coords, grid_shape, grid_shape, kernel_size, ones, zeros, dilation, false);
   for (sparse::Axis& axis : geometry.axes) {
     TORCH_CHECK_VALUE(axis.kernel % 2 == 1, "kernel_size must be odd in a submanifold map, got ",
                       describe(kernel_size));
