@@ -21,10 +21,11 @@ def outcome(layer, inputs, grad):
 
 def assert_as_dense(dense, m, rows, channels, dtype, groups=1, tolerance=None, allow_tf32=False):
     """Compares the result and all three gradients. `rows` and `channels` are (in, out)."""
-    features, bias = torch.randn(rows[0], channels[0]), torch.randn(channels[1])
+    # With means of zero, a gradient that is one long sum could cancel to any small size.
+    features, bias = torch.randn(rows[0], channels[0]) + 1, torch.randn(channels[1])
     weight = torch.randn(channels[1], *m.kernel_size, channels[0] // groups)
     inputs = [value.to(m.coords.device, dtype) for value in (features, weight, bias)]
-    grad = torch.randn(rows[1], channels[1]).to(dtype)
+    grad = (torch.randn(rows[1], channels[1]) + 1).to(dtype)
     actual = outcome(lambda x, w, b: sparse_conv(x, w, m, b, allow_tf32=allow_tf32), inputs, grad)
     expected = outcome(lambda x, w, b: dense(x, w) + b, [v.cpu().double() for v in inputs], grad)
     for value, wanted in zip(actual, expected, strict=True):
