@@ -27,7 +27,14 @@ __all__ = [
 
 gather_features_forward = _ext.gather_points
 grouping_forward = _ext.group_points
-gather_features_backward = grouping_backward = _ext.group_points_grad
+
+
+def grouping_backward(grad: Tensor, idx: Tensor, points: int) -> Tensor:
+    """The gradient (B, C, points) of the features."""
+    return channels_first.scatter(grad, idx, None, points)
+
+
+gather_features_backward = grouping_backward
 
 
 def furthest_point_sampling(coords: Tensor, count: int) -> Tensor:

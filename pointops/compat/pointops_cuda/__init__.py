@@ -14,7 +14,7 @@ import pointops
 from pointops.compat._shared.buffers import fill
 from pointops.compat._shared.checks import check_shape
 from pointops.compat.pcdet.pointnet2.pointnet2_batch import pointnet2_batch_cuda as _dense
-from pointops.compat.pointops_cuda import _packed
+from pointops.compat.pointops_cuda import packed
 
 __all__ = [
     "aggregation_backward_cuda",
@@ -43,34 +43,34 @@ def knnquery_heap_cuda(
     check_shape("xyz", xyz, f"{b}, {n}, 3")
     check_shape("new_xyz", new_xyz, f"{b}, {m}, 3")
     dist, found = pointops.knn(new_xyz.detach(), xyz.detach(), k)
-    fill("dist2", dist2, dist.masked_fill_(found < 0, _packed.UNUSED_DIST))
+    fill("dist2", dist2, dist.masked_fill_(found < 0, packed.UNUSED_DIST))
     fill("idx", idx, found.clamp_(min=0))
 
 
 def _either(
-    packed: Callable[..., Any], numbers: int, dense: Callable[..., Any], *arguments: Any
+    if_packed: Callable[..., Any], numbers: int, if_dense: Callable[..., Any], *arguments: Any
 ) -> None:
-    """`packed` takes so many `numbers` before its first tensor. A number may be a 0-d tensor."""
+    """`if_packed` takes so many `numbers` before its first tensor. A number may be a 0-d tensor."""
     is_packed = any(getattr(value, "ndim", 0) for value in arguments[: numbers + 1])
-    (packed if is_packed else dense)(*arguments)
+    (if_packed if is_packed else if_dense)(*arguments)
 
 
-furthestsampling_cuda = partial(_either, _packed.sample, 2, _dense.farthest_point_sampling_wrapper)
-knnquery_cuda = partial(_either, _packed.knn, 2, knnquery_heap_cuda)
-ballquery_cuda = partial(_either, _packed.ball_query, 3, _dense.ball_query_wrapper)
-grouping_forward_cuda = partial(_either, _packed.group, 3, _dense.group_points_wrapper)
-grouping_backward_cuda = partial(_either, _packed.group_grad, 3, _dense.group_points_grad_wrapper)
+furthestsampling_cuda = partial(_either, packed.sample, 2, _dense.farthest_point_sampling_wrapper)
+knnquery_cuda = partial(_either, packed.knn, 2, knnquery_heap_cuda)
+ballquery_cuda = partial(_either, packed.ball_query, 3, _dense.ball_query_wrapper)
+grouping_forward_cuda = partial(_either, packed.group, 3, _dense.group_points_wrapper)
+grouping_backward_cuda = partial(_either, packed.group_grad, 3, _dense.group_points_grad_wrapper)
 interpolation_forward_cuda = partial(
-    _either, _packed.interpolate, 3, _dense.three_interpolate_wrapper
+    _either, packed.interpolate, 3, _dense.three_interpolate_wrapper
 )
 interpolation_backward_cuda = partial(
-    _either, _packed.interpolate_grad, 3, _dense.three_interpolate_grad_wrapper
+    _either, packed.interpolate_grad, 3, _dense.three_interpolate_grad_wrapper
 )
 
-subtraction_forward_cuda = _packed.subtract
-subtraction_backward_cuda = _packed.subtract_grad
-aggregation_forward_cuda = _packed.aggregate
-aggregation_backward_cuda = _packed.aggregate_grad
+subtraction_forward_cuda = packed.subtract
+subtraction_backward_cuda = packed.subtract_grad
+aggregation_forward_cuda = packed.aggregate
+aggregation_backward_cuda = packed.aggregate_grad
 
 gathering_forward_cuda = _dense.gather_points_wrapper
 gathering_backward_cuda = _dense.gather_points_grad_wrapper
