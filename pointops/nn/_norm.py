@@ -1,9 +1,11 @@
 """Batch norm with channels last."""
 
+import copy
 from typing import Any, TypeVar
 
-from torch import Tensor
-from torch.nn.modules.batchnorm import _NormBase
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from pointops._dispatch.arguments import check_type
 from pointops._ops.norm.modules import normalize
@@ -12,12 +14,11 @@ from pointops.nn._sparse_tensor import SparseTensor, features_beside
 Rows = TypeVar("Rows", Tensor, SparseTensor)
 
 
-# It is no `_BatchNorm`, which `convert_sync_batchnorm` would replace with a module that has no ReLU
-# and takes its channels second.
 class BatchNorm(_NormBase):
     """Batch norm over all axes but the last, then an optional residual and an optional ReLU.
 
     Its parameters and buffers are those of `torch.nn.BatchNorm1d`, whose checkpoints it loads.
+    After `SyncBatchNorm.convert_sync_batchnorm` it trains on the statistics of all processes.
 
     Args:
         num_features: C, the size of the last axis.
@@ -47,6 +48,9 @@ class BatchNorm(_NormBase):
     ) -> None:
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype)
         self.relu = relu
+        # `convert_sync_batchnorm` replaces every `_BatchNorm` with a module that has no ReLU and
+        # takes channels second. So this class is none, and has a child for it to replace instead.
+        self.sync = _empty_norm()
 
     def forward(self, x: Rows, residual: Rows | None = None, *, mask: Tensor | None = None) -> Rows:
         """Normalises `x`.
@@ -69,7 +73,27 @@ class BatchNorm(_NormBase):
             check_type("mask", mask, "Optional[Tensor]")
         if x.dim() < 2 or x.shape[-1] != self.num_features:
             raise ValueError(f"x must have shape (..., {self.num_features}), got {tuple(x.shape)}")
+        if self.training and isinstance(self.sync, nn.SyncBatchNorm):
+            return self._synchronized(x, residual, mask)
         return normalize(self, x, self.relu, residual, mask)
+
+    def _synchronized(self, x: Tensor, residual: Tensor | None, mask: Tensor | None) -> Tensor:
+        """Runs PyTorch's `SyncBatchNorm` with this module's parameters, buffers and options."""
+        twin = copy.copy(self.sync)
+        vars(twin).update(vars(self))
+        rows = twin.forward(x.flatten(0, -2) if mask is None else x[mask])
+        y = rows.view(x.shape) if mask is None else torch.zeros_like(x).index_put((mask,), rows)
+        if residual is not None:
+            y = y + (residual if mask is None else torch.where(mask[..., None], residual, 0))
+        return y.relu() if self.relu else y
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, relu={self.relu}"
+
+
+def _empty_norm() -> nn.Module:
+    """It has no checkpoint keys, and gives code that initialises every norm something to fill."""
+    norm: Any = _BatchNorm(0, affine=False, track_running_stats=False)
+    del norm.weight, norm.bias
+    norm.weight = norm.bias = torch.empty(0, device="cpu")
+    return norm  # type: ignore[no-any-return]

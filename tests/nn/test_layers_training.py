@@ -158,3 +158,22 @@ def test_two_ranks_take_the_mean_of_their_gradients(tmp_path, monkeypatch):
     for grads, _ in ranks:
         assert_all_near(grads, means)
     assert_all_near(ranks[0][1], alone[0][1])  # Each step starts from rank 0's buffers.
+
+
+def normalize_as_a_rank(rank, folder):
+    store = f"file://{folder}/store"
+    distributed.init_process_group("gloo", store, timedelta(minutes=5), world_size=2, rank=rank)
+    norm, x = BatchNorm(20, relu=True).cuda(), make_batch(1, "cuda")[1]
+    synchronized = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(norm))
+    assert_all_near(
+        [synchronized(x[rank]), *synchronized.buffers()], [norm(x)[rank], *norm.buffers()]
+    )
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_two_ranks_share_the_statistics_of_a_synchronised_norm(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(normalize_as_a_rank, (tmp_path,), nprocs=2)

@@ -137,6 +137,17 @@ def test_second_derivatives(device, training):
     assert_agree(*pair, inputs, 1e-10, penalty(masked), penalty(formula))
 
 
+def test_it_keeps_its_options_once_it_is_synchronised(device):
+    """With one process, `SyncBatchNorm` is a plain norm."""
+    x, residual = torch.randn(2, 3, 20, 4, device=device)
+    for inputs, call in ([x], None), ([x, residual, x[..., 0] > -1], masked):
+        norm, twin = norm_and_twin(4, device, momentum=0.3)
+        assert nn.SyncBatchNorm.convert_sync_batchnorm(norm) is norm
+        y, *_ = assert_agree(norm, twin, inputs, 2e-5, call, formula)
+        assert "FusedNorm" not in y.grad_fn.name()
+        assert list(norm.state_dict()) == list(twin.state_dict())
+
+
 def test_it_repeats_bit_for_bit(device):
     norm, x = BatchNorm(24, relu=True).to(device), torch.randn(20_000, 24, device=device)
     assert_same(*(outcome(norm, BatchNorm.__call__, [x])[:4] for _ in range(2)))
