@@ -32,8 +32,8 @@ from pointops._ops.neighbors.search import (
     radius_neighbors,
 )
 from pointops._ops.packing import Packed, cloud_indices, pack
-from pointops._ops.reduce.reduce import Extreme, group_reduce, scatter_reduce, segment_reduce
-from pointops._ops.reduce.softmax import scatter_softmax, segment_softmax
+from pointops._ops.reductions.reduce import Extreme, group_reduce, scatter_reduce, segment_reduce
+from pointops._ops.reductions.softmax import scatter_softmax, segment_softmax
 from pointops._ops.roi import (
     RoiPoints,
     points_in_boxes,

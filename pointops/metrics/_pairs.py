@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from pointops._ops._shared.clouds import widened
 from pointops._ops.chamfer import chamfer_distance_op, chamfer_neighbors
 from pointops._ops.chamfer_scores import density_aware_op, fscore_op
-from pointops._ops.reduce.reduce import segment_reduce
+from pointops._ops.reductions.reduce import segment_reduce
 
 
 class FScore(NamedTuple):

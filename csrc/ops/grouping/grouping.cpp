@@ -94,7 +94,7 @@ Tensor group_backward(const Tensor& grad, const Tensor& idx, const MaybeTensor& 
   const Tensor weights = weight ? weight->contiguous() : Tensor();
   dispatch_features(grad, [&](const auto& backend, auto zero) {
     using F = decltype(zero);
-    scatter<F>(
+    add_to_rows<F>(
         backend, layout_of(slots, features_shape, weight ? idx.size(-1) : 1),
         {terms.const_data_ptr<F>(), weight ? weights.const_data_ptr<Accumulator<F>>() : nullptr,
          grad_features.mutable_data_ptr<F>(), at::globalContext().deterministicAlgorithms()});

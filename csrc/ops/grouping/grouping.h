@@ -2,8 +2,8 @@
 //
 // Each query has a few slots, and each slot names a row of features, or none. In matrix terms the
 // indices and weights are a sparse matrix W with a row for each query: `interpolate` is W times the
-// features, `scatter` is its transpose times the gradient, and `dot_products` is the gradient of W.
-// `gather` is the case of one slot for each query and no weights.
+// features, `add_to_rows` is its transpose times the gradient, and `dot_products` is the gradient
+// of W. `gather` is the case of one slot for each query and no weights.
 #pragma once
 
 #include "core/transpose.h"
@@ -39,7 +39,7 @@ struct Interpolate {
 };
 
 template <typename F>
-struct Scatter {
+struct AddToRows {
   const F* grad;                 // (queries, channels)
   const Accumulator<F>* weight;  // (slots,), or null for ones.
   F* grad_features;              // (rows, channels)
@@ -67,9 +67,9 @@ template <typename F>
 void interpolate(const Cuda& cuda, const Layout& layout, const Interpolate<F>& job);
 
 template <typename F>
-void scatter(Cpu cpu, const Layout& layout, const Scatter<F>& job);
+void add_to_rows(Cpu cpu, const Layout& layout, const AddToRows<F>& job);
 template <typename F>
-void scatter(const Cuda& cuda, const Layout& layout, const Scatter<F>& job);
+void add_to_rows(const Cuda& cuda, const Layout& layout, const AddToRows<F>& job);
 
 template <typename F>
 void dot_products(Cpu cpu, const Layout& layout, const DotProducts<F>& job);

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pointops._dispatch.op import Gradient, Op
-from pointops._ops.reduce.reduce import repeatable_group_reduce
+from pointops._ops.reductions.reduce import repeatable_group_reduce
 from pointops._ops.voxel.kernel_map import KernelMap
 
 

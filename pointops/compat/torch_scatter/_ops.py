@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from pointops._ops.grouping import _group
-from pointops._ops.reduce.reduce import _scatter_reduce, _segment_reduce
-from pointops._ops.reduce.softmax import _scatter_softmax
+from pointops._ops.reductions.reduce import _scatter_reduce, _segment_reduce
+from pointops._ops.reductions.softmax import _scatter_softmax
 
 
 def scatter_rows(

@@ -1,7 +1,7 @@
 // The sums and the extremes, as the Reducers and Sources of tiles.cuh.
 #pragma once
 
-#include "ops/grouping/reduce/tiles.cuh"
+#include "ops/grouping/reductions/tiles.cuh"
 
 namespace pointops::grouping {
 

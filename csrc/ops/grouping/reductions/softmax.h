@@ -4,7 +4,7 @@
 // features and each group's statistics.
 #pragma once
 
-#include "ops/grouping/reduce/reduce.h"
+#include "ops/grouping/reductions/reduce.h"
 
 namespace pointops::grouping {
 

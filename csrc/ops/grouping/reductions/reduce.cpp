@@ -1,7 +1,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 
-#include "ops/grouping/reduce/arguments.h"
+#include "ops/grouping/reductions/arguments.h"
 
 namespace pointops::grouping {
 namespace {
@@ -182,9 +182,9 @@ Tensor group_reduce_backward(const Tensor& grad, const Tensor& idx, const Tensor
                                {saved.const_data_ptr<int>(), terms.const_data_ptr<F>(),
                                 sums.mutable_data_ptr<A>(), is_deterministic});
     }
-    scatter<F>(backend, layout,
-               {terms.const_data_ptr<F>(), data_or_null<A>(weights), sums.mutable_data_ptr<F>(),
-                is_deterministic});
+    add_to_rows<F>(backend, layout,
+                   {terms.const_data_ptr<F>(), data_or_null<A>(weights), sums.mutable_data_ptr<F>(),
+                    is_deterministic});
   });
   return sums.to(grad.scalar_type());
 }

@@ -12,8 +12,8 @@
 // in flight; `load(column, slot, group)`; and `state(loaded, channel, slot)`.
 #pragma once
 
-#include "ops/grouping/reduce/reduce.h"
-#include "ops/grouping/reduce/tiling.h"
+#include "ops/grouping/reductions/reduce.h"
+#include "ops/grouping/reductions/tiling.h"
 #include "ops/grouping/rows.cuh"
 
 namespace pointops::grouping {

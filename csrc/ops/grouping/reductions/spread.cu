@@ -1,7 +1,7 @@
 // From groups back to rows: each row's segment, and each row's share of its group's gradient.
 
 #include "core/binary_search.h"
-#include "ops/grouping/reduce/reducers.cuh"
+#include "ops/grouping/reductions/reducers.cuh"
 
 namespace pointops::grouping {
 namespace {

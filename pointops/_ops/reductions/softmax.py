@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pointops._dispatch.op import Gradient, Op
 from pointops._ops.grouping import _accumulator_type, group
-from pointops._ops.reduce.reduce import scatter_reduce
+from pointops._ops.reductions.reduce import scatter_reduce
 
 
 def scatter_softmax(features: Tensor, index: Tensor, size: int) -> Tensor:

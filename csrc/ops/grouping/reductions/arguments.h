@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/grouping/arguments.h"
-#include "ops/grouping/reduce/reduce.h"
+#include "ops/grouping/reductions/reduce.h"
 
 namespace pointops::grouping {
 

@@ -1,6 +1,8 @@
-// The gradient of the features, as a segmented sum. The slots are sorted by row, and a team of
-// threads adds up each row's terms in registers and stores the row once. There are no float
-// atomics, so half precision needs no wider copy, and a stable sort makes the result repeatable.
+// The gradient of the features of `group` and `interpolate`, as a segmented sum.
+//
+// The slots are sorted by row, and a team of threads adds up each row's terms in registers and
+// stores the row once. There are no float atomics, so half precision needs no wider copy, and a
+// stable sort makes the result repeatable.
 //
 // One row may have millions of terms, which one team would add slowly and imprecisely. So a segment
 // tree with 64 children to a node lies over the sorted positions: level 0 is the terms, and a node
@@ -8,8 +10,8 @@
 // and only those are read: a row's range is at most 63 nodes at each end on every level, and the
 // rest on the top one.
 //
-// The tiles of reduce/tiles.cuh could add these terms too. But they need the slower, stable sort,
-// and a row for each team is quicker where rows have a dozen terms, as they usually do here.
+// The tiles of reductions/tiles.cuh could add these terms too. But they need the slower, stable
+// sort, and a row for each team is quicker where rows have a dozen terms, as they usually do here.
 
 #include "ops/grouping/rows.cuh"
 
@@ -33,7 +35,7 @@ int levels_for(int slots_per_cloud) {
 
 template <typename F>
 struct Tree {
-  Scatter<F> job;
+  AddToRows<F> job;
   Transposed transposed;
   Divider query_of_slot;
   int levels;
@@ -130,7 +132,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 }  // namespace
 
 template <typename F>
-void scatter(const Cuda& cuda, const Layout& layout, const Scatter<F>& job) {
+void add_to_rows(const Cuda& cuda, const Layout& layout, const AddToRows<F>& job) {
   Tree<F> tree{job,
                transpose(cuda, layout, job.is_deterministic),
                Divider(layout.slots_per_query),
@@ -150,7 +152,7 @@ void scatter(const Cuda& cuda, const Layout& layout, const Scatter<F>& job) {
   });
 }
 
-#define INSTANTIATE(F) template void scatter(const Cuda&, const Layout&, const Scatter<F>&);
+#define INSTANTIATE(F) template void add_to_rows(const Cuda&, const Layout&, const AddToRows<F>&);
 POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE)
 
 }  // namespace pointops::grouping

@@ -1,8 +1,8 @@
-#include "ops/grouping/reduce/softmax.h"
+#include "ops/grouping/reductions/softmax.h"
 
 #include <ATen/ops/empty.h>
 
-#include "ops/grouping/reduce/arguments.h"
+#include "ops/grouping/reductions/arguments.h"
 
 namespace pointops::grouping {
 namespace {

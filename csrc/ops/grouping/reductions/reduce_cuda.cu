@@ -1,6 +1,6 @@
 // `reduce`: the tiles of tiles.cuh, reading rows of a matrix.
 
-#include "ops/grouping/reduce/reducers.cuh"
+#include "ops/grouping/reductions/reducers.cuh"
 
 namespace pointops::grouping {
 namespace {

@@ -1,9 +1,9 @@
 // Reductions alternate with passes over a copy of the rows in the accumulator's type.
 
 #include "ops/grouping/ranges_cpu.h"
-#include "ops/grouping/reduce/softmax.h"
+#include "ops/grouping/reductions/softmax.h"
 
-#define POINTOPS_KERNELS "ops/grouping/reduce/softmax_simd.h"
+#define POINTOPS_KERNELS "ops/grouping/reductions/softmax_simd.h"
 #include "core/for_each_isa.h"
 
 namespace pointops::grouping {

@@ -1,6 +1,6 @@
 // Reductions over each query's neighbours, and the gradient of an extreme.
 
-#include "ops/grouping/reduce/reducers.cuh"
+#include "ops/grouping/reductions/reducers.cuh"
 
 namespace pointops::grouping {
 namespace {

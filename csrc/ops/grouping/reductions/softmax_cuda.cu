@@ -1,8 +1,8 @@
 // Each direction is one reduction and one pass over the rows. The forward reduction finds the
 // maximum and the sum together, as in the online softmax of Milakov and Gimelshein (2018).
 
-#include "ops/grouping/reduce/reducers.cuh"
-#include "ops/grouping/reduce/softmax.h"
+#include "ops/grouping/reductions/reducers.cuh"
+#include "ops/grouping/reductions/softmax.h"
 
 namespace pointops::grouping {
 namespace {

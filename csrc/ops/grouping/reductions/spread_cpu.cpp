@@ -2,9 +2,9 @@
 
 #include "core/interrupt.h"
 #include "ops/grouping/ranges_cpu.h"
-#include "ops/grouping/reduce/reduce.h"
+#include "ops/grouping/reductions/reduce.h"
 
-#define POINTOPS_KERNELS "ops/grouping/reduce/spread_simd.h"
+#define POINTOPS_KERNELS "ops/grouping/reductions/spread_simd.h"
 #include "core/for_each_isa.h"
 
 namespace pointops::grouping {

@@ -5,7 +5,7 @@
 
 #include "core/divider.h"
 #include "ops/grouping/ranges_cpu.h"
-#include "ops/grouping/reduce/reduce.h"
+#include "ops/grouping/reductions/reduce.h"
 
 namespace pointops::grouping {
 
@@ -25,7 +25,7 @@ struct CpuJob {
 
 }  // namespace pointops::grouping
 
-#define POINTOPS_KERNELS "ops/grouping/reduce/reduce_simd.h"
+#define POINTOPS_KERNELS "ops/grouping/reductions/reduce_simd.h"
 #include "core/for_each_isa.h"
 
 namespace pointops::grouping {
@@ -119,7 +119,7 @@ void reduce(Cpu cpu, const Groups& groups, const Terms<F>& terms, const Reduced<
 }
 
 template <typename F>
-void scatter(Cpu cpu, const Layout& layout, const Scatter<F>& job) {
+void add_to_rows(Cpu cpu, const Layout& layout, const AddToRows<F>& job) {
   const CpuJob<F> sums{groups_by_row(cpu, layout),
                        {job.grad, layout.channels},
                        Mirror<Wide<F>>(Reduction::kSum),
@@ -147,8 +147,8 @@ void reduce_neighbors(Cpu cpu, const Layout& layout, const F* features, const Re
             {features, layout.channels, rows}, reduced);
 }
 
-#define INSTANTIATE_SCATTER(F) template void scatter(Cpu, const Layout&, const Scatter<F>&);
-POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE_SCATTER)
+#define INSTANTIATE_BACKWARD(F) template void add_to_rows(Cpu, const Layout&, const AddToRows<F>&);
+POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE_BACKWARD)
 
 #define INSTANTIATE(F)                                                          \
   template void reduce(Cpu, const Groups&, const Terms<F>&, const Reduced<F>&); \
