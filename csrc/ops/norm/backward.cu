@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
     sum_terms(const Tiling tiling, const Backward<F> job, Sum<Accumulator<F>>* partials) {
   using A = Accumulator<F>;
   const Lane<kPack> lane(tiling);
-  wait_without_release();
+  wait_and_hold_next_grid();
   Sums<A, kPack> sums{};
   if (lane.is_active) {
     Line<A> lines[kPack];
@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
     write_terms(const Tiling tiling, const Backward<F> job) {
   using A = Accumulator<F>;
   const Lane<kPack> lane(tiling);
-  wait_without_release();
+  wait_and_hold_next_grid();
   if (!lane.is_active) return;
   Line<A> lines[kPack];
   Correction<A> corrections[kPack];

@@ -37,7 +37,7 @@ Tensor as_image(const Tensor& rows) {
 
 // The inverse of `as_image`, for rows that are otherwise shaped as `like`.
 Tensor as_rows(const Tensor& image, const Tensor& like) {
-  const Tensor planes = image.permute({0, 2, 3, 1});
+  Tensor planes = image.permute({0, 2, 3, 1});
   if (like.dim() == 4) return planes;
   at::DimVector shape(like.sizes());
   shape.back() = image.size(1);

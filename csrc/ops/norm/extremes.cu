@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
   const auto offset_of = [&](int row) {
     return row < 0 ? -1 : int64_t{row} * tiling.columns + lane.column;
   };
-  wait_without_release();
+  wait_and_hold_next_grid();
   count_batch(job.sink);
   Moments<A, kPack> total{};
   A signs[kPack];

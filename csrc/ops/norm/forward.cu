@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
     sum_moments(const Tiling tiling, const Input<F> input, const StatisticsSink<F> sink,
                 Moment<Accumulator<F>>* partials) {
   const Lane<kPack> lane(tiling);
-  wait_without_release();
+  wait_and_hold_next_grid();
   count_batch(sink);
   ShiftedSums<Accumulator<F>, kPack> sums;
   if (lane.is_active) {
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
     Values x, residual;
   };
   const Lane<kPack> lane(tiling);
-  wait_without_release();
+  wait_and_hold_next_grid();
   if (job.copy != nullptr) {
     for (int64_t c = thread_index(); c < job.input.shape.channels; c += gridDim.x * kThreads) {
       job.copy_statistics(c);

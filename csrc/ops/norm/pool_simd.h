@@ -33,7 +33,7 @@ void scan_groups(const Tile& tile, const norm::Pool<F> job, const double* pivots
 #pragma omp simd
       for (int i = 0; i < tile.lanes; ++i) {
         const A value = own[i] + widen(x[row * channels + i]);
-        const bool beats = (sign[i] * (value - best[i]) > 0) | (value != value);  // NaN wins.
+        const bool beats = (sign[i] * (value - best[i]) > 0) | std::isnan(value);  // NaN wins.
         const bool wins = (is_first | IntLike<A>{beats}) != 0;
         best[i] = wins ? value : best[i];
         best_slot[i] = wins ? slot : best_slot[i];

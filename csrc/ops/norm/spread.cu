@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kRowThreads, 4) spread_over_slots(const PoolBa
   using Values = FlatPack<F, kPack>;
   constexpr int kLoads = 8;
   const Groups<F>& groups = job.groups;
-  wait_without_release();
+  wait_and_hold_next_grid();
   const RowPlace<F, kPack> place(job);
   if (place.row >= groups.groups) return;
   const auto winners =
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kRowThreads, 4) spread_over_slots(const PoolBa
 template <typename F, int kPack>
 __global__ void spread_to_own(const PoolBackward<F> job, F* prizes) {
   using A = Accumulator<F>;
-  wait_without_release();
+  wait_and_hold_next_grid();
   const RowPlace<F, kPack> place(job);
   if (place.row >= job.groups.groups) return;
   const A count = job.extremes.counts[place.row];
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kRowThreads, kPack > 4 ? 4 : 6)
   using Values = FlatPack<F, kPack>;
   constexpr int kLoads = 4;
   const Groups<F>& groups = job.groups;
-  wait_without_release();
+  wait_and_hold_next_grid();
   const RowPlace<F, kPack> place(job);
   if (place.row >= groups.groups) return;
   const int begin = incoming.offsets[place.row];

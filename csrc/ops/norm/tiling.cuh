@@ -7,6 +7,7 @@
 #pragma once
 
 #include "core/launch.cuh"
+#include "core/long_kernel.cuh"
 #include "core/warp.cuh"
 #include "ops/norm/flat_pack.cuh"
 #include "ops/norm/norm.h"
@@ -74,14 +75,6 @@ struct Tiling {
   Grid grid() const { return Grid{int64_t{tiles} * splits, kThreads}.dependent(); }
   int64_t partials(int pack) const { return int64_t{columns} * pack * splits; }
 };
-
-// As `wait_for_prior_grid`, for a long kernel. The next one is not let in, where it would only
-// wait.
-__device__ inline void wait_without_release() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
-}
 
 // Steps through every `step`-th pack of a column, with no division or product on the way.
 template <bool kBackwards>
