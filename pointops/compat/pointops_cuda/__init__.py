@@ -5,7 +5,6 @@ PointNet++'s under other names. Where both have a name, the dense call starts wi
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -47,25 +46,33 @@ def knnquery_heap_cuda(
     fill("idx", idx, found.clamp_(min=0))
 
 
-def _either(
-    if_packed: Callable[..., Any], numbers: int, if_dense: Callable[..., Any], *arguments: Any
-) -> None:
-    """`if_packed` takes so many `numbers` before its first tensor. A number may be a 0-d tensor."""
-    is_packed = any(getattr(value, "ndim", 0) for value in arguments[: numbers + 1])
-    (if_packed if is_packed else if_dense)(*arguments)
+def furthestsampling_cuda(*args: Any) -> None:
+    _either(packed.sample, 2, _dense.farthest_point_sampling_wrapper, args)
 
 
-furthestsampling_cuda = partial(_either, packed.sample, 2, _dense.farthest_point_sampling_wrapper)
-knnquery_cuda = partial(_either, packed.knn, 2, knnquery_heap_cuda)
-ballquery_cuda = partial(_either, packed.ball_query, 3, _dense.ball_query_wrapper)
-grouping_forward_cuda = partial(_either, packed.group, 3, _dense.group_points_wrapper)
-grouping_backward_cuda = partial(_either, packed.group_grad, 3, _dense.group_points_grad_wrapper)
-interpolation_forward_cuda = partial(
-    _either, packed.interpolate, 3, _dense.three_interpolate_wrapper
-)
-interpolation_backward_cuda = partial(
-    _either, packed.interpolate_grad, 3, _dense.three_interpolate_grad_wrapper
-)
+def knnquery_cuda(*args: Any) -> None:
+    _either(packed.knn, 2, knnquery_heap_cuda, args)
+
+
+def ballquery_cuda(*args: Any) -> None:
+    _either(packed.ball_query, 3, _dense.ball_query_wrapper, args)
+
+
+def grouping_forward_cuda(*args: Any) -> None:
+    _either(packed.group, 3, _dense.group_points_wrapper, args)
+
+
+def grouping_backward_cuda(*args: Any) -> None:
+    _either(packed.group_grad, 3, _dense.group_points_grad_wrapper, args)
+
+
+def interpolation_forward_cuda(*args: Any) -> None:
+    _either(packed.interpolate, 3, _dense.three_interpolate_wrapper, args)
+
+
+def interpolation_backward_cuda(*args: Any) -> None:
+    _either(packed.interpolate_grad, 3, _dense.three_interpolate_grad_wrapper, args)
+
 
 subtraction_forward_cuda = packed.subtract
 subtraction_backward_cuda = packed.subtract_grad
@@ -76,3 +83,11 @@ gathering_forward_cuda = _dense.gather_points_wrapper
 gathering_backward_cuda = _dense.gather_points_grad_wrapper
 grouping_int_forward_cuda = _dense.group_points_wrapper
 nearestneighbor_cuda = _dense.three_nn_wrapper
+
+
+def _either(
+    if_packed: Callable[..., Any], numbers: int, if_dense: Callable[..., Any], args: tuple[Any, ...]
+) -> None:
+    """`if_packed` takes so many `numbers` before its first tensor. A number may be a 0-d tensor."""
+    is_packed = any(getattr(value, "ndim", 0) for value in args[: numbers + 1])
+    (if_packed if is_packed else if_dense)(*args)
