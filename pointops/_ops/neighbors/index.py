@@ -74,7 +74,11 @@ def search_arguments(
 
 
 def _is_eager() -> bool:
-    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
 
 
 def _refuse_stale_gradients(copy: Tensor, y: Tensor) -> None:
