@@ -88,7 +88,9 @@ def test_the_sparse_unet_learns_and_reads_a_scan(tmp_path):
 
 
 def example(name):
-    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "examples")
+        return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
 def test_the_lidar_example_reads_the_usual_formats_and_names_the_others(tmp_path):

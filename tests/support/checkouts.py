@@ -58,8 +58,6 @@ def checkout_in(folder):
         patch.setattr(os, "environ", dict(os.environ))
         patch.setattr(cpp_extension, "load", cpp_extension.load)
         patch.setattr(upstream, "_table", lambda: recorded)
-        # One of the examples is named pointnet2, as VoteNet's package is.
-        patch.setattr(sys, "path", [path for path in sys.path if not path.endswith("examples")])
         patch.syspath_prepend(folder)
         patch.chdir(folder)
         try:
