@@ -1,3 +1,4 @@
+// Dependent launch for kernels that run long.
 #pragma once
 
 namespace pointops {
