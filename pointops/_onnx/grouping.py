@@ -21,7 +21,7 @@ def interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
 
 
 def group_reduce(
-    features: Tensor, idx: Tensor, reduce: str, repeatable: bool = False
+    features: Tensor, idx: Tensor, reduce: str, repeatable: bool, finds_winners: bool
 ) -> tuple[Tensor, Tensor]:
     if reduce not in ("sum", "mean", "max", "min"):
         raise ValueError(f"reduce must be 'sum', 'mean', 'max' or 'min', got {reduce!r}")

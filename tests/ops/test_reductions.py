@@ -70,6 +70,7 @@ def test_nan_wins_and_infinities_are_values(device, grouping, reduce):
     features[::17, 3], features[::2, 4], features[1::2, 4] = torch.nan, -0.0, 0.0
     values, rows = function(features.to(device), *arguments, reduce, return_index=True)
     assert_same((values.cpu(), rows.cpu()), reference.reduce_groups(features, groups, reduce))
+    assert_same(function(features.to(device), *arguments, reduce), values)  # Without the winners.
 
 
 @groupings
@@ -170,6 +171,16 @@ def test_a_repeated_neighbour_counts_as_often_as_it_comes(device, deterministic,
     _, grad = with_gradient(lambda x: pointops.group_reduce(x, idx, reduce)[..., 0], features)
     expected = {"sum": [[1, 2, 0], [2, 0, 6]], "mean": [[1 / 3, 2 / 3, 0], [0.5, 0, 1.5]]}
     assert_near(grad[..., 0], torch.tensor(expected.get(reduce, [[0, 1, 0], [0, 0, 2]])), 1e-6)
+
+
+def test_an_extreme_under_vmap_has_a_gradient(device):
+    """There `requires_grad` is false, though the winners are needed."""
+    features = torch.tensor([[1.0, 2], [4, 3]], device=device, requires_grad=True)
+    offsets = torch.tensor([0, 2], device=device)
+    torch.vmap(lambda rows: pointops.segment_reduce(rows, offsets, "max"))(
+        features
+    ).sum().backward()
+    assert features.grad.tolist() == [[0, 1], [1, 0]]
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pointops._dispatch.op import Gradient, Op
+from pointops._ops._shared.checks import is_recording
 
 
 class Extreme(NamedTuple):
@@ -54,8 +55,8 @@ def group_reduce(
         >>> pointops.group_reduce(features, idx, "max").tolist()
         [[-1.0, 4.0], [-3.0, 4.0], [0.0, 0.0]]
     """
-    _check_has_index(reduce, return_index)
-    values, slots = _group_reduce(features, idx, reduce)
+    finds_winners = _needs_winners(features, reduce, return_index)
+    values, slots = _group_reduce(features, idx, reduce, False, finds_winners)
     return Extreme(values, _winning_rows(idx, slots)) if return_index else values
 
 
@@ -91,8 +92,8 @@ def scatter_reduce(
         >>> pointops.scatter_reduce(features, index, 3, "max", return_index=True).rows.tolist()
         [1, -1, 2]
     """
-    _check_has_index(reduce, return_index)
-    values, rows = _scatter_reduce(features, index, size, reduce)
+    finds_winners = _needs_winners(features, reduce, return_index)
+    values, rows = _scatter_reduce(features, index, size, reduce, True, finds_winners)
     return Extreme(values, rows.long()) if return_index else values
 
 
@@ -125,20 +126,25 @@ def segment_reduce(
         >>> pointops.segment_reduce(features, offsets, "sum").tolist()
         [8, 0, 9]
     """
-    _check_has_index(reduce, return_index)
-    values, rows, _ = _segment_reduce(features, offsets, reduce)
+    finds_winners = _needs_winners(features, reduce, return_index)
+    values, rows, _ = _segment_reduce(features, offsets, reduce, True, finds_winners)
     return Extreme(values, rows.long()) if return_index else values
 
 
 def repeatable_group_reduce(features: Tensor, idx: Tensor, reduce: str) -> Tensor:
     """`group_reduce`, with a gradient that repeats bit for bit outside deterministic mode too."""
-    values: Tensor = _group_reduce(features, idx, reduce, True)[0]
+    values: Tensor = _group_reduce(features, idx, reduce, True, _needs_winners(features, reduce))[0]
     return values
 
 
-def _check_has_index(reduce: str, return_index: bool) -> None:
+def _needs_winners(features: Tensor, reduce: str, return_index: bool = False) -> bool:
+    """An extreme's record is as large as its result, so eager inference goes without."""
     if return_index and reduce not in ("max", "min"):
         raise ValueError(f"return_index needs reduce to be 'max' or 'min', got {reduce!r}")
+    # In a graph or under a transform, `requires_grad` does not tell whether a gradient will come.
+    if return_index or is_recording() or torch._C._are_functorch_transforms_active():
+        return True
+    return torch.is_grad_enabled() and getattr(features, "requires_grad", False)
 
 
 def _winning_rows(idx: Tensor, slots: Tensor) -> Tensor:
@@ -186,25 +192,35 @@ def _group_backward_gradient(
 
 
 def _fake_results(
-    features: Tensor, groups: Sequence[int], row_shape: Sequence[int], reduce: str
+    features: Tensor,
+    groups: Sequence[int],
+    row_shape: Sequence[int],
+    reduce: str,
+    finds_winners: bool,
 ) -> tuple[Tensor, Tensor]:
     shape = (*groups, *row_shape)
-    record_shape = {"sum": (0,), "mean": groups}.get(reduce, shape)
+    record_shape = {"sum": (0,), "mean": groups}.get(reduce, shape if finds_winners else (0,))
     return features.new_empty(shape), features.new_empty(record_shape, dtype=torch.int32)
 
 
-def _fake_group(features: Tensor, idx: Tensor, reduce: str, _: bool) -> tuple[Tensor, Tensor]:
-    return _fake_results(features, idx.shape[:-1], features.shape[-1:], reduce)
+def _fake_group(
+    features: Tensor, idx: Tensor, reduce: str, _: bool, finds_winners: bool
+) -> tuple[Tensor, Tensor]:
+    return _fake_results(features, idx.shape[:-1], features.shape[-1:], reduce, finds_winners)
 
 
 def _fake_scatter(
-    features: Tensor, index: Tensor, size: int, reduce: str, _: bool
+    features: Tensor, index: Tensor, size: int, reduce: str, _: bool, finds_winners: bool
 ) -> tuple[Tensor, Tensor]:
-    return _fake_results(features, (size,), features.shape[1:], reduce)
+    return _fake_results(features, (size,), features.shape[1:], reduce, finds_winners)
 
 
-def _fake_segment(features: Tensor, offsets: Tensor, reduce: str, _: bool) -> tuple[Tensor, ...]:
-    results = _fake_results(features, (offsets.shape[0] - 1,), features.shape[1:], reduce)
+def _fake_segment(
+    features: Tensor, offsets: Tensor, reduce: str, _: bool, finds_winners: bool
+) -> tuple[Tensor, ...]:
+    results = _fake_results(
+        features, (offsets.shape[0] - 1,), features.shape[1:], reduce, finds_winners
+    )
     return *results, features.new_empty(features.shape[:1], dtype=torch.int32)
 
 

@@ -37,20 +37,25 @@ at::IntArrayRef record_shape(Reduction reduction, at::IntArrayRef shape, size_t 
 }
 
 // Allocates the values and the record, and has `body(backend, features, reduced)` fill them.
+// Without `finds_winners`, an extreme has no record, and so no backward pass.
 template <typename Body>
 Tensors2 run_reduction(const Tensor& features, int64_t channels, Reduction reduction,
-                       at::IntArrayRef shape, size_t axes, bool has_terms, Body body) {
+                       bool finds_winners, at::IntArrayRef shape, size_t axes, bool has_terms,
+                       Body body) {
   // Integers are rare, so one kernel serves them all.
   const auto type = features.is_floating_point() ? features.scalar_type() : at::kLong;
   Tensor values = at::empty(shape, features.options().dtype(type));
-  Tensor record = at::empty(record_shape(reduction, shape, axes), values.options().dtype(at::kInt));
+  const bool has_record = finds_winners || !is_extreme(reduction);
+  Tensor record = at::empty(record_shape(has_record ? reduction : Reduction::kSum, shape, axes),
+                            values.options().dtype(at::kInt));
   if (has_terms) {
     const Tensor rows = contiguous_and_aligned(features.to(type), channels);
     on_device(features.device(), [&](const auto& backend) {
       const auto run = [&](auto zero) {
         using F = decltype(zero);
         body(backend, rows.const_data_ptr<F>(),
-             Reduced<F>{reduction, values.mutable_data_ptr<F>(), record.mutable_data_ptr<int>()});
+             Reduced<F>{reduction, values.mutable_data_ptr<F>(),
+                        has_record ? record.mutable_data_ptr<int>() : nullptr});
       };
       type == at::kLong ? run(int64_t{}) : with_feature_type(rows, run);
     });
@@ -67,15 +72,15 @@ Terms<F> rows_as_terms(const F* rows, const Matrix& matrix) {
 }
 
 Tensors2 scatter_reduce(const Tensor& features, const Tensor& index, int64_t size,
-                        const std::string& name, bool allows_unused) {
+                        const std::string& name, bool allows_unused, bool finds_winners) {
   const Argument first{"features", features};
   const Reduction reduction = parse_reduction(name);
   check_reducible(first, reduction);
   const Matrix matrix(first);
   const Tensor slots = checked_index(index, size, allows_unused, matrix, first);
   return run_reduction(
-      features, matrix.channels, reduction, matrix.shape_with(size), 1, !matrix.is_empty(),
-      [&](const auto& backend, const auto* rows, const auto& reduced) {
+      features, matrix.channels, reduction, finds_winners, matrix.shape_with(size), 1,
+      !matrix.is_empty(), [&](const auto& backend, const auto* rows, const auto& reduced) {
         reduce(backend, groups_by_row(backend, table_of(slots, size, allows_unused)),
                rows_as_terms(rows, matrix), reduced);
       });
@@ -83,7 +88,7 @@ Tensors2 scatter_reduce(const Tensor& features, const Tensor& index, int64_t siz
 
 // The third result is each row's segment, which makes the backward pass `scatter_reduce`'s.
 Tensors3 segment_reduce(const Tensor& features, const Tensor& offsets, const std::string& name,
-                        bool covers_all) {
+                        bool covers_all, bool finds_winners) {
   const Argument first{"features", features};
   const Reduction reduction = parse_reduction(name);
   check_reducible(first, reduction);
@@ -96,7 +101,7 @@ Tensors3 segment_reduce(const Tensor& features, const Tensor& offsets, const std
               [&](const auto& backend) { groups_by_segment(backend, segments); });
   }
   const auto [values, record] = run_reduction(
-      features, matrix.channels, reduction, matrix.shape_with(segments.count), 1,
+      features, matrix.channels, reduction, finds_winners, matrix.shape_with(segments.count), 1,
       !matrix.is_empty(), [&](const auto& backend, const auto* rows, const auto& reduced) {
         reduce(backend, groups_by_segment(backend, segments), rows_as_terms(rows, matrix), reduced);
       });
@@ -131,7 +136,7 @@ Tensor scatter_reduce_backward(const Tensor& grad, const Tensor& index, const Te
 
 // `repeatable` is for the backward pass.
 Tensors2 group_reduce(const Tensor& features, const Tensor& idx, const std::string& name,
-                      bool /*repeatable*/) {
+                      bool /*repeatable*/, bool finds_winners) {
   const Argument first{"features", features};
   const Reduction reduction = parse_reduction(name);
   check_reducible(first, reduction);
@@ -140,8 +145,8 @@ Tensors2 group_reduce(const Tensor& features, const Tensor& idx, const std::stri
   const at::DimVector shape = interpolated_shape(idx, features.sizes());
   check_result_size("idx", shape);
   const Tensor slots = idx.contiguous();
-  return run_reduction(features, features.size(-1), reduction, shape, shape.size() - 1,
-                       idx.numel() > 0 && features.size(-1) > 0,
+  return run_reduction(features, features.size(-1), reduction, finds_winners, shape,
+                       shape.size() - 1, idx.numel() > 0 && features.size(-1) > 0,
                        [&](const auto& backend, const auto* rows, const auto& reduced) {
                          reduce_neighbors(backend, layout_of(slots, features.sizes(), idx.size(-1)),
                                           rows, reduced);
@@ -192,18 +197,20 @@ Tensor group_reduce_backward(const Tensor& grad, const Tensor& idx, const Tensor
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(pointops, library) {
-  define_op<scatter_reduce>(library,
-                            "scatter_reduce(Tensor features, Tensor index, SymInt size, "
-                            "str reduce, bool allows_unused=True) -> (Tensor, Tensor)");
-  define_op<segment_reduce>(library,
-                            "segment_reduce(Tensor features, Tensor offsets, str reduce, "
-                            "bool covers_all=True) -> (Tensor, Tensor, Tensor)");
+  define_op<scatter_reduce>(
+      library,
+      "scatter_reduce(Tensor features, Tensor index, SymInt size, "
+      "str reduce, bool allows_unused=True, bool finds_winners=True) -> (Tensor, Tensor)");
+  define_op<segment_reduce>(
+      library,
+      "segment_reduce(Tensor features, Tensor offsets, str reduce, "
+      "bool covers_all=True, bool finds_winners=True) -> (Tensor, Tensor, Tensor)");
   define_op<scatter_reduce_backward>(
       library,
       "scatter_reduce_backward(Tensor grad, Tensor index, Tensor record, str reduce) -> Tensor");
   define_op<group_reduce>(library,
                           "group_reduce(Tensor features, Tensor idx, str reduce, "
-                          "bool repeatable=False) -> (Tensor, Tensor)");
+                          "bool repeatable=False, bool finds_winners=True) -> (Tensor, Tensor)");
   define_op<group_reduce_backward>(
       library,
       "group_reduce_backward(Tensor grad, Tensor idx, Tensor record, str reduce, "

@@ -99,7 +99,7 @@ struct Terms {
 
 // An empty group gives 0. `record` is what the backward pass needs:
 // - of a mean, the number of terms, (groups,);
-// - of an extreme, the lowest slot that has it or -1, (groups, channels).
+// - of an extreme, the lowest slot that has it or -1, (groups, channels). This one may be null.
 template <typename F>
 struct Reduced {
   Reduction reduction;

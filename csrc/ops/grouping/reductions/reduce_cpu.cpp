@@ -58,6 +58,7 @@ void join_pieces(const CpuJob<F>& job, const std::vector<Piece>& pieces, size_t 
                  (pieces[piece].terms > 0 &&
                   exceeds(job.mirror(value), job.mirror(static_cast<A>(totals[c]))))) {
         totals[c] = value;
+        if (reduced.record == nullptr) continue;
         reduced.record[group * channels + c] = partials.record[piece * channels + c];
       }
     }

@@ -7,7 +7,8 @@ namespace {
 
 template <typename F, int kWidth, typename Reducer>
 struct Rows {
-  static constexpr int kAtOnce = kWidth == 4 ? 4 : 8;
+  // More would spill registers. bfloat16 is unpacked as soon as it is loaded, unlike float16.
+  static constexpr int kAtOnce = kWidth == 1 || std::is_same_v<F, c10::Half> ? 8 : 4;
 
   Terms<F> terms;
   Reducer reducer;

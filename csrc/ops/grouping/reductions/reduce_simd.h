@@ -53,7 +53,9 @@ POINTOPS_INLINE int reduce_piece(const grouping::CpuJob<F>& job, int begin, int 
     const int64_t first = row * channels + channel;
     if constexpr (kIsExtreme) {
       for (int c = 0; c < kWidth; ++c) values[c] = terms == 0 ? 0 : job.mirror(values[c]);
-      for (int c = 0; c < kWidth; ++c) to.record[first + c] = terms == 0 ? -1 : winners[c];
+      if (to.record != nullptr) {
+        for (int c = 0; c < kWidth; ++c) to.record[first + c] = terms == 0 ? -1 : winners[c];
+      }
     } else if (to.reduction == grouping::Reduction::kMean) {
       for (int c = 0; c < kWidth; ++c) values[c] /= static_cast<A>(larger(terms, 1));
       to.record[row] = terms;

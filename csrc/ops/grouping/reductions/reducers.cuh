@@ -93,7 +93,7 @@ struct Extremes {
       slots.values[c] = static_cast<int>(slot);
     }
     column.store(values, group, results);
-    column.store(winners, group, slots);
+    if (winners != nullptr) column.store(winners, group, slots);
   }
 };
 

@@ -86,48 +86,102 @@ struct WeightedGrads {
   }
 };
 
-// In both passes a team owns a row.
-template <typename F, int kWidth>
-__global__ void write_shares(const Groups groups, const Softmax<F> job) {
-  using A = Accumulator<F>;
-  wait_for_prior_grid();
-  const auto [row, column] = Place<kWidth>(job.channels);
-  if (row >= groups.positions) return;
-  const int group = static_cast<int>(job.index[row]);
-  const auto features = column.load(job.features, row);
-  const auto maxima = column.load(job.record.maxima, group);
-  const auto sums = column.load(job.record.sums, group);
-  Pack<F, kWidth> shares;
+// In both passes a team owns a few rows, whose loads overlap.
+template <int kWidth>
+constexpr int kRowsPerThread = kWidth == 1   ? 4
+                               : kWidth == 4 ? 2
+                                             : 1;
+
+// This team's rows and their groups, with -1 for none.
+template <int kRows>
+struct OwnRows {
+  int rows[kRows];
+  int groups[kRows];
+
+  __device__ OwnRows(int team, int total, Indices index, int count) {
 #pragma unroll
-  for (int c = 0; c < kWidth; ++c) {
-    const A power = std::exp(static_cast<A>(features.values[c]) - maxima.values[c]);
-    shares.values[c] = static_cast<F>(group < 0 ? 0 : power * reciprocal(sums.values[c]));
+    for (int i = 0; i < kRows; ++i) {
+      const int row = item_of<kRows>(team, i);
+      const auto group = static_cast<int>(index[smaller(row, total - 1)]);
+      rows[i] = row < total ? row : -1;
+      groups[i] = is_below(group, count) ? group : -1;
+    }
   }
-  column.store(job.shares, row, shares);
-  if (column.pack > 0) return;
-  job.record.index[row] = group;
-  job.record.slots[row] = groups.slots == nullptr ? row : groups.slots[row];
-  job.record.group_at[row] = groups.group_at[row];
+};
+
+template <typename F, int kWidth>
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+    write_shares(const Groups groups, const Softmax<F> job) {
+  using A = Accumulator<F>;
+  constexpr int kRows = kRowsPerThread<kWidth>;
+  wait_for_prior_grid();
+  const auto [team, column] = Place<kWidth>(job.channels);
+  const OwnRows<kRows> own(team, groups.positions, job.index, groups.count);
+  Pack<F, kWidth> packs[kRows];
+  Pack<A, kWidth> maxima[kRows];
+  Pack<A, kWidth> sums[kRows];
+  int2 listed[kRows];
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    const int row = larger(own.rows[i], 0);
+    packs[i] = column.load(job.features, row);
+    listed[i] = {groups.slots == nullptr ? row : groups.slots[row], groups.group_at[row]};
+  }
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    maxima[i] = column.load(job.record.maxima, own.groups[i]);
+    sums[i] = column.load(job.record.sums, own.groups[i]);
+  }
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    const int row = own.rows[i];
+    if (row < 0) continue;
+#pragma unroll
+    for (int c = 0; c < kWidth; ++c) {
+      const A power = std::exp(static_cast<A>(packs[i].values[c]) - maxima[i].values[c]);
+      packs[i].values[c] = own.groups[i] < 0 ? 0 : power * reciprocal(sums[i].values[c]);
+    }
+    column.store(job.shares, row, packs[i]);
+    if (column.pack > 0) continue;
+    job.record.index[row] = own.groups[i];
+    job.record.slots[row] = listed[i].x;
+    job.record.group_at[row] = listed[i].y;
+  }
 }
 
 template <typename F, int kWidth>
-__global__ void write_gradient(const SoftmaxBackward<F> job, const Accumulator<F>* weighted_sums) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+    write_gradient(const SoftmaxBackward<F> job, const Accumulator<F>* weighted_sums) {
   using A = Accumulator<F>;
+  constexpr int kRows = kRowsPerThread<kWidth>;
   wait_for_prior_grid();
-  const auto [row, column] = Place<kWidth>(job.channels);
-  if (row >= job.total) return;
-  const int group = is_below(job.record.index[row], job.groups) ? job.record.index[row] : -1;
-  const auto loaded = WeightedGrads<F, kWidth>{job}.load(column, row, group);
-  const auto sums = column.load(job.record.sums, group);
-  const auto weighted = column.load(weighted_sums, group);
-  Pack<F, kWidth> results;
+  const auto [team, column] = Place<kWidth>(job.channels);
+  const OwnRows<kRows> own(team, job.total, {job.record.index, false}, job.groups);
+  typename WeightedGrads<F, kWidth>::Loaded loaded[kRows];
+  Pack<A, kWidth> sums[kRows];
+  Pack<A, kWidth> weighted[kRows];
 #pragma unroll
-  for (int c = 0; c < kWidth; ++c) {
-    const A scale = reciprocal(sums.values[c]);
-    const A centred = static_cast<A>(loaded.grad.values[c]) - weighted.values[c] * scale;
-    results.values[c] = static_cast<F>(group < 0 ? 0 : loaded.power(c) * scale * centred);
+  for (int i = 0; i < kRows; ++i) {
+    loaded[i] = WeightedGrads<F, kWidth>{job}.load(column, own.rows[i], own.groups[i]);
+    sums[i] = column.load(job.record.sums, own.groups[i]);
+    weighted[i] = column.load(weighted_sums, own.groups[i]);
   }
-  column.store(job.grad_features, row, results);
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    Pack<F, kWidth> results;
+#pragma unroll
+    for (int c = 0; c < kWidth; ++c) {
+      const A scale = reciprocal(sums[i].values[c]);
+      const A centred = static_cast<A>(loaded[i].grad.values[c]) - weighted[i].values[c] * scale;
+      results.values[c] = own.groups[i] < 0 ? 0 : loaded[i].power(c) * scale * centred;
+    }
+    if (own.rows[i] >= 0) column.store(job.grad_features, own.rows[i], results);
+  }
+}
+
+template <int kWidth>
+Grid grid_of_rows(int total, int channels) {
+  return grid_of_teams(teams_for<kRowsPerThread<kWidth>>(total), channels / kWidth).dependent();
 }
 
 }  // namespace
@@ -138,8 +192,8 @@ void softmax(const Cuda& cuda, const Groups& groups, const Softmax<F>& job) {
     constexpr int kWidth = decltype(width)::value;
     reduce_in_tiles<kWidth>(cuda, groups, job.channels, Logits<F, kWidth>{job.features},
                             Statistics<Accumulator<F>>{job.record.maxima, job.record.sums});
-    launch(cuda, write_shares<F, kWidth>,
-           grid_of_teams(groups.positions, job.channels / kWidth).dependent(), groups, job);
+    launch(cuda, write_shares<F, kWidth>, grid_of_rows<kWidth>(groups.positions, job.channels),
+           groups, job);
   });
 }
 
@@ -152,8 +206,8 @@ void softmax_backward(const Cuda& cuda, const SoftmaxBackward<F>& job) {
     constexpr int kWidth = decltype(width)::value;
     reduce_in_tiles<kWidth>(cuda, groups, job.channels, WeightedGrads<F, kWidth>{job},
                             Sums<A>{weighted_sums});
-    launch(cuda, write_gradient<F, kWidth>,
-           grid_of_teams(job.total, job.channels / kWidth).dependent(), job, weighted_sums);
+    launch(cuda, write_gradient<F, kWidth>, grid_of_rows<kWidth>(job.total, job.channels), job,
+           weighted_sums);
   });
 }
 
