@@ -44,7 +44,9 @@ def inverse_distance_weights(dist: Tensor, idx: Tensor, power: float = 1) -> Ten
     ratios = torch.where(varies, dist, 1) / torch.where(varies, nearest, 1)
     weights = ratios.pow(-power / 2) * (varies | (used & (dist < smallest)))
     # The nearest slot holds 1, so only the sum of a query with no neighbour is raised.
-    return weights / weights.sum(-1, keepdim=True).clamp(min=0.5)
+    shares = weights / weights.sum(-1, keepdim=True).clamp(min=0.5)
+    # This makes the incoming gradient dense, or its strides would decide the order of its sums.
+    return shares.flatten().view_as(shares)
 
 
 def _check(dist: Tensor, idx: Tensor, power: float) -> None:

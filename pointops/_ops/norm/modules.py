@@ -75,7 +75,7 @@ def try_channels_second(norm: Any, x: Tensor, relu: bool) -> Tensor | None:
         return None
     if x.numel() <= norm.num_features or not norm.eps > 0:
         return None
-    if not relu and _suits_pytorch(x):
+    if not relu and _suits_pytorch(x, norm.training):
         return None
     try:
         return _run_eagerly(_CHANNELS_SECOND, norm, x, relu)
@@ -116,15 +116,15 @@ def _run_eagerly(
     return _C.run_norm(kind, norm.eps, relu, measures, *tensors, norm.momentum, linear)
 
 
-def _suits_pytorch(x: Tensor) -> bool:
+def _suits_pytorch(x: Tensor, training: bool) -> bool:
     """Whether PyTorch's norm alone is as fast, or up to a quarter faster, on this (N, C, ...).
 
     With many channels, cuDNN fills a GPU with a block for each, and may read its planes only once.
     Rows that do not divide into vectors slow our kernels. Small tensors are bound by the host.
     """
-    if x.numel() < 2**23 or not x.is_cuda or x.shape[1] <= 256:
+    if x.numel() < 2**23 or not x.is_cuda or x.shape[1] <= (256 if training else 128):
         return False
-    return x.stride(1) >= 256 or x.shape[1] * x.stride(1) % 8 != 0
+    return (x.shape[1] > 256 and x.stride(1) >= 256) or x.shape[1] * x.stride(1) % 8 != 0
 
 
 def _fixed(norm: Any) -> tuple[Tensor | None, Tensor | None]:
