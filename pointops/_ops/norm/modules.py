@@ -122,9 +122,12 @@ def _suits_pytorch(x: Tensor, training: bool) -> bool:
     With many channels, cuDNN fills a GPU with a block for each, and may read its planes only once.
     Rows that do not divide into vectors slow our kernels. Small tensors are bound by the host.
     """
-    if x.numel() < 2**23 or not x.is_cuda or x.shape[1] <= (256 if training else 128):
+    if x.numel() < 2**23 or not x.is_cuda:
         return False
-    return (x.shape[1] > 256 and x.stride(1) >= 256) or x.shape[1] * x.stride(1) % 8 != 0
+    is_ragged = x.shape[1] * x.stride(1) % 8 != 0
+    if x.shape[1] <= 256:
+        return is_ragged and not training
+    return is_ragged or x.stride(1) >= 256
 
 
 def _fixed(norm: Any) -> tuple[Tensor | None, Tensor | None]:
