@@ -132,7 +132,7 @@ def gains(pairs: dict[str, tuple[Record, Record]]) -> charts.Gains:
         " and ".join(sorted({record.machine for record in side}))
         for side in zip(*pairs.values(), strict=True)
     )
-    where = f"both on {ours}" if ours == peers else f"pointops on {ours}, peers on {peers}"
+    where = f"both on {ours}" if ours == peers else f"pointops on {ours},\npeers on {peers}"
     ratios = {label: peer.ms / own.ms for label, (own, peer) in pairs.items()}
     return charts.Gains(ratios, f"times faster than the peer\n({where})")
 
