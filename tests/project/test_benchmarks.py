@@ -66,7 +66,7 @@ def test_a_time_from_another_card_is_published_and_the_docs_say_so(checkout):
         text = (checkout / page).read_text(encoding="utf-8")
         assert "on B9 (PyTorch 9).\nTimes marked † are from H100" in text
         assert "| 80.6† |" in text
-    assert "pointops on B9, peers on H100" in publish.drawn_values(checkout / "docs/speed.png")
+    assert "pointops on B9,\\npeers on H100" in publish.drawn_values(checkout / "docs/speed.png")
     assert "### New family\n\n| Case | pointops | MB |\n" in text
     assert "| a new case | 0.100 | 12 |\n" in text
 

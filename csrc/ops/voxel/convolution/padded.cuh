@@ -1,5 +1,5 @@
 // The jobs as CUDA kernels see them: each group's channels are padded to whole vectors, and every
-// row is aligned. convolution.cu makes these and chooses among the kernels.
+// row is aligned. convolution_cuda.cu makes these and chooses among the kernels.
 #pragma once
 
 #include "core/launch.cuh"
