@@ -22,7 +22,7 @@ template <typename Body>
 auto with_python_errors(Body body) {
   std::optional<decltype(body())> result;
   torch::wrap_pybind_function([&] { result = body(); })();
-  return *std::move(result);
+  return *std::move(result);  // NOLINT(bugprone-unchecked-optional-access): set, or it threw.
 }
 
 // Calls an op in less host time than torch.ops takes. It skips autograd, which the caller has dealt

@@ -49,5 +49,5 @@ def call(name: str, inputs: Sequence[Any]) -> Any:
 def refusal(name: str) -> NotImplementedError:
     return NotImplementedError(
         f"the pointops op {name} has no ONNX export: only knn, group, group_reduce, interpolate, "
-        "corr_index, CorrPyramid and StereoPyramid do. Call it outside the exported model."
+        "corr_index, the pyramids, BatchNorm and EdgeConv do. Call it outside the exported model."
     )

@@ -118,7 +118,7 @@ Tensors2 farthest_points(const Tensor& x, int64_t count, at::OptionalIntArrayRef
 
 Tensor pointnet2_sample(const Tensor& x, int64_t count, bool skips_origin) {
   const CloudBatch clouds = checked_batch({"x", x}, std::nullopt, std::nullopt);
-  const Tensor idx = at::empty(same_for_all(count, clouds).shape, x.options().dtype(at::kInt));
+  Tensor idx = at::empty(same_for_all(count, clouds).shape, x.options().dtype(at::kInt));
   if (idx.numel() == 0 || x.numel() == 0) return idx.zero_();
   dispatch(x, [&](const auto& backend, auto zero) {
     using T = decltype(zero);

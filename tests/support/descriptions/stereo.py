@@ -1,7 +1,6 @@
 """Correlation lookups along rows, for stereo."""
 
 from functools import partial
-from unittest import mock
 
 import torch
 
@@ -22,15 +21,16 @@ def maps(batch, size):
     }
 
 
-def look_up(fmap1, fmap2, coords, radius=1, num_levels=3, lookups=2):
+def look_up(fmap1, fmap2, coords, radius=1, num_levels=3, lookups=2, defers=True):
     pyramid = pointops.StereoPyramid(fmap1, fmap2, radius=radius, num_levels=num_levels)
+    if not defers:  # Not by patching the module, since a test calls this from several threads.
+        pyramid._shared = None
     return tuple(pyramid(coords) for _ in range(lookups))
 
 
 def look_up_undeferred(fmap1, fmap2, coords, **options):
     """Looks up as compiled code does, where each lookup computes its own gradient of the volume."""
-    with mock.patch("pointops._ops.stereo.can_defer", return_value=False):
-        return look_up(fmap1, fmap2, coords, **options)
+    return look_up(fmap1, fmap2, coords, defers=False, **options)
 
 
 def check_lost_pixels(coords, *results):
