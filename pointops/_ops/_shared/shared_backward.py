@@ -12,12 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pointops._dispatch.eager import is_eager
+
 __all__ = ["SharedBackward", "can_defer"]
 
 
 def can_defer(*sources: Tensor) -> bool:
     """Only plain eager autograd can: tracers and transforms must see each gradient's path."""
-    return _is_eager() and torch.is_grad_enabled() and any(s.requires_grad for s in sources)
+    return is_eager() and torch.is_grad_enabled() and any(s.requires_grad for s in sources)
 
 
 class SharedBackward(ABC):
@@ -62,7 +64,7 @@ class SharedBackward(ABC):
     def accepts(self, grad: Tensor) -> bool:
         """Not where autograd must see the gradient: to differentiate, batch or synchronise it."""
         return (
-            _is_eager()
+            is_eager()
             and not torch.is_grad_enabled()
             and not torch._C._functorch.is_legacy_batchedtensor(grad)
             and _stream(grad) == self._stream
@@ -82,14 +84,6 @@ class SharedBackward(ABC):
             return None
         grads, coords = zip(*(lookup[:2] for lookup in deferred), strict=True)
         return self.summed_source_grads(grads, coords, *deferred[0][2:])
-
-
-def _is_eager() -> bool:
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
 
 
 def _stream(tensor: Tensor) -> int | None:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pointops._dispatch.eager import is_eager
 from pointops._dispatch.extension import _C
 from pointops._dispatch.op import NO_GRADIENT, Op
 from pointops._ops._shared.clouds import widened
@@ -38,7 +39,7 @@ class NeighborIndex:
         self, y: Tensor, *, lengths: Tensor | None = None, offsets: Tensor | None = None
     ) -> None:
         self._keep(_copy(widened(y)[0]), _copy(lengths), _copy(offsets))
-        if _is_eager() and self._points.requires_grad:
+        if is_eager() and self._points.requires_grad:
             _refuse_stale_gradients(self._points, y)
 
     def _keep(self, points: Tensor, lengths: Tensor | None, offsets: Tensor | None) -> None:
@@ -71,14 +72,6 @@ def search_arguments(
         name = "y_lengths" if y_lengths is not None else "y_offsets"
         raise ValueError(f"{name} must be None beside a NeighborIndex, which has its own")
     return *widened(x, y._points), x_lengths, y._lengths, x_offsets, y._offsets, y._bvh
-
-
-def _is_eager() -> bool:
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
 
 
 def _refuse_stale_gradients(copy: Tensor, y: Tensor) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from pointops._dispatch.eager import is_eager
 from pointops._dispatch.extension import _C
 from pointops._ops.norm import ops
 
@@ -85,13 +86,7 @@ def try_channels_second(norm: Any, x: Tensor, relu: bool) -> Tensor | None:
 
 def is_plain_eager(x: Tensor) -> bool:
     """Whether nothing records or transforms the calls on `x`."""
-    return not (
-        torch.compiler.is_compiling()
-        or type(x) is not Tensor
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-    )
+    return is_eager() and type(x) is Tensor and forward_ad._current_level < 0
 
 
 def _run_eagerly(
