@@ -42,47 +42,18 @@ int max_dynamic_shared_bytes(Kernel kernel) {
          static_cast<int>(declared.sharedSizeBytes);
 }
 
-// Never launched. Its attributes tell which of the compiled architectures the driver chose.
-static __global__ void probe() {}
-
 // The architecture whose code runs, as 75 for Turing. In a build for older GPUs it is below the
 // device's own.
-static inline int running_architecture() {
-  thread_local int known_device = -1;
-  thread_local int answer = 0;
-  int device = 0;
-  check_cuda(cudaGetDevice(&device));
-  if (device != known_device) {
-    cudaFuncAttributes attributes{};
-    check_cuda(cudaFuncGetAttributes(&attributes, probe));
-    answer = attributes.ptxVersion;
-    known_device = device;
-  }
-  return answer;
-}
+int running_architecture();
 
-static inline bool runs_hopper_code() { return running_architecture() >= 90; }
+inline bool runs_hopper_code() { return running_architecture() >= 90; }
+
+// Whether the kernels of the files named *_sm90a.cu may run. They need Hopper itself, and all of
+// its shared memory.
+bool runs_sm90a_code();
 
 // The most blocks that a cluster may have, even if each fills a multiprocessor. A partition of a
 // GPU, such as a MIG slice or a green context, may allow fewer than the whole one.
-static inline int max_cluster_size(const Cuda& cuda) {
-  if (!runs_hopper_code()) return 1;
-  thread_local int known_device = -1;
-  thread_local int known_multiprocessors = 0;
-  thread_local int answer = 1;
-  int device = 0;
-  check_cuda(cudaGetDevice(&device));
-  const int multiprocessors = multiprocessor_count(cuda);
-  if (device != known_device || multiprocessors != known_multiprocessors) {
-    const int bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
-    check_cuda(cudaFuncSetAttribute(probe, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
-    const cudaLaunchConfig_t config{dim3(kLargestCluster), dim3(1024), static_cast<size_t>(bytes),
-                                    cuda.stream,           nullptr,    0};
-    check_cuda(cudaOccupancyMaxPotentialClusterSize(&answer, probe, &config));
-    known_device = device;
-    known_multiprocessors = multiprocessors;
-  }
-  return larger(1, smaller(answer, smaller(kLargestCluster, device_caps.cluster)));
-}
+int max_cluster_size(const Cuda& cuda);
 
 }  // namespace pointops

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "core/launch.cuh"
-#include "core/long_kernel.cuh"
 #include "core/warp.cuh"
 #include "ops/norm/flat_pack.cuh"
 #include "ops/norm/norm.h"

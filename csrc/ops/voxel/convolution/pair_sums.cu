@@ -5,7 +5,6 @@
 // pair through shared memory, in stages that are filled ahead. Its four warps divide a large tile
 // two by two; with a small one they divide the pairs, and add up at the end.
 
-#include "core/long_kernel.cuh"
 #include "ops/voxel/convolution/mma.cuh"
 #include "ops/voxel/convolution/padded.cuh"
 

@@ -1,7 +1,6 @@
 // The product on the tensor cores, as an implicit matrix product in which each warp keeps the sums
 // of its rows (see warp_tile.cuh). The two kernels differ in how the weights reach the warps.
 
-#include "core/long_kernel.cuh"
 #include "ops/voxel/convolution/warp_tile.cuh"
 
 namespace pointops::sparse {

@@ -7,7 +7,7 @@
 #include <cub/device/device_scan.cuh>
 
 #include "core/cub.cuh"
-#include "core/long_kernel.cuh"
+#include "core/launch.cuh"
 #include "core/warp.cuh"
 #include "ops/voxel/kernel_map/steps.h"
 
