@@ -6,11 +6,12 @@
 #include <torch/csrc/jit/python/pybind_utils.h>
 #include <torch/version.h>
 
-#include "core/device_caps.h"
+#include "core/host.h"
 #include "core/interrupt.h"
 #include "core/isa.h"
 #include "ops/neighbors/neighbors.h"
 #include "ops/norm/tensors.h"
+#include "torch/host.h"
 
 namespace pointops {
 namespace {
@@ -70,9 +71,28 @@ void poll_python_signals() {
                   });
 }
 
+std::string isa_name(Isa isa) {
+  return std::array{"portable", "avx2", "avx512"}.at(static_cast<size_t>(isa));
+}
+
+std::vector<std::string> supported_isa_names() {
+  std::vector<std::string> names;
+  for (const Isa isa : supported_isas()) names.push_back(isa_name(isa));
+  return names;
+}
+
+void select_isa_by_name(const std::string& name) {
+  for (const Isa isa : supported_isas()) {
+    if (isa_name(isa) == name) return select_isa(isa);
+  }
+  TORCH_CHECK_VALUE(false, "POINTOPS_CPU_ISA must be one of ",
+                    c10::Join(", ", supported_isa_names()), " with this processor and build, got '",
+                    name, "'");
+}
+
 // For the tests. Returns the caps that held before.
 std::array<int, 3> swap_device_caps(const std::array<int, 3>& caps) {
-  const DeviceCaps before = std::exchange(device_caps, {caps[0], caps[1], caps[2]});
+  const DeviceCaps before = exchange_device_caps({caps[0], caps[1], caps[2]});
   return {before.shared_bytes, before.cluster, before.multiprocessors};
 }
 
@@ -80,13 +100,15 @@ std::array<int, 3> swap_device_caps(const std::array<int, 3>& caps) {
 }  // namespace pointops
 
 PYBIND11_MODULE(_C, module) {
+  pointops::current_isa();  // Throws if this processor cannot run the build.
+  pointops::lend_pytorch_to_kernels();
   pointops::poll_python_signals();
   module.def("below_autograd", pointops::below_autograd);
   pointops::bind_norm(module);
   module.def("bvh_size", torch::wrap_pybind_function(pointops::bvh_size));
-  module.def("current_isa", pointops::current_isa_name);
+  module.def("current_isa", [] { return pointops::isa_name(pointops::current_isa()); });
   module.def("supported_isas", pointops::supported_isa_names);
-  module.def("select_isa", torch::wrap_pybind_function(pointops::select_isa));
+  module.def("select_isa", torch::wrap_pybind_function(pointops::select_isa_by_name));
   module.def("swap_device_caps", pointops::swap_device_caps);
   module.attr("torch_version") = c10::str(TORCH_VERSION_MAJOR, ".", TORCH_VERSION_MINOR, ".");
 #ifdef POINTOPS_WITH_CUDA

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <string>
 #include <utility>
 
 #include "core/backend.h"
@@ -32,15 +33,16 @@
 #endif
 
 // NOLINTBEGIN(readability-duplicate-include)
+#if !defined(POINTOPS_ONLY_ISA) || POINTOPS_ONLY_ISA == 0
 namespace pointops::portable {
 #define POINTOPS_VECTOR_BYTES 16
 #include "core/simd.h"
 #include POINTOPS_KERNELS
 #undef POINTOPS_VECTOR_BYTES
 }  // namespace pointops::portable
+#endif
 
-#ifdef __x86_64__
-
+#if !defined(POINTOPS_ONLY_ISA) || POINTOPS_ONLY_ISA == 1
 POINTOPS_BEGIN_TARGET("avx2,fma")
 namespace pointops::avx2 {
 #define POINTOPS_VECTOR_BYTES 32
@@ -49,12 +51,9 @@ namespace pointops::avx2 {
 #undef POINTOPS_VECTOR_BYTES
 }  // namespace pointops::avx2
 POINTOPS_END_TARGET
+#endif
 
-#ifdef POINTOPS_WITHOUT_AVX512
-namespace pointops {
-namespace avx512 = avx2;  // Never selected.
-}
-#else
+#if !defined(POINTOPS_ONLY_ISA) || POINTOPS_ONLY_ISA == 2
 POINTOPS_BEGIN_TARGET("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl")
 namespace pointops::avx512 {
 #define POINTOPS_VECTOR_BYTES 64
@@ -66,10 +65,15 @@ POINTOPS_END_TARGET
 #endif
 // NOLINTEND(readability-duplicate-include)
 
+#ifndef POINTOPS_ONLY_ISA
 #define POINTOPS_CURRENT_ISA(...)                      \
   (current_isa() == Isa::kAvx512 ? avx512::__VA_ARGS__ \
    : current_isa() == Isa::kAvx2 ? avx2::__VA_ARGS__   \
                                  : portable::__VA_ARGS__)
+#elif POINTOPS_ONLY_ISA == 2
+#define POINTOPS_CURRENT_ISA(...) avx512::__VA_ARGS__
+#elif POINTOPS_ONLY_ISA == 1
+#define POINTOPS_CURRENT_ISA(...) avx2::__VA_ARGS__
 #else
 #define POINTOPS_CURRENT_ISA(...) portable::__VA_ARGS__
 #endif

@@ -2,8 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
+
+// A build has the kernels of every instruction set, unless this gives the number of one.
+#if !defined(__x86_64__) && !defined(POINTOPS_ONLY_ISA)
+#define POINTOPS_ONLY_ISA 0
+#endif
 
 namespace pointops {
 
@@ -11,11 +15,11 @@ enum class Isa : uint8_t { kPortable, kAvx2, kAvx512 };
 
 constexpr int vector_bytes(Isa isa) { return 16 << static_cast<int>(isa); }
 
-// The best one that this processor has, unless `select_isa` chose another.
-Isa current_isa();
+// Those that were built and that this processor has, with the best last.
+std::vector<Isa> supported_isas();
 
-std::string current_isa_name();
-std::vector<std::string> supported_isa_names();
-void select_isa(const std::string& name);
+// The best one, unless `select_isa` chose another of them.
+Isa current_isa();
+void select_isa(Isa isa);
 
 }  // namespace pointops

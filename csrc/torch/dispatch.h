@@ -2,17 +2,13 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
 
 #include <optional>
 
 #include "core/backend.h"
 #include "core/features.h"
-
-#ifdef POINTOPS_WITH_CUDA
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
-#include <c10/cuda/CUDAStream.h>
-#endif
+#include "torch/host.h"
 
 namespace pointops {
 
@@ -33,9 +29,9 @@ void on_device(at::Device device, Body&& body) {
     return body(Cpu{scratch});
   }
 #ifdef POINTOPS_WITH_CUDA
-  const c10::cuda::CUDAGuard guard(device);
-  Scratch scratch(c10::cuda::CUDACachingAllocator::get());
-  body(Cuda{c10::cuda::getCurrentCUDAStream().stream(), scratch});
+  const c10::DeviceGuard guard(device);
+  Scratch scratch(cuda_allocator());
+  body(Cuda{enter_cuda_stream(device), scratch});
 #else
   refuse_cuda(device);
 #endif

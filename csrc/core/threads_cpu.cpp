@@ -1,9 +1,4 @@
-#include "core/backend.h"
-
-#include <ATen/EmptyTensor.h>
-#include <ATen/Parallel.h>
-#include <ATen/TensorIterator.h>
-#include <c10/core/CPUAllocator.h>
+// `parallel_for`, and how Ctrl-C or a failed task stops it.
 
 #include <algorithm>
 #include <atomic>
@@ -11,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "core/host.h"
 #include "core/interrupt.h"
 
 namespace pointops {
@@ -59,31 +55,15 @@ void poll_until_zero(const std::atomic<int64_t>& unfinished) {
   }
 }
 
-// Runs `work` on about `threads` of PyTorch's threads, or on all if it has fewer. at::parallel_for
-// is inline, so it would use this compiler's OpenMP: none with Apple's clang, and with any other a
-// second pool that ignores torch.set_num_threads. TensorIterator's loop is compiled into PyTorch.
 template <typename Work>
 void run_on_threads(int64_t threads, Work work) {
   if (threads <= 1) return work();
-  constexpr int64_t kSlots = 4096;  // Only ever divided among the threads, never read.
-  static at::TensorIterator slots = at::TensorIteratorConfig()
-                                        .add_owned_input(at::detail::empty_cpu({kSlots}, at::kByte))
-                                        .build();
-  slots.for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); },
-                 std::max<int64_t>(1, kSlots / threads));
+  host().run_on_threads(threads, std::ref(work));
 }
 
 }  // namespace
 
-Scratch::Scratch() : allocator_(c10::GetCPUAllocator()) {}
-
-void* Scratch::take_bytes(size_t bytes) {
-  auto block = std::make_shared<c10::DataPtr>(allocator_->allocate(bytes));
-  blocks_.push_back(block);
-  return block->get();
-}
-
-int thread_count() { return at::get_num_threads(); }
+int thread_count() { return host().thread_count(); }
 
 void set_signal_poll(bool (*handles_signals)(), void (*poll)()) {
   signal_poll = {handles_signals, poll};
@@ -123,7 +103,7 @@ void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t)
 }
 
 void parallel_for_outer(int64_t count, int64_t cost, const std::function<void(int64_t)>& task) {
-  if (count >= at::get_num_threads()) return parallel_for(count, cost, task);
+  if (count >= thread_count()) return parallel_for(count, cost, task);
   for (int64_t i = 0; i < count; ++i) task(i);
 }
 
