@@ -10,16 +10,14 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 
 import torch
 
-import pointops
 from benchmarks import records, selection
 from benchmarks.cases import FAMILIES, Entry, find_cases
 from benchmarks.data import CachedData
-from benchmarks.measure import QUICK_SECONDS, SECONDS, measure
+from benchmarks.measure import KERNELS, QUICK_SECONDS, SECONDS, kernel_times, measure
 from benchmarks.records import OURS, Record
 from pointops import _C
 
@@ -74,10 +72,9 @@ def describe(device: str) -> tuple[str, str]:
 
 def version_of(caller: str) -> str:
     """Empty for a peer that is no package of its own, such as torch.compile."""
-    if caller == OURS:
-        return pointops.__version__
-    package = {"KeOps": "pykeops"}.get(caller, caller.partition(",")[0])
-    return next((found.version for found in metadata.distributions(name=package)), "")
+    name = caller.partition(",")[0]
+    module = sys.modules.get({"KeOps": "pykeops", "POT": "ot"}.get(name, name.lower()))
+    return getattr(module, "__version__", "")
 
 
 def time_callers(entry: Entry, arguments: argparse.Namespace) -> Iterator[Record]:
@@ -85,10 +82,13 @@ def time_callers(entry: Entry, arguments: argparse.Namespace) -> Iterator[Record
     peers = {name: call for name, call in case.peers.items() if arguments.peers.search(name)}
     if any("compile" in name for name in peers):
         torch.compiler.reset()  # After eight shapes of a function, Dynamo would stop compiling it.
-    ours = None
+    ours, seconds = None, QUICK_SECONDS if arguments.quick else SECONDS
     for name, call in {OURS: case.ours, **peers}.items():
         try:
-            ms, mb = measure(call, device, case.wall, QUICK_SECONDS if arguments.quick else SECONDS)
+            if case.kernels:
+                ms, mb = sum(kernel_times(call).values()), None
+            else:
+                ms, mb = measure(call, device, case.wall, seconds)
         except torch.OutOfMemoryError:
             print(f"  {name:16}out of memory")
             continue
@@ -106,9 +106,7 @@ def main() -> None:
     if arguments.data is None:
         print("No --data given: the shapes and scans are made-up stand-ins.")
     entries = find_cases(CachedData(arguments.data), arguments.device)
-    families = {entry.name: entry.family for entry in entries}
-    tables = selection.tables(arguments.device, families)
-    shown = {case for table in tables.values() for case in table}
+    shown = selection.shown(arguments.device)
     chosen = [
         entry
         for entry in entries
@@ -116,8 +114,9 @@ def main() -> None:
         and arguments.only.search(entry.name)
         and (entry.name in shown or not arguments.shown)
     ]
-    # A run that is cut short then still has the figures that the docs show.
-    chosen.sort(key=lambda entry: entry.name not in shown)
+    # A run that is cut short then still has the figures that the docs show. Profiled cases come
+    # last even so, since the profiler slows all later launches.
+    chosen.sort(key=lambda entry: (entry.name.endswith(KERNELS), entry.name not in shown))
     if not chosen:
         sys.exit(f"No case on {arguments.device} matches these options.")
 
@@ -130,7 +129,7 @@ def main() -> None:
             traceback.print_exc()
             failed.append(entry.name)
         else:
-            records.update(arguments.results, measured, list(families))
+            records.update(arguments.results, measured, [entry.name for entry in entries])
     if failed:
         sys.exit("These cases failed, and keep their old figures:\n  " + "\n  ".join(failed))
     print(f"Saved in {arguments.results}")

@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
@@ -15,7 +16,8 @@ Lines = dict[str, list[tuple[int, float]]]  # Each machine's sizes and times.
 
 
 class Gains(NamedTuple):
-    ratios: dict[str, float]
+    steps: dict[str, list[float]]  # Each row's gain in kernel time, and perhaps in wall time.
+    ops: dict[str, list[float]]
     caption: str
 
 
@@ -25,15 +27,38 @@ class StepTimes(NamedTuple):
 
 
 def headlines(gains: Gains) -> Figure:
-    labels, ratios = list(gains.ratios), list(gains.ratios.values())
-    figure = Figure(figsize=(8, 0.8 + 0.3 * len(ratios)), layout="constrained")
-    axes = figure.subplots()
-    bars = axes.barh(labels, ratios, color=COLOURS["pointops"])
-    axes.bar_label(bars, fmt=lambda gain: f"{gain:.{int(gain < 10)}f}x", padding=3)
-    axes.set(xscale="log", xlim=(min(1, min(ratios) / 2), 3 * max(ratios)), xlabel=gains.caption)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
+    heights = [0.42 * len(gains.steps), 0.27 * len(gains.ops)]
+    figure = Figure(figsize=(9, 2 + sum(heights)), layout="constrained")
+    steps, ops = figure.subplots(2, height_ratios=heights)
+    clocks = {"kernels": COLOURS["pointops"], "wall": COLOURS["torch.compile"]}
+    gain_bars(steps, gains.steps, clocks, "Whole training steps: times faster")
+    steps.set_xlim(0, 1.15 * steps.get_xlim()[1])
+    steps.legend(frameon=False, loc="upper right")
+    ops.set_xscale("log")
+    gain_bars(ops, gains.ops, {"": "#edae49"}, "Single ops: times faster, on a log scale")
+    ops.set_xlim(min(0.7, ops.get_xlim()[0]), 2.5 * ops.get_xlim()[1])
+    ops.xaxis.set_major_formatter("{x:g}")
+    figure.supxlabel(gains.caption, fontsize=8, x=0.01, ha="left")
     return figure
+
+
+def gain_bars(
+    axes: Axes, rows: dict[str, list[float]], colours: dict[str, str], title: str
+) -> None:
+    height = 0.8 / len(colours)
+    for i, (clock, colour) in enumerate(colours.items()):
+        places = {
+            row + (i - (len(gains) - 1) / 2) * height: gains[i]
+            for row, gains in enumerate(rows.values())
+            if i < len(gains)
+        }
+        bars = axes.barh(list(places), list(places.values()), height, color=colour, label=clock)
+        axes.bar_label(bars, fmt=lambda gain: f"{gain:.{int(gain < 10)}f}x", padding=3, fontsize=9)
+    axes.axvline(1, color="black", linewidth=0.6)
+    axes.set_yticks(range(len(rows)), list(rows))
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.set_title(title, loc="left", fontweight="bold", fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def transport(lines: Lines) -> Figure:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import torch
+from torch.profiler import ProfilerActivity, profile
 
 Call = Callable[[], object]
 
@@ -15,6 +16,9 @@ MOST_SAMPLES = 30
 SECONDS, QUICK_SECONDS = 1.0, 0.03  # For each caller of a case.
 L2_FLUSH_BYTES = 128 * 2**20
 HOST_HEAD_START_CYCLES = 2_000_000
+LONGEST_LOOP, LOOP_MS = 20, 60  # A wall time's loop of calls is shorter where the calls are slow.
+PROFILED_CALLS = 3
+WALL, KERNELS = ", wall", ", kernels"  # How the names of cases end.
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Case:
     ours: Call
     peers: dict[str, Call] = field(default_factory=dict)
     wall: bool = False  # Whether the host's time counts.
+    kernels: bool = False  # Whether the time is the profiler's sum of the GPU's work.
 
     @classmethod
     def beside(cls, ours: Call, plain: Callable[..., object], *inputs: object) -> "Case":
@@ -41,14 +46,28 @@ def measure(
     call()
     if device == "cpu":
         return statistics.median(_samples(partial(_cpu_sample, call), seconds)), None
-    flushed = torch.empty(L2_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
-    sample = partial(_wall_sample, call) if wall else partial(_gpu_sample, call, flushed)
-    first, megabytes = _with_peak_megabytes(sample)
     if wall:  # The host's time is noisier, and takes long to settle.
-        samples = _samples(sample, 5 * seconds, 10 * MOST_SAMPLES)
+        first, megabytes = _with_peak_megabytes(partial(_wall_sample, call, 1))
+        loop = max(3, min(LONGEST_LOOP, round(LOOP_MS / first)))
+        samples = _samples(partial(_wall_sample, call, loop), 10 * seconds, 10 * MOST_SAMPLES)
         return statistics.median(samples[len(samples) // 2 :]), megabytes
+    flushed = torch.empty(L2_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    sample = partial(_gpu_sample, call, flushed)
+    first, megabytes = _with_peak_megabytes(sample)
     more = _samples(sample, seconds - first / 1000, MOST_SAMPLES - 1)
     return statistics.median([first, *more]), megabytes
+
+
+def kernel_times(call: Call) -> dict[str, float]:
+    """The milliseconds of each kernel and copy. The profiler slows all later launches."""
+    call()
+    torch.cuda.synchronize()
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
+        for _ in range(PROFILED_CALLS):
+            call()
+        torch.cuda.synchronize()
+    events = profiler.key_averages()
+    return {event.key: event.self_device_time_total / 1000 / PROFILED_CALLS for event in events}
 
 
 def _samples(sample: Callable[[], float], seconds: float, most: int = MOST_SAMPLES) -> list[float]:
@@ -86,7 +105,7 @@ def _gpu_sample(call: Call, flushed: torch.Tensor) -> float:
     return start.elapsed_time(end)
 
 
-def _wall_sample(call: Call, loop: int = 20) -> float:
+def _wall_sample(call: Call, loop: int) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()
     for _ in range(loop):

@@ -1,8 +1,8 @@
 """The files in `benchmarks/results`, which hold one line for each caller of each case.
 
 `python -m benchmarks` writes `gpu.csv` and `cpu.csv`. `recorded.csv` holds the GPU times of the
-peers that it cannot build, and is edited by hand. `python -m benchmarks.step` writes `step.csv`,
-whose cases are the parts of one training step.
+peers that were timed separately, and is edited by hand. `python -m benchmarks.step` writes
+`step.csv`, whose cases are the parts of one training step.
 """
 
 import csv

@@ -15,11 +15,15 @@ ROAD_HEIGHT = -1.3
 CAR = np.array([3.9, 1.6, 1.56])
 
 
-def front_views(data: Data) -> list[np.ndarray]:
-    """Three scans, and the first again mirrored, each cut to a KITTI detector's range."""
+def four_scans(data: Data) -> list[np.ndarray]:
+    """Three scans, and the first again mirrored."""
     scans = [data.scan(name)[:, :3].astype(np.float64) for name in SCAN_NAMES]
-    scans.append(scans[0] * [1, -1, 1])
-    return [scan[np.all((scan >= LOW) & (scan < HIGH), axis=1)] for scan in scans]
+    return [*scans, scans[0] * [1, -1, 1]]
+
+
+def front_views(data: Data) -> list[np.ndarray]:
+    """The four scans, each cut to a KITTI detector's range."""
+    return [scan[np.all((scan >= LOW) & (scan < HIGH), axis=1)] for scan in four_scans(data)]
 
 
 def proposals(rng: np.random.Generator, xyz: np.ndarray, count: int) -> np.ndarray:

@@ -1,19 +1,21 @@
-"""The reductions and their backward passes on packed scans, beside PyTorch's own."""
+"""The reductions and their backward passes on packed scans, beside PyTorch and torch_scatter."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 import pointops
+from benchmarks.cases._peers import installed
 from benchmarks.data import Data
 from benchmarks.measure import Case, with_backward
 
 CELLS = {"pillars": (0.32, 0.32, 100), "voxels": (0.1, 0.1, 0.15)}
 
 
+@cache
 def groups_of(data: Data, kind: str, device: str) -> tuple[Tensor, int]:
     """Each point's pillar, voxel or cloud, and their number."""
     xyz, offsets = data.packed_scans()
@@ -38,29 +40,34 @@ def plain_softmax(features: Tensor, index: Tensor, size: int) -> Tensor:
     return powers / plain_scatter(powers, index, size, "sum")[index]
 
 
-def beside(ours: Callable, plain: Callable, features: Tensor) -> Case:
-    grad = torch.randn_like(ours(features))
-    calls = [with_backward(function, features, grad=grad) for function in (ours, plain)]
-    return Case(calls[0], {"PyTorch": calls[1]})
+def beside(ours: Callable, peers: dict[str, Callable], features: Tensor) -> Case:
+    timed = partial(with_backward, grad=torch.randn_like(ours(features)))
+    return Case(timed(ours, features), {name: timed(f, features) for name, f in peers.items()})
 
 
 def scatter_case(data: Data, device: str, kind: str, reduce: str, channels: int) -> Case:
     index, size = groups_of(data, kind, device)
-    options = {"index": index, "size": size} | ({} if reduce == "softmax" else {"reduce": reduce})
-    ours = pointops.scatter_softmax if reduce == "softmax" else pointops.scatter_reduce
-    plain = plain_softmax if reduce == "softmax" else plain_scatter
+    is_softmax = reduce == "softmax"
+    options = {"index": index} | ({} if is_softmax else {"reduce": reduce})
+    ours = pointops.scatter_softmax if is_softmax else pointops.scatter_reduce
+    plain = plain_softmax if is_softmax else plain_scatter
+    peers: dict[str, Callable] = {"PyTorch": partial(plain, size=size, **options)}
+    for name, package in installed("torch_scatter", device).items():
+        theirs = package.scatter_softmax if is_softmax else package.scatter
+        peers[name] = partial(theirs, dim=0, dim_size=size, **options)
     features = torch.randn(len(index), channels, device=device)
-    return beside(partial(ours, **options), partial(plain, **options), features)
+    return beside(partial(ours, size=size, **options), peers, features)
 
 
 def segment_case(data: Data, device: str, kind: str) -> Case:
     index, _ = groups_of(data, kind, device)
     offsets = pad(index.bincount().cumsum(0), (1, 0))
-    return beside(
-        lambda features: pointops.segment_reduce(features, offsets, "max"),
-        lambda features: torch.segment_reduce(features, "max", offsets=offsets, unsafe=True),
-        torch.randn(len(index), 64, device=device),
-    )
+    plain = partial(torch.segment_reduce, reduce="max", offsets=offsets, unsafe=True)
+    peers: dict[str, Callable] = {"PyTorch": plain}
+    for name, package in installed("torch_scatter", device).items():
+        peers[name] = partial(package.segment_csr, indptr=offsets, reduce="max")
+    ours = partial(pointops.segment_reduce, offsets=offsets, reduce="max")
+    return beside(ours, peers, torch.randn(len(index), 64, device=device))
 
 
 def neighbors_case(data: Data, device: str) -> Case:
@@ -69,7 +76,7 @@ def neighbors_case(data: Data, device: str) -> Case:
     idx = pointops.knn(xyz, xyz, 16, x_offsets=offsets, y_offsets=offsets).idx
     return beside(
         lambda features: pointops.group_reduce(features, idx, "max"),
-        lambda features: features[idx].max(1).values,
+        {"PyTorch": lambda features: features[idx].max(1).values},
         torch.randn(len(xyz), 64, device=device),
     )
 

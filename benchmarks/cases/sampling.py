@@ -5,10 +5,10 @@ from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
+import torch
 from torch import Tensor
 
 import pointops
-from benchmarks.cases._plain_pointnet2 import PlainOps
 from benchmarks.data import Data, as_tensor
 from benchmarks.measure import Case
 from benchmarks.scenes import lidar_batch
@@ -32,6 +32,16 @@ HARD_KINDS = {
 }
 
 
+def plain_sampling(x: Tensor, count: int) -> Tensor:
+    nearest = x.new_full(x.shape[:2], torch.inf)
+    picks = [x.new_zeros((len(x), 1), dtype=torch.int64)]
+    for _ in range(count - 1):
+        last = x.gather(1, picks[-1][..., None].expand(-1, -1, x.shape[2]))
+        nearest = torch.minimum(nearest, (x - last).square().sum(2))
+        picks.append(nearest.argmax(1, keepdim=True))
+    return torch.cat(picks, 1)
+
+
 def with_fpsample(x: Tensor, count: int, height: int) -> list[object]:
     import fpsample
 
@@ -43,7 +53,7 @@ def padded_case(clouds: Callable[[], Tensor], count: int, device: str) -> Case:
     peers = {}
     affordable = device == "cuda" or x[..., 0].numel() * count <= PLAIN_MOST_CPU_DISTANCES
     if affordable and count <= PLAIN_MOST_PICKS:
-        peers["PyTorch"] = partial(PlainOps.farthest_points, x, count)
+        peers["PyTorch"] = partial(plain_sampling, x, count)
     return Case(partial(pointops.farthest_points, x, count), peers)
 
 

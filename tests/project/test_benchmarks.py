@@ -1,18 +1,24 @@
 """The benchmarks run and save their results, and the docs show those results."""
 
+import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 
 import pointops
 from benchmarks import __main__ as runner
 from benchmarks import charts, publish, records, selection
-from benchmarks.cases import Entry, find_cases
+from benchmarks.cases import Entry, _peers, find_cases, reductions, voxel_convolution
 from benchmarks.data import Data
-from benchmarks.measure import Case
-from benchmarks.records import Record
+from benchmarks.measure import Case, with_backward
+from benchmarks.networks.dgcnn import Dgcnn, PlainDgcnn
+from benchmarks.networks.pointnet2 import PointNet2
+from pointops.compat import torch_scatter
+from pointops.compat.spconv import pytorch as spconv
 
 ROOT = Path(__file__).parents[2]
 
@@ -49,26 +55,80 @@ def test_every_saved_or_selected_case_exists(device, files):
     assert len(families) == len(entries)
     saved = {(r.case, r.family) for name in files for r in records.read(records.FOLDER / name)}
     assert saved - families.items() == set()
-    shown = {case for cases in selection.tables(device, families).values() for case in cases}
-    shown |= {headline.case for headline in selection.README if device == "cuda"}
-    assert shown - families.keys() == set()
+    assert selection.shown(device) - families.keys() == set()
 
 
-def test_a_time_from_another_card_is_published_and_the_docs_say_so(checkout):
-    path = checkout / "benchmarks/results/gpu.csv"
-    ours = [record for record in records.read(path) if record.caller == "pointops"]
-    new = Record("new_family", "a new case", "pointops", 0.09996, 12.34, "", "", "9")
-    moved = [r._replace(machine="B9", software="PyTorch 9") for r in [*ours, new]]
-    records.update(path, moved, [])
+def test_the_docs_say_which_times_are_from_elsewhere_and_which_peers_are_faster(checkout):
+    def time_on_another_card(r):
+        ms = 1e-4 if r.caller == "pointops" else r.ms
+        ms = 99.96 if r.case == "farthest_points, 4096 of a scan" else ms
+        return r._replace(ms=ms, machine="B9", software="PyTorch 9")
+
+    results = checkout / "benchmarks/results"
+    for path in (results / "gpu.csv", results / "cpu.csv"):
+        ours = [record for record in records.read(path) if record.caller == "pointops"]
+        records.update(path, map(time_on_another_card, ours), [])
     assert len(publish.publish(checkout)) == 4
     assert publish.publish(checkout) == []
     for page in ("README.md", "docs/benchmarks.md"):
         text = (checkout / page).read_text(encoding="utf-8")
-        assert "on B9 (PyTorch 9).\nTimes marked † are from H100" in text
-        assert "| 80.6† |" in text
-    assert "pointops on B9,\\npeers on H100" in publish.drawn_values(checkout / "docs/speed.png")
-    assert "### New family\n\n| Case | pointops | MB |\n" in text
-    assert "| a new case | 0.100 | 12 |\n" in text
+        assert "on B9 (PyTorch 9).\n† On H" in text
+        [mark] = re.findall(r"^(\S+) Recorded separately, on H100", text, re.MULTILINE)
+        assert f"| **80.6**{mark} |" in text
+    assert f"| GPU | farthest_points, 4096 of a scan | 100 | Original **80.6**{mark} |" in text
+    assert text.count("| GPU |") == 1
+    assert "on B9" in publish.drawn_values(checkout / "docs/speed.png")
+
+
+def test_an_adapter_is_never_taken_for_its_peer(monkeypatch, tmp_path):
+    (tmp_path / "torch_scatter.py").write_text("cuda_version = -1")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "torch_scatter", None)
+    del sys.modules["torch_scatter"]  # The line above has it restored afterwards.
+    assert _peers.installed("torch_scatter", "cpu")["torch_scatter"].cuda_version == -1
+    assert _peers.installed("torch_scatter", "cuda") == {}
+    monkeypatch.setattr(_peers, "active_finder", object)
+    assert _peers.installed("torch_scatter", "cpu") == {}
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"with_map": True, "mode": "regular", "stride": 2, "padding": 1}]
+)
+def test_the_peers_of_a_sparse_layer_do_its_work(options, backward):
+    scene = torch.randint(2, (60, 4)).add(torch.randint(2, (60, 4))).unique(dim=0), (3, 3, 3, 3)
+    m = pointops.kernel_map(*scene, 3, **{k: v for k, v in options.items() if k != "with_map"})
+    features, weight = torch.randn(len(scene[0]), 4), torch.randn(5, 3, 3, 3, 4)
+    grad = torch.randn(len(m.coords), 5) if backward else None
+    timed = partial(with_backward, grad=grad) if backward else partial
+    expected = timed(partial(pointops.sparse_conv, m=m), features, weight)()
+    plain = timed(voxel_convolution.plain_convolution(m), features, weight)
+    step = voxel_convolution.spconv_step(spconv, scene, features, weight, grad, **options)
+    for call in (plain, step):
+        torch.testing.assert_close(call(), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_peers_of_a_reduction_do_its_work(monkeypatch):
+    monkeypatch.setattr(reductions, "installed", lambda *_: {"torch_scatter": torch_scatter})
+    monkeypatch.setattr(reductions, "groups_of", lambda *_: (torch.arange(40) // 3, 14))
+    for name, make in reductions.cases(None, "cpu"):
+        if "neighbours" not in name:
+            case = make()
+            for peer in ("PyTorch", "torch_scatter"):
+                torch.testing.assert_close(case.peers[peer](), case.ours())
+
+
+@pytest.mark.parametrize(
+    ("make_ours", "make_plain", "points"),
+    [(Dgcnn, PlainDgcnn, 32), (partial(PointNet2, True), partial(PointNet2, False), 1024)],
+)
+def test_a_network_and_its_baseline_agree(make_ours, make_plain, points):
+    torch.manual_seed(0)
+    ours, plain, xyz = make_ours(), make_plain(), torch.rand(1, points, 3)
+    with torch.no_grad():
+        for theirs, own in zip(plain.parameters(), ours.parameters(), strict=True):
+            theirs.copy_(own.view_as(theirs))
+        torch.testing.assert_close(ours(xyz), plain(xyz), atol=2e-3, rtol=2e-3)
 
 
 def test_a_partial_run_replaces_only_what_it_measured(run, checkout):
