@@ -9,6 +9,7 @@
 #include "core/host.h"
 #include "core/interrupt.h"
 #include "core/isa.h"
+#include "ops/chamfer/eager.h"
 #include "ops/neighbors/neighbors.h"
 #include "ops/norm/tensors.h"
 #include "torch/host.h"
@@ -36,6 +37,23 @@ pybind11::cpp_function below_autograd(const std::string& name) {
       const pybind11::gil_scoped_release without_gil;
       const at::AutoDispatchBelowADInplaceOrView without_autograd;
       op.callBoxed(stack);
+      return stack;
+    }));
+  };
+}
+
+// The Chamfer losses' eager path.
+pybind11::cpp_function loss_with_autograd(const std::string& name, pybind11::function backward) {
+  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(("pointops::" + name).c_str(), "");
+  const auto run = chamfer::loss_with_autograd(name, [backward](torch::jit::Stack stack) {
+    const pybind11::gil_scoped_acquire with_gil;
+    return backward(*torch::jit::createPyObjectForStack(std::move(stack))).cast<Tensors2>();
+  });
+  return [op, run](const pybind11::args& arguments) {
+    return torch::jit::createPyObjectForStack(with_python_errors([&] {
+      auto stack = torch::jit::createStackForSchema(op.schema(), arguments, {}, std::nullopt);
+      const pybind11::gil_scoped_release without_gil;
+      run(stack);
       return stack;
     }));
   };
@@ -104,6 +122,7 @@ PYBIND11_MODULE(_C, module) {
   pointops::lend_pytorch_to_kernels();
   pointops::poll_python_signals();
   module.def("below_autograd", pointops::below_autograd);
+  module.def("loss_with_autograd", pointops::loss_with_autograd);
   pointops::bind_norm(module);
   module.def("bvh_size", torch::wrap_pybind_function(pointops::bvh_size));
   module.def("current_isa", [] { return pointops::isa_name(pointops::current_isa()); });

@@ -1,10 +1,12 @@
 """Nearest neighbours both ways, and the Chamfer distance."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from pointops._dispatch.extension import _C
 from pointops._dispatch.op import Gradient, Op
 from pointops._ops._shared.clouds import Reduction, empty_loss, fake_loss_backward, widened
 from pointops._ops.neighbors import gradient as neighbors_grad
@@ -103,6 +105,16 @@ def chamfer_distance(
     return loss
 
 
+class LossOp(Op):
+    """An op whose eager autograd node is in C++: see csrc/ops/chamfer/eager.h."""
+
+    def __init__(
+        self, name: str, fake: Callable[..., Any], gradient: Gradient, **options: Any
+    ) -> None:
+        super().__init__(name, fake, gradient, **options)
+        self._with_autograd = _C.loss_with_autograd(name, gradient.backward)
+
+
 def _loss_backward(
     grad: Tensor,
     x: Tensor,
@@ -162,7 +174,7 @@ _chamfer_neighbors = Op(
     ),
     folds=True,
 )
-chamfer_distance_op = Op(
+chamfer_distance_op = LossOp(
     "chamfer_distance",
     _fake_chamfer_distance,
     Gradient(_loss_backward, results=("loss", "saved_idx1", "saved_idx2")),

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pointops._dispatch.op import NO_GRADIENT, Gradient, Op
 from pointops._ops._shared.clouds import fake_loss_backward
+from pointops._ops.chamfer import LossOp
 from pointops._ops.neighbors import gradient as neighbors_grad
 
 
@@ -65,7 +66,7 @@ fscore_op = Op(
     folds=True,
     varying=True,
 )
-density_aware_op = Op(
+density_aware_op = LossOp(
     "density_aware_chamfer",
     _fake_density,
     Gradient(_density_grads, ("scores", "saved_idx1", "saved_idx2", "weights1", "weights2")),

@@ -97,6 +97,19 @@ def test_vmap_and_grad_nest_either_way(device, compiled):
         assert_near(found, expected, 1e-6)
 
 
+@pytest.mark.parametrize("loss", [chamfer_distance, pointops.metrics.density_aware_chamfer])
+def test_the_eager_node_takes_batches_of_gradients_and_saved_tensor_hooks(device, loss):
+    x, y = (torch.rand(9, 3, device=device).div(20).requires_grad_() for _ in range(2))
+    expected = torch.func.grad(loss)(x, y)
+    with torch.autograd.graph.save_on_cpu():
+        value = loss(x, y)
+    assert "ChamferLoss" in value.grad_fn.name()
+    grads = torch.tensor([1.0, -2], device=device)
+    (found,) = torch.autograd.grad(value, x, grads, retain_graph=True, is_grads_batched=True)
+    assert_near(found, grads[:, None, None] * expected, 1e-5)
+    assert_near(torch.autograd.grad(value, x)[0], expected, 1e-5)
+
+
 def test_vmap_of_the_registered_op_which_an_exported_program_calls(device):
     def registered(x, y):
         return torch.ops.pointops.chamfer_distance(x, y, None, None, True, "mean")[0]
