@@ -4,7 +4,8 @@
 // rising index. Say that r blocks p if it ranks above p and |p - r|^2 < d(r). If nothing blocks p,
 // then no point that comes before p can lower d(p), and picking p now lowers none of theirs. So p
 // is a pick of the one-at-a-time algorithm, with this very d, and only its place in the order is
-// open. Sorting the picks by rank settles that.
+// open. Sorting the picks by rank settles that. Rounding cannot break this: the argument only
+// compares distances, and every path computes them by the same steps.
 //
 // A round has two phases, with a barrier across the grid after each:
 //   1. select.cuh: the first point of each leaf of the BVH is picked if nothing blocks it.
