@@ -107,6 +107,9 @@ def features(kind, size, dims):
     return {
         "normal": lambda: values,
         "far": lambda: values + 3000,
+        "a line": lambda: 5 + torch.rand(size, 1) * values[0],  # Rounding changes the order.
+        "beyond float16": lambda: values * torch.where(rows % 99 == 0, 1e5, 1),
+        "subnormal in float16": lambda: values * 3e-7,
         "two groups": lambda: values + rows % 2 * 3000,
         "duplicates": lambda: values[torch.randint(9, (size,))],
         "near duplicates": lambda: values[torch.randint(9, (size,))] + values * 1e-6,
@@ -123,6 +126,10 @@ def features(kind, size, dims):
     [
         *("normal", "far", "two groups", "duplicates", "near duplicates", "binary"),
         *("mixed scales", "underflowing", "overflowing", "holes"),
+        *(
+            pytest.param(kind, marks=pytest.mark.cuda)
+            for kind in ("a line", "beyond float16", "subnormal in float16")
+        ),
     ],
 )
 def test_many_queries_in_feature_space(device, kind):
@@ -134,7 +141,7 @@ def test_many_queries_in_feature_space(device, kind):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("dims", [7, 16, 33, 128, 256])
+@pytest.mark.parametrize("dims", [7, 12, 33, 132, 256])
 @pytest.mark.parametrize("k", [1, 16, 33, 64, 65])
 def test_ragged_batches_in_feature_space(dims, k):
     xs = [torch.randn(size, dims).cuda() for size in (2100, 0, 1, 1025, 1500)]

@@ -2,8 +2,10 @@
 //
 // A warp owns a few queries and keeps their lists in registers. Its lanes share out each tile of
 // targets, and offer them 32 at a time. Where queries are few, a block sees only the slice of the
-// targets that blockIdx.y names.
+// targets that blockIdx.y names. After a search by shortlists, only the tiles with a query that it
+// has left are searched.
 
+#include "spatial/search/shortlist.h"
 #include "spatial/search/slices.cuh"
 
 namespace pointops::brute_force {
@@ -15,13 +17,18 @@ constexpr int kQueryBits = bits_for(Tiles::kOverWarps);
 template <typename T, Norm kNorm, Order kOrder, int kPerLane, typename Tiles>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 2 : 1)
     top_k_of_tile(const __grid_constant__ TopKSearch<T> search,
-                  const __grid_constant__ Slices<T> slices) {
+                  const __grid_constant__ Slices<T> slices, const bool* is_left) {
   using List = TopK<T, kOrder, kPerLane>;
   wait_for_prior_grid();
   const Direction<T>& direction = search.direction;
   const int dims = direction.queries.dims;
   const CloudTile tile = direction.queries.tile(blockIdx.x, kQueryBits<Tiles>);
   const int pair = tile.cloud;
+  if (is_left != nullptr) {
+    const int query = tile.first + threadIdx.x;
+    const bool exists = threadIdx.x < Tiles::kOverWarps && query < direction.queries.extent(pair);
+    if (!__syncthreads_or(exists && is_left[direction.queries.slot(pair, query)])) return;
+  }
   const int slice = blockIdx.y;
   const int length = direction.targets.length(pair);
   const int slice_count = slices.count_for(length);
@@ -126,15 +133,19 @@ bool wide_tiles_pay(const TopKSearch<T>& search) {
 template <typename T>
 void find_top_k(const Cuda& cuda, const TopKSearch<T>& search) {
   const Clouds<T>& queries = search.direction.queries;
+  const bool* is_left = nullptr;
+  if constexpr (std::is_same_v<T, float>) is_left = half_products::find_top_k(cuda, search);
   const auto launch_with = [&](auto tiling) {
     with_top_k_constants(search, [&](auto norm, auto order, auto per_lane) {
       using Tiles = decltype(tiling(per_lane));
       constexpr Order kOrder = decltype(order)::value;
       constexpr int kPerLane = decltype(per_lane)::value;
       const auto kernel = top_k_of_tile<T, decltype(norm)::value, kOrder, kPerLane, Tiles>;
-      const Slices<T> slices = slices_for(cuda, kernel, search, kQueryBits<Tiles>);
-      launch(cuda, kernel, Grid{queries.tiles(kQueryBits<Tiles>), kThreads, slices.count}, search,
-             slices);
+      const Slices<T> slices =
+          is_left ? Slices<T>{} : slices_for(cuda, kernel, search, kQueryBits<Tiles>);
+      launch(cuda, kernel,
+             Grid{queries.tiles(kQueryBits<Tiles>), kThreads, slices.count}.dependent(), search,
+             slices, is_left);
       if (slices.lists == nullptr) return;
       launch(cuda, merge_slices<T, kOrder, kPerLane>,
              Grid{queries.tiles(kMergeBits), kWarpSize << kMergeBits}.dependent(), search, slices);
