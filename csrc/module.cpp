@@ -12,6 +12,7 @@
 #include "ops/chamfer/eager.h"
 #include "ops/neighbors/neighbors.h"
 #include "ops/norm/tensors.h"
+#include "ops/voxel/convolution/tensors.h"
 #include "torch/host.h"
 
 namespace pointops {
@@ -78,6 +79,17 @@ void bind_norm(pybind11::module_& module) {
   module.def("run_norm", run);
 }
 
+// Binds a function that needs no GIL.
+template <typename Result, typename... Arguments>
+auto without_gil(Result (*function)(Arguments...)) {
+  return [function](Arguments... arguments) {
+    return with_python_errors([&] {
+      const pybind11::gil_scoped_release released;
+      return function(arguments...);
+    });
+  };
+}
+
 // Python runs signal handlers on its main thread only.
 void poll_python_signals() {
   static const auto main_thread =
@@ -124,6 +136,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("below_autograd", pointops::below_autograd);
   module.def("loss_with_autograd", pointops::loss_with_autograd);
   pointops::bind_norm(module);
+  module.def("run_sparse_conv", pointops::without_gil(pointops::sparse_conv_eagerly));
   module.def("bvh_size", torch::wrap_pybind_function(pointops::bvh_size));
   module.def("current_isa", [] { return pointops::isa_name(pointops::current_isa()); });
   module.def("supported_isas", pointops::supported_isa_names);

@@ -7,9 +7,9 @@
 
 #include "core/binary_search.h"
 #include "core/cub.cuh"
+#include "core/radix_sort.cuh"
 #include "core/row_reader.cuh"
 #include "core/transpose.h"
-#include "core/transpose_sort.cuh"
 #include "core/warp.cuh"
 
 namespace pointops {
@@ -67,6 +67,30 @@ __global__ void find_offsets(const IndexTable table, const int* sorted_rows, int
   offsets[row] = partition_point(0, table.slots(), [&](int i) { return sorted_rows[i] < row; });
 }
 
+__global__ void __launch_bounds__(radix_sort::kThreads)
+    sort_slots(const radix_sort::Job job, const IndexTable table, const RowReader reader,
+               int* row_of_slot, int* sorted_slots, int* sorted_rows) {
+  using namespace radix_sort;
+  int slots[kMostItems];
+#pragma unroll
+  for (int i = 0; i < kMostItems; ++i) {
+    slots[i] = i < job.items && job.position_of(i) < table.slots() ? job.position_of(i) : -1;
+  }
+  int rows[kMostItems];
+  reader.read(slots, rows);
+  Item items[kMostItems];
+#pragma unroll
+  for (int i = 0; i < kMostItems; ++i) {
+    const int row = rows[i] < 0 ? table.rows() : rows[i];
+    items[i] = slots[i] < 0 ? padding() : Item{static_cast<unsigned>(row), slots[i]};
+    if (slots[i] >= 0) row_of_slot[slots[i]] = row;
+  }
+  sort(job, items, [&](int position, Item item) {
+    sorted_slots[position] = item.value;
+    sorted_rows[position] = static_cast<int>(item.key);
+  });
+}
+
 void sort_with_cub(const Cuda& cuda, const IndexTable& table, int* row_of_slot, int* sorted_slots,
                    int* sorted_rows) {
   int* slots = cuda.scratch.take<int>(table.slots());
@@ -91,7 +115,11 @@ Transposed transpose(const Cuda& cuda, const IndexTable& table, bool is_stable) 
 
   if (is_stable) {
     int* sorted_rows = cuda.scratch.take<int>(slots);
-    if (!slot_sort::run(cuda, table, row_of_slot, sorted, sorted_rows)) {
+    if (const radix_sort::Capacity capacity(cuda, sort_slots); slots <= capacity.keys()) {
+      const radix_sort::Job job(cuda, capacity, slots, bits_for(bounds), 2);
+      launch(cuda, sort_slots, job.grid, job, table, RowReader(table), row_of_slot, sorted,
+             sorted_rows);
+    } else {
       sort_with_cub(cuda, table, row_of_slot, sorted, sorted_rows);
     }
     launch(cuda, find_offsets, thread_per_item(bounds).dependent(), table, sorted_rows, offsets);

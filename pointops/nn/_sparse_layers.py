@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from pointops._ops.voxel.convolution import sparse_conv, sparse_pool
-from pointops._ops.voxel.kernel_map import KernelMap, Sizes, for_each_axis
-from pointops.nn._sparse_tensor import Sites, SparseTensor, Window, on_sites
+from pointops._ops.voxel.kernel_map import KernelMap, Sizes, Window, for_each_axis
+from pointops.nn._sparse_tensor import Sites, SparseTensor, on_sites
 
 
 class _Layer(nn.Module):

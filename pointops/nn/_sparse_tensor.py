@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -11,18 +11,7 @@ from torch.utils import _pytree
 
 from pointops._dispatch.arguments import check_type, whole_numbers
 from pointops._ops.voxel.dense import to_dense
-from pointops._ops.voxel.kernel_map import KernelMap, kernel_map
-
-
-class Window(NamedTuple):
-    """The arguments of `kernel_map` that a layer fixes."""
-
-    mode: Any
-    kernel_size: tuple[int, ...]
-    stride: tuple[int, ...]
-    padding: tuple[int, ...]
-    dilation: tuple[int, ...]
-    output_padding: tuple[int, ...]
+from pointops._ops.voxel.kernel_map import KernelMap, Window, make_map
 
 
 class Sites:
@@ -43,7 +32,7 @@ class Sites:
 
     def through(self, window: Window) -> tuple[KernelMap, "Sites"]:
         m, later_maps = self._cached(
-            tuple(window), lambda: kernel_map(self.coords, self.grid_shape, **window._asdict())
+            tuple(window), lambda: make_map(self.coords, self.grid_shape, window)
         )
         if window.mode == "submanifold":
             return m, self

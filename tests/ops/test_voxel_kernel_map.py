@@ -137,6 +137,18 @@ def test_a_map_made_without_gradients_still_trains(device, options, inverse):
     assert_same(*grads)
 
 
+@pytest.mark.parametrize("options", [{}, {"stride": 2, "padding": 1, **REGULAR}], ids=str)
+def test_a_vast_grid_gives_the_map_of_a_tight_one(device, options):
+    """The first has its runs in a hash table, and the second has a slot for each."""
+    coords = random_coords(500, (2, 5, 6, 70), unique=False).to(device)
+    features, weight = torch.randn(500, 4).to(device), torch.randn(4, 3, 3, 3, 4).to(device)
+    vast, tight = (
+        kernel_map(coords, shape, 3, **options) for shape in [(2, *[10**5] * 3), (2, 8, 8, 72)]
+    )
+    assert_same(vast.coords, tight.coords)
+    assert_same(sparse_conv(features, weight, vast), sparse_conv(features, weight, tight))
+
+
 def test_a_row_that_is_not_finite_spoils_only_its_neighbours(device):
     coords = random_coords(60, GRID)
     features = torch.ones(60, 16, device=device).half()

@@ -5,9 +5,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from pointops._dispatch.extension import _C
 from pointops._dispatch.op import Gradient, Op
+from pointops._ops.norm.modules import is_plain_eager
 from pointops._ops.reductions.reduce import repeatable_group_reduce
 from pointops._ops.voxel.kernel_map import KernelMap
+
+_PLAIN = Tensor, torch.nn.Parameter
 
 
 def sparse_conv(
@@ -56,7 +60,15 @@ def sparse_conv(
             weight, mode = weight.flip(tuple(range(1, weight.dim() - 1))), "submanifold"
     inputs, outputs = m._inputs, m._outputs
     tables = outputs.table, outputs.plan, inputs.table, inputs.plan, m._duplicates
-    result: Tensor = _sparse_conv(features, weight, bias, *tables, mode, allow_tf32)
+    is_plain = (
+        is_plain_eager(features)
+        and type(weight) in _PLAIN
+        and (bias is None or type(bias) in _PLAIN)
+        and (allow_tf32 is None or type(allow_tf32) is bool)
+        and not (features.is_nested or features.is_sparse)
+    )
+    run = _C.run_sparse_conv if is_plain else _sparse_conv
+    result: Tensor = run(features, weight, bias, *tables, mode, allow_tf32)
     return result
 
 
@@ -105,6 +117,8 @@ def _autocast(features: Tensor, weight: Tensor, bias: Any) -> tuple[Tensor, Tens
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
         return features, weight, bias
     dtype = torch.get_autocast_dtype(device)
+    if features.dtype is dtype and weight.dtype is torch.float32 and bias is None:
+        return features, weight, bias
 
     def cast(tensor: Any, *types: torch.dtype) -> Any:
         return tensor.to(dtype) if getattr(tensor, "dtype", None) in types else tensor

@@ -15,6 +15,17 @@ Sizes = int | Sequence[int]
 Mode = Literal["submanifold", "regular", "transposed"]
 
 
+class Window(NamedTuple):
+    """The arguments of `kernel_map` that a layer fixes."""
+
+    mode: str
+    kernel_size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    output_padding: tuple[int, ...]
+
+
 class Side(NamedTuple):
     """A map's inputs or its outputs."""
 
@@ -69,7 +80,8 @@ class KernelMap:
 
     def inverse(self) -> "KernelMap":
         """The map of the transposed convolution, read at this map's input rows, in their order."""
-        inputs, outputs = self._outputs, _with_plan(self._inputs, _may_train())
+        is_back = self._mode in ("regular", "transposed")
+        inputs, outputs = self._outputs, _with_plan(self._inputs, _may_train(), is_back)
         mode = f"inverse {self._mode}".removeprefix("inverse inverse ")
         return KernelMap(Parts(mode, self._kernel_size, inputs, outputs, self._duplicates))
 
@@ -132,16 +144,23 @@ def kernel_map(
         raise ValueError(f"mode must be 'submanifold', 'regular' or 'transposed', got {mode!r}")
     if mode != "transposed" and any(extra):
         raise ValueError(f"output_padding must be 0 in a {mode} map, got {output_padding}")
-    trains = _may_train()
+    if mode == "submanifold" and (max(steps) > 1 or any(pads)):
+        raise ValueError(
+            "stride must be 1 and padding 0 in a submanifold map, whose kernel is centred, got "
+            f"stride {stride} and padding {padding}. To change the grid, pass mode='regular'"
+        )
+    return make_map(coords, shape, Window(mode, kernel, steps, pads, gaps, extra))
 
+
+def make_map(
+    coords: Tensor, shape: tuple[int, ...], window: Window, keeps_type: bool = False
+) -> KernelMap:
+    """`kernel_map` for a checked window. With `keeps_type`, int32 coordinates stay int32."""
+    mode, kernel, steps, pads, gaps, extra = window
+    trains = _may_train()
     if mode == "submanifold":
-        if max(steps) > 1 or any(pads):
-            raise ValueError(
-                "stride must be 1 and padding 0 in a submanifold map, whose kernel is centred, got "
-                f"stride {stride} and padding {padding}. To change the grid, pass mode='regular'"
-            )
         table, duplicates = _submanifold_map(coords, shape, kernel, gaps)
-        side = Side(coords, shape, table, _sparse_plan(table, trains))
+        side = Side(coords, shape, table, _sparse_plan(table, trains, False))
         return KernelMap(Parts(mode, kernel, side, side, duplicates))
 
     sizes = [
@@ -155,10 +174,11 @@ def kernel_map(
         )
     output_shape = (shape[0], *sizes)
     output_coords, table, back_table, duplicates = _strided_map(
-        coords, shape, output_shape, kernel, steps, pads, gaps, mode == "transposed"
+        coords, shape, output_shape, kernel, steps, pads, gaps, mode == "transposed", keeps_type
     )
-    inputs = Side(coords, shape, back_table, _sparse_plan(back_table, False) if trains else None)
-    outputs = Side(output_coords, output_shape, table, _sparse_plan(table, trains))
+    outputs = Side(output_coords, output_shape, table, _sparse_plan(table, trains, False))
+    back_plan = _sparse_plan(back_table, False, True) if trains else None
+    inputs = Side(coords, shape, back_table, back_plan)
     return KernelMap(Parts(mode, kernel, inputs, outputs, duplicates))
 
 
@@ -204,10 +224,11 @@ def _may_train() -> bool:
     return torch.is_grad_enabled() or (not torch.compiler.is_compiling() and torch._C._is_tracing())
 
 
-def _with_plan(side: Side, with_pairs: bool) -> Side:
+def _with_plan(side: Side, with_pairs: bool, is_back: bool) -> Side:
     if side.plan is not None and (not with_pairs or side.plan.shape[0] > side.table.shape[0]):
         return side
-    return Side(side.coords, side.grid_shape, side.table, _sparse_plan(side.table, with_pairs))
+    plan = _sparse_plan(side.table, with_pairs, is_back)
+    return Side(side.coords, side.grid_shape, side.table, plan)
 
 
 def _fake_submanifold_map(
@@ -224,11 +245,13 @@ def _fake_strided_map(
     """The number of outputs is unknown, so `torch.compile` breaks its graph here."""
     rows = torch.library.get_ctx().new_dynamic_size()
     back_table, duplicates = _fake_submanifold_map(coords, grid_shape, kernel_size, None)
-    output_coords = coords.new_empty((rows, coords.shape[1]), dtype=torch.int64)
+    *_, keeps_type = others
+    dtype = coords.dtype if keeps_type else torch.int64
+    output_coords = coords.new_empty((rows, coords.shape[1]), dtype=dtype)
     return output_coords, back_table.new_empty((rows, back_table.shape[1])), back_table, duplicates
 
 
-def _fake_sparse_plan(table: Tensor, with_pairs: bool) -> Tensor:
+def _fake_sparse_plan(table: Tensor, with_pairs: bool, is_back: bool) -> Tensor:
     """The sizes of `Plan::size_for`."""
     rows, volume = table.shape
     return table.new_empty((rows + volume + 2) // 2 * 2 + 2 * rows * volume if with_pairs else rows)

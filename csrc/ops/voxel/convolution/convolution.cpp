@@ -4,8 +4,8 @@
 #include <ATen/ops/empty.h>
 #include <torch/version.h>
 
+#include "ops/voxel/convolution/tensors.h"
 #include "torch/checks.h"
-#include "torch/define_op.h"
 #include "torch/dispatch.h"
 
 namespace pointops {
@@ -38,14 +38,15 @@ sparse::Table table_of(const Tensor& table) {
           static_cast<int>(table.size(1))};
 }
 
-Tensor new_plan(const Tensor& table, bool with_pairs) {
+Tensor new_plan(const Tensor& table, bool with_pairs, bool is_back) {
   const int64_t rows = table.size(0);
   Tensor plan = at::empty({Plan::size_for(rows, table.size(1), with_pairs)}, table.options());
   if (rows == 0) return plan;
   on_device(table.device(), [&](const auto& backend) {
     sparse::make_plan(
         backend, table_of(table),
-        sparse::Plan<int>::in(plan.mutable_data_ptr<int>(), rows, table.size(1), with_pairs));
+        sparse::Plan<int>::in(plan.mutable_data_ptr<int>(), rows, table.size(1), with_pairs),
+        is_back);
   });
   return plan;
 }
@@ -53,7 +54,7 @@ Tensor new_plan(const Tensor& table, bool with_pairs) {
 // A map made without gradients has no plan for them, so one is made here.
 Tensor plan_for(const Tensor& table, const MaybeTensor& given, bool with_pairs) {
   if (!given || given->numel() < Plan::size_for(table.size(0), table.size(1), with_pairs)) {
-    return new_plan(table, with_pairs);
+    return new_plan(table, with_pairs, false);
   }
   return checked_map_part(*given, 1, {"its table", table});
 }
@@ -189,8 +190,8 @@ Tensor weight_gradient(const SparseLayer& layer, const Tensor& grad, const Tenso
 
 }  // namespace
 
-Tensor sparse_plan(const Tensor& table, bool with_pairs) {
-  return new_plan(checked_map_part(table, 2, {"table", table}), with_pairs);
+Tensor sparse_plan(const Tensor& table, bool with_pairs, bool is_back) {
+  return new_plan(checked_map_part(table, 2, {"table", table}), with_pairs, is_back);
 }
 
 // `table` names each output's inputs, and `back_table` each input's outputs. `mode` is the map's.
@@ -248,7 +249,8 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
       "Tensor table, Tensor plan, Tensor back_table, Tensor? back_plan, Tensor duplicates, str "
       "mode,"
       " bool? allow_tf32";
-  define_op<sparse_plan>(library, "sparse_plan(Tensor table, bool with_pairs) -> Tensor");
+  define_op<sparse_plan>(library,
+                         "sparse_plan(Tensor table, bool with_pairs, bool is_back) -> Tensor");
   define_op<sparse_conv>(
       library, "sparse_conv(Tensor features, Tensor weight, Tensor? bias, " + map + ") -> Tensor");
   define_op<sparse_conv_backward>(

@@ -8,7 +8,9 @@
 // rows, cut into equal shares whose partial sums are then added in order.
 #pragma once
 
-#include "ops/voxel/kernel_map/kernel_map.h"
+#include "core/backend.h"
+#include "core/features.h"
+#include "ops/voxel/kernel_map/duplicates.h"
 
 namespace pointops::sparse {
 
@@ -178,8 +180,11 @@ struct Shares {
 };
 
 // None of these takes empty arguments. The CPU takes float and double alone.
-void make_plan(Cpu cpu, const Table& table, const Plan<int>& plan);
-void make_plan(const Cuda& cuda, const Table& table, const Plan<int>& plan);
+//
+// `is_back` says that the table is from a strided map's inputs to its outputs. A row's first offset
+// then tells its others, but at the grid's edges, so a shorter sort will do.
+void make_plan(Cpu cpu, const Table& table, const Plan<int>& plan, bool is_back);
+void make_plan(const Cuda& cuda, const Table& table, const Plan<int>& plan, bool is_back);
 
 template <typename F>
 void multiply(Cpu cpu, const Product<F>& job);

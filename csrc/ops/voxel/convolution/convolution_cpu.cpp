@@ -91,7 +91,7 @@ const T* packed_weights(Cpu cpu, const Weight<T>& weight, int width) {
 
 }  // namespace
 
-void make_plan(Cpu /*cpu*/, const Table& table, const Plan<int>& plan) {
+void make_plan(Cpu /*cpu*/, const Table& table, const Plan<int>& plan, bool /*is_back*/) {
   std::iota(plan.order, plan.order + table.rows, 0);
   if (plan.pairs == nullptr) return;
   // A counting sort by offset, in which each task has counters of its own.

@@ -1,106 +1,152 @@
-// Plans on CUDA. A warp owns 32 consecutive rows of the table.
+// Plans on CUDA. A warp owns 32 consecutive rows of the table at a time.
 //
 // A tile of rows visits every offset that any of its rows has, so rows are sorted by their sets of
-// offsets. The largest sets come first, so that the longest tiles do not start last.
+// offsets. A million rows have enough of each set, so a longer table is sorted in parts.
 
-#include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
-
-#include "core/cub.cuh"
+#include "core/radix_sort.cuh"
 #include "ops/voxel/convolution/table_tile.cuh"
 
 namespace pointops::sparse {
 namespace {
 
-constexpr int kWarps = 4;
+constexpr int kKeyBits = 2 * radix_sort::kMostDigitBits;
 
-// Larger kernels share each bit of the key among neighbouring offsets. For 27 offsets that saves a
-// pass of the sort, and adds under 1% to the visits.
-constexpr int kKeyBits = 24;
-
-struct OwnRows {
-  int tile;
-  int row;  // This lane's.
-  unsigned existing;
-
-  __device__ explicit OwnRows(const Table& table)
-      : tile(blockIdx.x * kWarps + warp_index()),
-        row(tile * kWarpSize + lane_index()),
-        existing(ballot(row < table.rows)) {}
-};
-
-// `counts` is (volume, tiles), the pairs of each offset in each tile, or null.
-__global__ void __launch_bounds__(kWarps* kWarpSize)
-    describe_rows(const Table table, int key_bits, unsigned* keys, int* rows, int* counts,
-                  int tiles) {
-  __shared__ TableTile<kWarpSize> shared[kWarps];
-  wait_for_prior_grid();
-  const OwnRows own(table);
-  if (own.existing == 0) return;
-  auto& tile = shared[warp_index()];
-  unsigned key = 0;
-  for (int first = 0; first < table.volume; first += kWarpSize) {
-    const int offset = first + lane_index();
-    const unsigned bit = 1U << (smaller(offset, table.volume - 1) * key_bits / table.volume);
-    int count = 0;
-    for (unsigned offsets = tile.load(table, own.row, first, own.existing); offsets != 0;) {
-      const int k = pop_lane(offsets);
-      const bool has = tile.entries[k][lane_index()] >= 0;
-      const unsigned having = ballot(has);
-      key |= shuffle(bit, k) * has;
-      if (lane_index() == k) count = __popc(having);
-    }
-    if (counts != nullptr && offset < table.volume) counts[offset * tiles + own.tile] = count;
-  }
-  if (own.row >= table.rows) return;
-  keys[own.row] = ~key;
-  rows[own.row] = own.row;
+// The bit of a key that an offset sets. In a large kernel, neighbouring offsets share one.
+__device__ int bit_of(int offset, int volume) {
+  if (volume != 27) return offset * smaller(volume, kKeyBits) / volume;
+  // In a 3 x 3 x 3 kernel, the rarer offsets take the higher bits, and the rarest share them in
+  // pairs. On LiDAR scans, that leaves tiles a tenth fewer visits.
+  constexpr unsigned kCentre = 1U << 13, kFaces = 0x0415410, kCorners = 0x5140145;
+  constexpr unsigned kEdges = (1U << 27) - 1 - kCentre - kFaces - kCorners;
+  const unsigned own = 1U << offset;
+  const unsigned group = own & kFaces ? kFaces : own & kEdges ? kEdges : kCorners;
+  const int first = own & kFaces ? 1 : own & kEdges ? 7 : 19;
+  const int rank = own == kCentre ? 0 : first + __popc(group & (own - 1));
+  return rank < 13 ? rank : 13 + (rank - 13) / 2;
 }
 
-// `ends` is the inclusive prefix sum of the counts.
-__global__ void __launch_bounds__(kWarps* kWarpSize)
-    list_pairs(const Table table, const int* ends, int tiles, const Plan<int> plan) {
-  __shared__ TableTile<kWarpSize> shared[kWarps];
-  wait_for_prior_grid();
-  const OwnRows own(table);
-  if (own.existing == 0) return;
-  auto& tile = shared[warp_index()];
-  if (own.row == 0) plan.starts[0] = 0;
+// The place of a set in Gray code order, in which one set differs from the next by one member.
+__device__ unsigned gray_rank(unsigned set) {
+#pragma unroll
+  for (int shift = 1; shift < 32; shift *= 2) set ^= set >> shift;
+  return set;
+}
+
+struct Planning {
+  Table table;
+  Plan<int> plan;
+  bool is_back;
+  int tiles;        // Of 32 rows.
+  int* counts;      // (volume, tiles): the pairs of each offset in each tile. Null without pairs.
+  int* block_sums;  // For their scan.
+};
+
+// The sort key of this lane's row. Lane k reads offset k, so that each row is one coalesced load.
+__device__ unsigned describe_rows(const Planning& job, int tile) {
+  constexpr int kAtOnce = 16;
+  const Table& table = job.table;
+  const int rows = table.rows - tile * kWarpSize;
+  unsigned set = 0;
+  int lowest = table.volume;
   for (int first = 0; first < table.volume; first += kWarpSize) {
     const int offset = first + lane_index();
-    const int end = offset < table.volume ? ends[offset * tiles + own.tile] : 0;
-    if (offset < table.volume && own.tile == tiles - 1) plan.starts[offset + 1] = end;
-    for (unsigned offsets = tile.load(table, own.row, first, own.existing); offsets != 0;) {
+    const int* column = table.entries + (tile * kWarpSize * table.volume + offset);
+    const int wanted = offset < table.volume ? rows : 0;
+    unsigned offsets = 0;
+    int count = 0;
+    for (int row = 0; row < kWarpSize; row += kAtOnce) {
+      int entries[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        entries[i] = row + i < wanted ? __ldcg(column + (row + i) * table.volume) : -1;
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const unsigned having = ballot(entries[i] >= 0);
+        if (lane_index() == row + i) offsets = having;
+        count += entries[i] >= 0;
+      }
+    }
+    if (job.counts != nullptr && wanted > 0) job.counts[offset * job.tiles + tile] = count;
+    if (offsets != 0) lowest = smaller(lowest, first + lowest_bit(offsets));
+    if (job.is_back) continue;
+    const int bit = bit_of(smaller(offset, table.volume - 1), table.volume);
+    for (int k = 0; k < smaller(table.volume - first, kWarpSize); ++k) {
+      set |= (offsets >> k & 1) << shuffle(bit, k);
+    }
+  }
+  // The largest sets come first, so that the longest tiles do not start last.
+  return job.is_back ? lowest : ~gray_rank(set);
+}
+
+// Writes the order, and turns the counts into the start of each tile's pairs.
+__global__ void __launch_bounds__(radix_sort::kThreads)
+    sort_rows(const __grid_constant__ Planning job, const radix_sort::Job sorting) {
+  using namespace radix_sort;
+  Item* own = shared_memory().sorted + threadIdx.x;
+  for (int first = 0; first < job.table.rows; first += grid_threads() * sorting.items) {
+    if (first > 0) sync_grid();
+    // The items pass through shared memory so that this loop need not be unrolled.
+    for (int i = 0; i < sorting.items; ++i) {
+      const int row = first + sorting.position_of(i);
+      const unsigned key = row / kWarpSize < job.tiles ? describe_rows(job, row / kWarpSize) : 0;
+      own[i * kThreads] = row < job.table.rows ? Item{key, row} : padding();
+    }
+    Item items[kMostItems];
+#pragma unroll
+    for (int i = 0; i < kMostItems; ++i)
+      items[i] = i < sorting.items ? own[i * kThreads] : padding();
+    __syncthreads();
+    sort(sorting, items, [&](int at, Item item) { job.plan.order[first + at] = item.value; });
+  }
+  if (job.counts == nullptr) return;
+  const int pairs = grid_scan(
+      job.tiles * job.table.volume, job.block_sums, [&](int64_t i) { return job.counts[i]; },
+      [&](int64_t i, int /*count*/, int before) { job.counts[i] = before; });
+  if (thread_index() == grid_threads() - 1) job.plan.starts[job.table.volume] = pairs;
+}
+
+constexpr int kPairWarps = 4;
+
+__global__ void __launch_bounds__(kPairWarps* kWarpSize)
+    list_pairs(const __grid_constant__ Planning job) {
+  __shared__ TableTile<kWarpSize> shared[kPairWarps];
+  wait_for_prior_grid();
+  const Table& table = job.table;
+  const int own_tile = blockIdx.x * kPairWarps + warp_index();
+  if (own_tile >= job.tiles) return;
+  const int row = own_tile * kWarpSize + lane_index();
+  const unsigned existing = ballot(row < table.rows);
+  auto& tile = shared[warp_index()];
+  for (int first = 0; first < table.volume; first += kWarpSize) {
+    const int offset = first + lane_index();
+    const int start = offset < table.volume ? job.counts[offset * job.tiles + own_tile] : 0;
+    if (offset < table.volume && own_tile == 0) job.plan.starts[offset] = start;
+    for (unsigned offsets = tile.load(table, row, first, existing); offsets != 0;) {
       const int k = pop_lane(offsets);
       const int source = tile.entries[k][lane_index()];
-      const unsigned having = ballot(source >= 0);
-      const int position = shuffle(end, k) - __popc(having) + rank_among(having);
-      if (source >= 0) plan.pairs[position] = {own.row, source};
+      const int position = shuffle(start, k) + rank_among(ballot(source >= 0));
+      if (source >= 0) job.plan.pairs[position] = {row, source};
     }
   }
 }
 
 }  // namespace
 
-void make_plan(const Cuda& cuda, const Table& table, const Plan<int>& plan) {
-  const int tiles = ceil_div(table.rows, kWarpSize);
-  const int key_bits = smaller(table.volume, kKeyBits);
-  const Grid grid = Grid{ceil_div(tiles, kWarps), kWarps * kWarpSize}.dependent();
-  auto* keys = cuda.scratch.take<unsigned>(2 * int64_t{table.rows});
-  int* rows = cuda.scratch.take<int>(table.rows);
-  int* counts = plan.pairs == nullptr ? nullptr : cuda.scratch.take<int>(tiles * table.volume);
-  launch(cuda, describe_rows, grid, table, key_bits, keys, rows, counts, tiles);
-  if (counts != nullptr) {
-    run_cub(cuda, [&](void* storage, size_t& bytes) {
-      return cub::DeviceScan::InclusiveSum(storage, bytes, counts, counts, tiles * table.volume,
-                                           cuda.stream);
-    });
-    launch(cuda, list_pairs, grid, table, counts, tiles, plan);
+void make_plan(const Cuda& cuda, const Table& table, const Plan<int>& plan, bool is_back) {
+  const radix_sort::Capacity capacity(cuda, sort_rows);
+  const int part = ceil_div(table.rows, ceil_div(table.rows, capacity.keys()));
+  const int bits = is_back ? bits_for(table.volume + 1) : smaller(table.volume, kKeyBits);
+  const radix_sort::Job sorting(cuda, capacity, part, bits, 1);
+  Planning job{table, plan, is_back, ceil_div(table.rows, kWarpSize), nullptr, nullptr};
+  if (plan.pairs != nullptr) {
+    job.counts = cuda.scratch.take<int>(job.tiles * table.volume + sorting.grid.blocks);
+    job.block_sums = job.counts + job.tiles * table.volume;
   }
-  run_cub(cuda, [&](void* storage, size_t& bytes) {
-    return cub::DeviceRadixSort::SortPairs(storage, bytes, keys, keys + table.rows, rows,
-                                           plan.order, table.rows, 0, key_bits, cuda.stream);
-  });
+  launch(cuda, sort_rows, sorting.grid, job, sorting);
+  if (plan.pairs == nullptr) return;
+  launch(cuda, list_pairs,
+         Grid{ceil_div(job.tiles, kPairWarps), kPairWarps * kWarpSize}.dependent(), job);
 }
 
 }  // namespace pointops::sparse

@@ -1,225 +1,226 @@
-// Kernel maps on CUDA. A thread owns a row, a run, or one line of the kernel around a row. Slots of
-// the hash tables depend on timing, but the maps do not.
-
-#include <thrust/iterator/transform_iterator.h>
+// Kernel maps on CUDA. A thread owns a row or a run. Slots of the hash tables depend on timing, but
+// the maps do not.
 
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
 
 #include "core/cub.cuh"
-#include "core/launch.cuh"
-#include "core/warp.cuh"
 #include "ops/voxel/kernel_map/steps.h"
+#include "ops/voxel/runs.cuh"
 
 namespace pointops::sparse {
 namespace {
 
-template <typename T>
-T* take_filled(const Cuda& cuda, int64_t count, int byte) {
-  T* values = cuda.scratch.take<T>(count);
-  check_cuda(cudaMemsetAsync(values, byte, count * sizeof(T), cuda.stream));
-  return values;
+// A direct table of this many runs is cleared and scanned in a few microseconds.
+constexpr int64_t kSmallGrid = 1 << 20;
+
+// A lane finds the entries of one row of a table. They pass through shared memory, 32 offsets at a
+// time, so that the warp can store them coalesced.
+class TableWriter {
+ public:
+  static Grid grid(const Geometry& geometry) {
+    constexpr int kThreads = 4 * kWarpSize;
+    const size_t bytes = kThreads * pitch(geometry.volume) * sizeof(int);
+    return Grid{ceil_div(geometry.rows, kThreads), kThreads, 1, bytes}.dependent();
+  }
+
+  __device__ TableWriter(const Geometry& geometry, int* table)
+      : table_(table),
+        volume_(geometry.volume),
+        first_row_(thread_index() - lane_index()),
+        rows_(smaller(geometry.rows - first_row_, kWarpSize)) {
+    extern __shared__ int memory[];
+    tile_ = memory + warp_index() * kWarpSize * pitch(volume_);
+  }
+
+  __device__ bool is_idle() const { return rows_ <= 0; }
+
+  // Lanes beyond the table repeat its last row.
+  __device__ int row() const { return first_row_ + smaller(lane_index(), rows_ - 1); }
+
+  // The whole warp writes each offset in turn. The table gets `finish(row, offset, value)`.
+  template <typename Finish>
+  __device__ void write(int offset, int value, Finish finish) const {
+    const int width = offset % unsigned{kWarpSize} + 1;
+    tile_[lane_index() * pitch(volume_) + width - 1] = value;
+    if (width < kWarpSize && offset + 1 < volume_) return;
+    __syncwarp();
+    constexpr int kAtOnce = 9;
+    const float inverse = __frcp_rn(width);
+    for (int first = lane_index(); first < rows_ * width; first += kAtOnce * kWarpSize) {
+      int places[kAtOnce], entries[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int item = smaller(first + i * kWarpSize, rows_ * width - 1);
+        const int row = small_quotient(item, inverse);
+        const int column = item - row * width;
+        const int at = offset + 1 - width + column;
+        places[i] = (first_row_ + row) * volume_ + at;
+        entries[i] = finish(first_row_ + row, at, tile_[row * pitch(volume_) + column]);
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (first + i * kWarpSize < rows_ * width) table_[places[i]] = entries[i];
+      }
+    }
+    __syncwarp();
+  }
+
+ private:
+  // An odd pitch keeps the lanes in different banks.
+  POINTOPS_INLINE static int pitch(int volume) { return smaller(volume, kWarpSize) | 1; }
+
+  int* const table_;
+  const int volume_, first_row_, rows_;
+  int* tile_;
+};
+
+// Fills the lists, of which `any` is already being set. `first_of(row)` is the first row of its
+// cell, and is asked only after a barrier. `links` is scratch with an entry for each row.
+template <typename FirstOf>
+__device__ void list_duplicates(const DuplicateLists<int>& lists, int rows, int* links,
+                                FirstOf first_of) {
+  for_each_own(rows, [&](int row) { lists.next[row] = links[row] = -1; });
+  sync_grid();
+  const bool any = *lists.any != 0;
+  // A cell's later rows are chained to its first in whatever order the atomics land.
+  for_each_own(rows, [&](int row) {
+    const int first = lists.first[row] = any ? first_of(row) : row;
+    if (first != row) links[row] = atomicExch(links + first, row);
+  });
+  if (!any) return;
+  sync_grid();
+  // Each row walks the chain to find its successor, so that sums over a cell have one order.
+  for_each_own(rows, [&](int row) {
+    unsigned next = UINT32_MAX;
+    for (int other = links[lists.first[row]]; other >= 0; other = links[other]) {
+      if (other > row) next = min(next, other);
+    }
+    lists.next[row] = static_cast<int>(next);
+  });
+}
+
+__global__ void __launch_bounds__(kResidentThreads, 1)
+    index_inputs(const __grid_constant__ Geometry geometry, const RunTable table,
+                 const voxel::Indexing indexing, const DuplicateLists<int> lists, int* links) {
+  if (thread_index() == 0) *lists.any = 0;
+  indexing.build([&](int row) { return insert_input(geometry, table, row); },
+                 [&] { *lists.any = 1; });
+  list_duplicates(lists, geometry.rows, links, [&](int row) { return *indexing.entry_of(row); });
+}
+
+__global__ void look_up_inputs(const __grid_constant__ Geometry geometry, const RunTable table,
+                               const int* packed, int* inputs) {
+  wait_and_hold_next_grid();
+  const TableWriter writer(geometry, inputs);
+  if (writer.is_idle()) return;
+  look_up(geometry, table, writer.row(), [&](int offset, int position) {
+    writer.write(offset, position, [&](int row, int at, int found) {
+      return input_at(geometry, packed, row, at, found);
+    });
+  });
 }
 
 struct Totals {
   int runs, cells;
 };
 
-// One more entry after the table holds its totals, so that one memset clears both.
-HashTable<Run> empty_table(const Cuda& cuda, uint32_t slots) {
-  return {take_filled<Run>(cuda, int64_t{slots} + 1, 0), slots};
+// Lists the keys of the runs that the inputs reach, in the order of their slots.
+__global__ void __launch_bounds__(kResidentThreads, 1)
+    find_runs(const __grid_constant__ Geometry geometry, const Outputs outputs, Totals* totals,
+              int* block_sums) {
+  const RunTable& table = outputs.table;
+  if (thread_index() == 0) totals->cells = 0;
+  fill_words(table.memory(), table.bytes() / sizeof(int), 0);
+  sync_grid();
+  for_each_own(geometry.rows, [&](int row) { insert_outputs(geometry, table, row); });
+  sync_grid();
+  int cells = 0;
+  const int runs = grid_scan(
+      table.slots(), block_sums, [&](int64_t slot) { return table.run_in(slot).occupancy != 0; },
+      [&](int64_t slot, bool is_occupied, int run) {
+        if (!is_occupied) return;
+        outputs.keys[run] = table.key_in(slot);
+        cells += __popc(table.run_in(slot).occupancy);
+      });
+  cells = block_sum(cells);
+  if (threadIdx.x == 0) atomicAdd(&totals->cells, cells);
+  if (thread_index() == grid_threads() - 1) totals->runs = runs;
 }
 
-Totals* totals_of(const HashTable<Run>& table) {
-  return reinterpret_cast<Totals*>(table.entries + table.slots);
+// Numbers the cells of the runs, whose keys are now sorted, and clears the map for `connect_rows`.
+__global__ void __launch_bounds__(kResidentThreads, 1)
+    number_runs(const __grid_constant__ Geometry geometry, const Outputs outputs,
+                const OutputCoords coords, const Map map, int* block_sums) {
+  if (thread_index() == 0) *map.duplicates.any = 0;
+  fill_words(map.inputs, int64_t{outputs.count} * geometry.volume, -1);
+  grid_scan(
+      outputs.runs, block_sums,
+      [&](int64_t run) { return __popc(outputs.table.find(outputs.keys[run]).occupancy); },
+      [&](int64_t run, int /*cells*/, int first_row) {
+        number_outputs(geometry, outputs.table, outputs.keys[run], first_row, coords);
+      });
 }
 
-Grid thread_per_line(const Geometry& geometry) {
-  return thread_per_item(int64_t{geometry.rows} * geometry.lines);
-}
-
-struct RowAndLine {
-  int row, line;
-};
-
-__device__ RowAndLine own_line(const Geometry& geometry) {
-  const auto thread = static_cast<int>(thread_index());
-  const int row = geometry.by_lines.quotient(thread);
-  return {row, thread - row * geometry.lines};
-}
-
-__global__ void insert_rows(const __grid_constant__ Geometry geometry, const HashTable<Run> table) {
-  if (thread_index() < geometry.rows) insert_input(geometry, table, thread_index());
-}
-
-constexpr int kSlotThreads = 1024;
-
-Grid thread_per_slot(const HashTable<Run>& table) {
-  return Grid{ceil_div(int64_t{table.slots}, kSlotThreads), kSlotThreads}.dependent();
-}
-
-// A prefix sum lets one atomic add reserve the positions of all a block's runs.
-__global__ void __launch_bounds__(kSlotThreads)
-    place_runs(const HashTable<Run> table, Totals* totals) {
-  __shared__ int start;
-  wait_for_prior_grid();
-  const int cells =
-      thread_index() < table.slots ? __popc(table.entries[thread_index()].occupancy) : 0;
-  const auto [before, total] = block_exclusive_scan(cells);
-  if (threadIdx.x == 0) start = atomicAdd(&totals->cells, total);
-  __syncthreads();
-  if (cells > 0) table.entries[thread_index()].first_position = start + before;
-}
-
-__global__ void list_rows(const __grid_constant__ Geometry geometry, const HashTable<Run> table,
-                          int* rows) {
-  wait_for_prior_grid();
-  if (thread_index() < geometry.rows) list_input(geometry, table, rows, thread_index());
-}
-
-__global__ void look_up_lines(const __grid_constant__ Geometry geometry, const HashTable<Run> table,
-                              const int* rows, const Map map) {
+__global__ void connect_rows(const __grid_constant__ Geometry geometry, const RunTable table,
+                             const Map map) {
   wait_and_hold_next_grid();
-  const auto [row, line] = own_line(geometry);
-  if (row < geometry.rows) look_up_inputs(geometry, table, rows, map, row, line);
+  const TableWriter writer(geometry, map.outputs);
+  if (writer.is_idle()) return;
+  connect(geometry, table, map, writer.row(), [&](int offset, int output) {
+    writer.write(offset, output, [](int /*row*/, int /*at*/, int found) { return found; });
+  });
 }
 
-__global__ void insert_lines(const __grid_constant__ Geometry geometry,
-                             const HashTable<Run> table) {
-  const auto [row, line] = own_line(geometry);
-  if (row < geometry.rows) insert_outputs(geometry, table, row, line);
+__global__ void __launch_bounds__(kResidentThreads, 1)
+    find_duplicates(const Map map, int rows, int* links) {
+  for_each_own(rows, [&](int row) {
+    if (first_of_cell(map, row) != row) *map.duplicates.any = 1;
+  });
+  list_duplicates(map.duplicates, rows, links, [&](int row) { return first_of_cell(map, row); });
 }
 
-// Lists the runs, with room reserved in the same way.
-__global__ void __launch_bounds__(kSlotThreads)
-    collect_runs(const Outputs outputs, Totals* totals) {
-  const HashTable<Run>& table = outputs.table;
-  __shared__ int start;
-  wait_for_prior_grid();
-  const Run run = thread_index() < table.slots ? table.entries[thread_index()] : Run{};
-  // One scan serves both counts: a block has at most 2^10 runs and 2^15 cells.
-  constexpr int kRunBits = 11;
-  constexpr int kRunMask = (1 << kRunBits) - 1;
-  const auto [before, total] =
-      block_exclusive_scan(__popc(run.occupancy) << kRunBits | (run.key != 0));
-  if (threadIdx.x == 0) {
-    start = atomicAdd(&totals->runs, total & kRunMask);
-    atomicAdd(&totals->cells, total >> kRunBits);
-  }
-  __syncthreads();
-  if (run.key == 0) return;
-  outputs.keys[start + (before & kRunMask)] = run.key;
-  outputs.slots[start + (before & kRunMask)] = thread_index();
-}
-
-struct CountCells {
-  const Run* runs;
-  __host__ __device__ int operator()(uint32_t slot) const {
-    return count_bits(runs[slot].occupancy);
-  }
-};
-
-constexpr int kThreadsPerRun = 4;  // Each takes every fourth cell.
-
-__global__ void number_runs(const __grid_constant__ Geometry geometry, const Outputs outputs,
-                            const uint32_t* slots, const int* first_rows, int64_t* coords) {
-  wait_and_hold_next_grid();
-  const int64_t run = thread_index() / kThreadsPerRun;
-  if (run >= outputs.runs) return;
-  const uint32_t cells = 0x11111111U << threadIdx.x % kThreadsPerRun;
-  number_outputs(geometry, outputs.table.entries[slots[run]], first_rows[run], cells, coords);
-}
-
-__global__ void connect_lines(const __grid_constant__ Geometry geometry, const HashTable<Run> table,
-                              const Map map) {
-  wait_and_hold_next_grid();
-  const auto [row, line] = own_line(geometry);
-  if (row < geometry.rows) connect(geometry, table, map, row, line);
-}
-
-// Lists each cell's later rows in whatever order the atomics land. `links` starts as -1: a first
-// row's link is the head of its list, and the entry after the last row's marks any duplicate.
-__global__ void chain_duplicates(const Map map, int rows, int volume, int* links) {
-  wait_and_hold_next_grid();
-  if (thread_index() >= rows) return;
-  const int row = static_cast<int>(thread_index());
-  const int first = map.duplicates.first[row] = first_of_cell(map, volume, row);
-  if (first == row) return;
-  links[row] = atomicExch(links + first, row);
-  links[rows] = 0;
-}
-
-// Each row walks its cell's list to find its successor, so that sums over a cell have one order.
-__global__ void order_duplicates(const DuplicateLists<int> duplicates, int rows, const int* links) {
-  wait_for_prior_grid();
-  if (thread_index() >= rows) return;
-  const int row = static_cast<int>(thread_index());
-  if (row == 0) *duplicates.any = links[rows] == 0;
-  unsigned next = UINT32_MAX;
-  for (int other = links[duplicates.first[row]]; other >= 0; other = links[other]) {
-    if (other > row) next = min(next, other);
-  }
-  duplicates.next[row] = static_cast<int>(next);
-}
-
-void list_duplicates(const Cuda& cuda, const Geometry& geometry, const Map& map, int* links) {
-  const Grid grid = thread_per_item(geometry.rows).dependent();
-  launch(cuda, chain_duplicates, grid, map, geometry.rows, geometry.volume, links);
-  launch(cuda, order_duplicates, grid, map.duplicates, geometry.rows, links);
+uint64_t* sorted_keys(const Cuda& cuda, const Geometry& geometry, const Outputs& outputs) {
+  if (outputs.table.is_direct() || outputs.runs == 0) return outputs.keys;
+  auto* keys = cuda.scratch.take<uint64_t>(outputs.runs);
+  run_cub(cuda, [&](void* storage, size_t& bytes) {
+    return cub::DeviceRadixSort::SortKeys(storage, bytes, outputs.keys, keys, outputs.runs, 0,
+                                          bits_for(geometry.grid_runs() + 1), cuda.stream);
+  });
+  return keys;
 }
 
 }  // namespace
 
 void map_submanifold(const Cuda& cuda, const Geometry& geometry, const Map& map) {
-  const HashTable<Run> table = empty_table(cuda, HashTable<Run>::slots_for(geometry.rows));
-  int* rows = take_filled<int>(cuda, 2 * int64_t{geometry.rows} + 1, -1);
-  int* links = rows + geometry.rows;
-  launch(cuda, insert_rows, thread_per_item(geometry.rows), geometry, table);
-  launch(cuda, place_runs, thread_per_slot(table), table, totals_of(table));
-  launch(cuda, list_rows, thread_per_item(geometry.rows).dependent(), geometry, table, rows);
-  launch(cuda, look_up_lines, thread_per_line(geometry).dependent(), geometry, table, rows, map);
-  list_duplicates(cuda, geometry, map, links);
+  const RunTable table(cuda.scratch, geometry, geometry.rows, kSmallGrid);
+  int* packed = cuda.scratch.take<int>(2 * int64_t{geometry.rows});
+  const voxel::Indexing indexing(cuda, geometry.rows, table.memory(), table.bytes(), packed);
+  launch(cuda, index_inputs, indexing.grid(cuda), geometry, table, indexing, map.duplicates,
+         packed + geometry.rows);
+  launch(cuda, look_up_inputs, TableWriter::grid(geometry), geometry, table, packed, map.inputs);
 }
 
 Outputs find_outputs(const Cuda& cuda, const Geometry& geometry) {
-  const HashTable<Run> table = empty_table(cuda, output_slots(geometry));
-  Totals* totals = totals_of(table);
-  const Outputs outputs{table, cuda.scratch.take<uint64_t>(table.slots),
-                        cuda.scratch.take<uint32_t>(table.slots), 0, 0};
-  launch(cuda, insert_lines, thread_per_line(geometry), geometry, table);
-  launch(cuda, collect_runs, thread_per_slot(table), outputs, totals);
+  const RunTable table(cuda.scratch, geometry, expected_runs(geometry), kSmallGrid);
+  Outputs outputs{table, cuda.scratch.take<uint64_t>(table.most_runs), 0, 0};
+  const Grid grid = resident_grid(cuda, larger<int64_t>(geometry.rows, table.slots() / 4));
+  Totals* totals = cuda.scratch.take<Totals>(1);
+  launch(cuda, find_runs, grid, geometry, outputs, totals, cuda.scratch.take<int>(grid.blocks));
   Totals found{};
   check_cuda(cudaMemcpyAsync(&found, totals, sizeof(found), cudaMemcpyDeviceToHost, cuda.stream));
   check_cuda(cudaStreamSynchronize(cuda.stream));
-  return {table, outputs.keys, outputs.slots, found.runs, found.cells};
+  return {table, outputs.keys, found.runs, found.cells};
 }
 
 void map_strided(const Cuda& cuda, const Geometry& geometry, const Outputs& outputs,
-                 int64_t* coords, const Map& map) {
-  int64_t grid_runs = geometry.batch * geometry.runs_in_a_line();
-  for (int axis = 0; axis < kMaxAxes - 1; ++axis) grid_runs *= geometry.axes[axis].output_size;
-  auto* keys = cuda.scratch.take<uint64_t>(outputs.runs);
-  auto* slots = cuda.scratch.take<uint32_t>(outputs.runs);
-  int* first_rows = cuda.scratch.take<int>(outputs.runs);
-  int* links = take_filled<int>(cuda, geometry.rows + 1, -1);
-  if (outputs.runs > 0) {
-    const size_t entries = size_t(outputs.count) * geometry.volume;
-    check_cuda(cudaMemsetAsync(map.inputs, -1, entries * sizeof(int), cuda.stream));
-    run_cub(cuda, [&](void* storage, size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(storage, bytes, outputs.keys, keys, outputs.slots,
-                                             slots, outputs.runs, 0, bits_for(grid_runs + 1),
-                                             cuda.stream);
-    });
-    const auto cells = thrust::make_transform_iterator(slots, CountCells{outputs.table.entries});
-    run_cub(cuda, [&](void* storage, size_t& bytes) {
-      return cub::DeviceScan::ExclusiveSum(storage, bytes, cells, first_rows, outputs.runs,
-                                           cuda.stream);
-    });
-  }
-  launch(cuda, number_runs, thread_per_item(int64_t{outputs.runs} * kThreadsPerRun).dependent(),
-         geometry, outputs, slots, first_rows, coords);
-  launch(cuda, connect_lines, thread_per_line(geometry).dependent(), geometry, outputs.table, map);
-  list_duplicates(cuda, geometry, map, links);
+                 const OutputCoords& coords, const Map& map) {
+  const Outputs sorted{outputs.table, sorted_keys(cuda, geometry, outputs), outputs.runs,
+                       outputs.count};
+  const Grid grid = resident_grid(cuda, int64_t{outputs.count} * geometry.volume / 16 + 1);
+  int* scratch = cuda.scratch.take<int>(larger<int64_t>(geometry.rows, grid.blocks));
+  launch(cuda, number_runs, grid, geometry, sorted, coords, map, scratch);
+  launch(cuda, connect_rows, TableWriter::grid(geometry), geometry, outputs.table, map);
+  launch(cuda, find_duplicates, resident_grid(cuda, geometry.rows), map, geometry.rows, scratch);
 }
 
 }  // namespace pointops::sparse

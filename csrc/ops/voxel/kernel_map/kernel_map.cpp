@@ -74,15 +74,12 @@ sparse::Geometry checked_geometry(const Tensor& coords, at::IntArrayRef grid_sha
                       sparse::kMaxVolume, " offsets, got ", describe(kernel_size));
   }
   check_table_size(coords.size(0), volume);
-  const auto lines = static_cast<int>(volume / kernel_size.back());
   sparse::Geometry geometry{indices_of(coords),
                             static_cast<int>(coords.size(0)),
                             static_cast<int>(dims),
                             grid_shape[0],
                             {},
-                            static_cast<int>(volume),
-                            lines,
-                            Divider(lines)};
+                            static_cast<int>(volume)};
   for (int64_t i = 0; i < dims; ++i) {
     TORCH_CHECK_VALUE(grid_shape[i + 1] + padding[i] <= kMaxCount,
                       "grid_shape and padding must add up to at most ", kMaxCount,
@@ -97,7 +94,6 @@ sparse::Geometry checked_geometry(const Tensor& coords, at::IntArrayRef grid_sha
                                                   sign * of(dilation),
                                                   -sign * of(padding),
                                                   divisor,
-                                                  Divider(of(kernel_size)),
                                                   Divider(divisor)};
   }
   if (coords.is_cpu()) check_coords_on_cpu(coords, grid_shape);
@@ -152,25 +148,28 @@ Tensors2 submanifold_map(const Tensor& given, at::IntArrayRef grid_shape,
   return {inputs, duplicates};
 }
 
-// Returns the outputs' coordinates, and the three parts of a `Map`.
+// Returns the outputs' coordinates, and the three parts of a `Map`. The coordinates are int64, or
+// with `keeps_type` of the inputs' type.
 Tensors4 strided_map(const Tensor& given, at::IntArrayRef grid_shape, at::IntArrayRef output_shape,
                      at::IntArrayRef kernel_size, at::IntArrayRef stride, at::IntArrayRef padding,
-                     at::IntArrayRef dilation, bool transposed) {
+                     at::IntArrayRef dilation, bool transposed, bool keeps_type) {
   const Tensor coords = contiguous_coords(given);
   const auto geometry = checked_geometry(coords, grid_shape, output_shape, kernel_size, stride,
                                          padding, dilation, !transposed);
   const Tensor outputs = empty_table(coords, geometry.rows, geometry.volume);
   const Tensor duplicates = empty_duplicates(coords);
+  const bool is_int64 = !keeps_type || geometry.coords.is_int64;
   Tensor output_coords;
   Tensor inputs;
   on_device(coords.device(), [&](const auto& backend) {
     const auto found =
         geometry.rows > 0 ? sparse::find_outputs(backend, geometry) : sparse::Outputs{};
     check_table_size(found.count, geometry.volume);
-    output_coords = at::empty({found.count, coords.size(1)}, coords.options().dtype(at::kLong));
+    output_coords = at::empty({found.count, coords.size(1)},
+                              coords.options().dtype(is_int64 ? at::kLong : at::kInt));
     inputs = empty_table(coords, found.count, geometry.volume);
     if (geometry.rows == 0) return;
-    sparse::map_strided(backend, geometry, found, output_coords.mutable_data_ptr<int64_t>(),
+    sparse::map_strided(backend, geometry, found, {output_coords.mutable_data_ptr(), is_int64},
                         map_of(inputs, outputs, duplicates));
   });
   return {output_coords, inputs, outputs, duplicates};
@@ -184,7 +183,7 @@ TORCH_LIBRARY_FRAGMENT(pointops, library) {
   define_op<strided_map>(library,
                          "strided_map(Tensor coords, SymInt[] grid_shape, SymInt[] output_shape,"
                          " int[] kernel_size, int[] stride, int[] padding, int[] dilation,"
-                         " bool transposed) -> (Tensor, Tensor, Tensor, Tensor)");
+                         " bool transposed, bool keeps_type) -> (Tensor, Tensor, Tensor, Tensor)");
 }
 
 }  // namespace pointops

@@ -4,12 +4,11 @@
 // row there, or -1. A strided map has a second table, from each input to its outputs. A
 // submanifold map needs none, since its table with the columns reversed is that table.
 //
-// Voxels are found through a hash table whose entries are runs of cells along the last axis, so one
-// lookup usually serves a whole line of the kernel.
+// Voxels are found through the runs of cells of runs.h.
 //
-//   submanifold   insert the inputs, list their rows by position, and look up each one's window
-//   strided       insert the cells that the inputs reach, sort the runs to number those cells, and
-//                 look up each input's cells again to fill both tables
+//   submanifold   index the inputs, and look up each one's window
+//   strided       insert the cells that the inputs reach, number them in the order of their runs,
+//                 and look up each input's cells again to fill both tables
 //
 // Of the rows that share a cell, the first is the one that tables name. Only at the centre of a
 // submanifold kernel does each row name itself.
@@ -18,27 +17,15 @@
 #include "core/backend.h"
 #include "core/divider.h"
 #include "core/features.h"
-#include "core/hash_table.h"
+#include "ops/voxel/kernel_map/duplicates.h"
+#include "ops/voxel/runs.h"
 
 namespace pointops::sparse {
 
 constexpr int kMaxAxes = 4;
 constexpr int kMaxVolume = 1 << 15;  // Offsets in a kernel.
 
-// An entry of the hash table: 32 consecutive cells. The occupied ones have consecutive positions.
-struct alignas(16) Run {
-  static constexpr int kCells = 32;
-
-  uint64_t key;
-  uint32_t occupancy;  // Bit i says that cell i is occupied.
-  int first_position;
-
-  // -1 for an empty cell.
-  POINTOPS_INLINE int position_of(int cell) const {
-    if ((occupancy >> cell & 1) == 0) return -1;
-    return first_position + count_bits(occupancy & ((1U << cell) - 1));
-  }
-};
+using voxel::Run;
 
 // Along an axis, an input at `at` meets the output cell (at * scale + tap * step + shift) / divisor
 // under the kernel's offset `tap`, if that is whole and within the grid. One formula with no
@@ -48,7 +35,7 @@ struct Axis {
   int output_size = 1;
   int kernel = 1;
   int scale = 1, step = 1, shift = 0, divisor = 1;
-  Divider by_kernel{1}, by_divisor{1};
+  Divider by_divisor{1};
 
   // -1 if it meets none.
   POINTOPS_INLINE int reach(int at, int tap) const {
@@ -73,11 +60,15 @@ struct Geometry {
   int64_t batch;
   Axis axes[kMaxAxes];  // The last `dims` are the grid's. Any before them have one cell.
   int volume;
-  int lines;  // Of the kernel.
-  Divider by_lines;
 
   POINTOPS_INLINE const Axis& last() const { return axes[kMaxAxes - 1]; }
   POINTOPS_INLINE int runs_in_a_line() const { return ceil_div(last().output_size, Run::kCells); }
+
+  int64_t grid_runs() const {
+    int64_t runs = batch * runs_in_a_line();
+    for (int axis = 0; axis < kMaxAxes - 1; ++axis) runs *= axes[axis].output_size;
+    return runs;
+  }
 
   // With kChecks, it asserts that the row lies within the grid.
   template <bool kChecks = false>
@@ -85,42 +76,32 @@ struct Geometry {
     return coords.is_int64 ? read<kChecks, int64_t>(row) : read<kChecks, int32_t>(row);
   }
 
-  // The line of the output grid that a voxel meets under a line of the kernel, or -1.
-  POINTOPS_INLINE int64_t reach_line(const Voxel& voxel, int line) const {
-    int cells[kMaxAxes - 1];
-    POINTOPS_UNROLL
-    for (int axis = kMaxAxes - 2; axis >= 0; --axis) {
-      const int rest = axes[axis].by_kernel.quotient(line);
-      cells[axis] = axes[axis].reach(voxel.at[axis], line - rest * axes[axis].kernel);
-      line = rest;
-    }
-    if ((cells[0] | cells[1] | cells[2]) < 0) return -1;
-    int64_t found = voxel.batch;
-    POINTOPS_UNROLL
-    for (int axis = 0; axis < kMaxAxes - 1; ++axis)
-      found = found * axes[axis].output_size + cells[axis];
-    return found;
-  }
+  // Of the first run of a line of the output grid. Keys start at 1, and rise as the coordinates do.
+  POINTOPS_INLINE uint64_t first_key_of(int64_t line) const { return line * runs_in_a_line() + 1; }
 
-  // Keys start at 1, and rise as the coordinates do.
-  POINTOPS_INLINE uint64_t key_of(int64_t line, unsigned cell) const {
-    return line * runs_in_a_line() + cell / Run::kCells + 1;
-  }
-
-  // Calls `visit(offset, key, cell within the run)` for each offset of a line of the kernel. The
-  // key is 0 where the offset reaches no cell.
+  // Calls `visit` for each line of the kernel in turn, with the line of the output grid that the
+  // voxel meets under it, or -1.
   template <typename Visit>
-  POINTOPS_INLINE void for_each_offset(const Voxel& voxel, int line, Visit visit) const {
-    const int64_t grid_line = reach_line(voxel, line);
-    POINTOPS_NO_UNROLL
-    for (int tap = 0; tap < last().kernel; ++tap) {
-      const int cell = last().reach(voxel.at[kMaxAxes - 1], tap);
-      const uint64_t key = grid_line < 0 || cell < 0 ? 0 : key_of(grid_line, cell);
-      visit(line * last().kernel + tap, key, cell & (Run::kCells - 1));
-    }
+  POINTOPS_INLINE void for_each_line(const Voxel& voxel, Visit visit) const {
+    for_each_line<0>(voxel, voxel.batch, visit);
   }
 
  private:
+  template <int kAxis, typename Visit>
+  POINTOPS_INLINE void for_each_line(const Voxel& voxel, int64_t outer, Visit& visit) const {
+    if constexpr (kAxis == kMaxAxes - 1) {
+      visit(outer);
+    } else {
+      const Axis& axis = axes[kAxis];
+      POINTOPS_NO_UNROLL
+      for (int tap = 0; tap < axis.kernel; ++tap) {
+        const int cell = axis.reach(voxel.at[kAxis], tap);
+        const int64_t line = outer < 0 || cell < 0 ? -1 : outer * axis.output_size + cell;
+        for_each_line<kAxis + 1>(voxel, line, visit);
+      }
+    }
+  }
+
   // All the loads come before any use, so that they overlap.
   template <bool kChecks, typename Index>
   POINTOPS_INLINE Voxel read(int row) const {
@@ -142,17 +123,57 @@ struct Geometry {
   }
 };
 
-// The rows that share a cell, as lists in rising order, in one array of `size_for(rows)`.
-template <typename Int>
-struct DuplicateLists {
-  Int* first;  // (rows,): the first row of each row's cell.
-  Int* next;   // (rows,): the next one, or -1.
-  Int* any;    // Whether any cell has two rows. Only the device knows.
+// The runs of the output grid, by key. Unless the grid is very sparse, every run has the slot of
+// its key. That spares the probing, and the sort of the keys. Otherwise they are in a hash table.
+class RunTable {
+ public:
+  RunTable() = default;
 
-  static int64_t size_for(int64_t rows) { return 2 * rows + 1; }
-  static DuplicateLists in(Int* array, int64_t rows) {
-    return {array, array + rows, array + 2 * rows};
+  // The memory is not yet cleared. `expected` is at least half the runs that will be inserted, and
+  // a grid of up to `small_grid` runs is direct however few those are.
+  RunTable(Scratch& scratch, const Geometry& geometry, int64_t expected, int64_t small_grid) {
+    constexpr int64_t kDirectPerHashed = 4;  // Slots.
+    const int64_t keys = geometry.grid_runs() + 1;
+    most_runs = hashed_.slots = Hashed::slots_for(smaller(expected, keys));
+    if (keys <= smaller<int64_t>(kDirectPerHashed * hashed_.slots + small_grid, INT32_MAX)) {
+      hashed_.slots = static_cast<uint32_t>(keys);
+      direct_ = scratch.take<Run>(keys);
+    } else {
+      hashed_.entries = scratch.take<voxel::KeyedRun>(hashed_.slots);
+    }
   }
+
+  POINTOPS_INLINE bool is_direct() const { return direct_ != nullptr; }
+  POINTOPS_INLINE int64_t slots() const { return hashed_.slots; }
+
+  POINTOPS_INLINE void* memory() const {
+    return is_direct() ? static_cast<void*>(direct_) : hashed_.entries;
+  }
+  POINTOPS_INLINE int64_t bytes() const {
+    return slots() * int64_t(is_direct() ? sizeof(Run) : sizeof(voxel::KeyedRun));
+  }
+
+  POINTOPS_INLINE Run& insert(uint64_t key) const {
+    return is_direct() ? direct_[key] : hashed_.insert(key).run;
+  }
+  POINTOPS_INLINE Run find(uint64_t key) const {
+    return is_direct() ? direct_[key] : hashed_.find(key).run;
+  }
+
+  POINTOPS_INLINE const Run& run_in(int64_t slot) const {
+    return *(is_direct() ? direct_ + slot : &hashed_.entries[slot].run);
+  }
+  POINTOPS_INLINE uint64_t key_in(int64_t slot) const {
+    return is_direct() ? slot : hashed_.entries[slot].key;
+  }
+
+  int64_t most_runs = 0;
+
+ private:
+  using Hashed = HashTable<voxel::KeyedRun>;
+
+  Run* direct_ = nullptr;
+  Hashed hashed_{};
 };
 
 struct Map {
@@ -163,11 +184,30 @@ struct Map {
 
 // The outputs of a strided map, before they are numbered. It lives in the backend's scratch memory.
 struct Outputs {
-  HashTable<Run> table;
-  uint64_t* keys;   // (runs,), in any order.
-  uint32_t* slots;  // (runs,): where each lies in the table. CUDA only.
+  RunTable table;
+  uint64_t* keys;  // (runs,), in the order of their slots.
   int runs;
   int count;
+};
+
+struct OutputCoords {
+  void* values;  // (outputs, 1 + dims)
+  bool is_int64;
+
+  POINTOPS_INLINE void set(int row, int dims, const Voxel& voxel) const {
+    is_int64 ? set<int64_t>(row, dims, voxel) : set<int32_t>(row, dims, voxel);
+  }
+
+ private:
+  template <typename Index>
+  POINTOPS_INLINE void set(int row, int dims, const Voxel& voxel) const {
+    Index* to = static_cast<Index*>(values) + int64_t{row} * (1 + dims);
+    *to++ = static_cast<Index>(voxel.batch);
+    POINTOPS_UNROLL
+    for (int axis = 0; axis < kMaxAxes; ++axis) {
+      if (axis >= kMaxAxes - dims) *to++ = voxel.at[axis];
+    }
+  }
 };
 
 // None of these takes a geometry with no rows.
@@ -178,10 +218,9 @@ void map_submanifold(const Cuda& cuda, const Geometry& geometry, const Map& map)
 Outputs find_outputs(Cpu cpu, const Geometry& geometry);
 Outputs find_outputs(const Cuda& cuda, const Geometry& geometry);
 
-// `coords` is (outputs.count, 1 + dims).
-void map_strided(Cpu cpu, const Geometry& geometry, const Outputs& outputs, int64_t* coords,
-                 const Map& map);
+void map_strided(Cpu cpu, const Geometry& geometry, const Outputs& outputs,
+                 const OutputCoords& coords, const Map& map);
 void map_strided(const Cuda& cuda, const Geometry& geometry, const Outputs& outputs,
-                 int64_t* coords, const Map& map);
+                 const OutputCoords& coords, const Map& map);
 
 }  // namespace pointops::sparse

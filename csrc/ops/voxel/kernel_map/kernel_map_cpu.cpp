@@ -1,7 +1,7 @@
-// Kernel maps on the CPU. One thread fills a hash table, and all of them look up in it.
+// Kernel maps on the CPU. One thread fills the table of runs, and all of them look up in it.
 
 #include <algorithm>
-#include <memory>
+#include <cstring>
 #include <utility>
 
 #include "core/interrupt.h"
@@ -10,10 +10,10 @@
 namespace pointops::sparse {
 namespace {
 
-HashTable<Run> empty_table(Cpu cpu, uint32_t slots) {
-  Run* entries = cpu.scratch.take<Run>(slots);
-  std::uninitialized_fill_n(entries, slots, Run{});
-  return {entries, slots};
+RunTable empty_runs(Cpu cpu, const Geometry& geometry, int64_t expected) {
+  const RunTable table(cpu.scratch, geometry, expected, 0);
+  std::memset(table.memory(), 0, table.bytes());
+  return table;
 }
 
 // Calls `body(item)` on all threads. `cost` is an item's.
@@ -26,21 +26,15 @@ void for_each_item(int count, int64_t cost, Body body) {
   });
 }
 
-template <typename Body>
-void for_each_line(const Geometry& geometry, Body body) {
-  for_each_item(geometry.rows, 16 * int64_t{geometry.volume}, [&](int row) {
-    for (int line = 0; line < geometry.lines; ++line) body(row, line);
-  });
-}
-
-void list_duplicates(const Geometry& geometry, const Map& map) {
-  const DuplicateLists<int>& lists = map.duplicates;
-  for_each_item(geometry.rows, geometry.volume, [&](int row) {
-    lists.first[row] = first_of_cell(map, geometry.volume, row);
+// `first_of(row)` is the first row of its cell.
+template <typename FirstOf>
+void list_duplicates(const DuplicateLists<int>& lists, int rows, FirstOf first_of) {
+  for_each_item(rows, 16, [&](int row) {
+    lists.first[row] = first_of(row);
     lists.next[row] = -1;
   });
   *lists.any = 0;
-  for (int row = geometry.rows - 1; row >= 0; --row) {
+  for (int row = rows - 1; row >= 0; --row) {
     if (lists.first[row] == row) continue;
     lists.next[row] = std::exchange(lists.next[lists.first[row]], row);
     *lists.any = 1;
@@ -50,53 +44,54 @@ void list_duplicates(const Geometry& geometry, const Map& map) {
 }  // namespace
 
 void map_submanifold(Cpu cpu, const Geometry& geometry, const Map& map) {
-  const auto table = empty_table(cpu, HashTable<Run>::slots_for(geometry.rows));
-  for (int row = 0; row < geometry.rows; ++row) insert_input(geometry, table, row);
-  for (uint32_t slot = 0, position = 0; slot < table.slots; ++slot) {
-    table.entries[slot].first_position = static_cast<int>(position);
-    position += count_bits(table.entries[slot].occupancy);
-  }
-  std::vector<int> rows(geometry.rows, -1);
-  for_each_item(geometry.rows, 32, [&](int row) { list_input(geometry, table, rows.data(), row); });
-  for_each_line(geometry, [&](int row, int line) {
-    look_up_inputs(geometry, table, rows.data(), map, row, line);
+  const RunTable table = empty_runs(cpu, geometry, geometry.rows);
+  int* packed = cpu.scratch.take<int>(geometry.rows);
+  const auto cells = voxel::index_serially(
+      geometry.rows, packed, [&](int row) { return insert_input(geometry, table, row); });
+  for_each_item(geometry.rows, 16 * int64_t{geometry.volume}, [&](int row) {
+    look_up(geometry, table, row, [&](int offset, int position) {
+      map.inputs[row * geometry.volume + offset] =
+          input_at(geometry, packed, row, offset, position);
+    });
   });
-  list_duplicates(geometry, map);
+  list_duplicates(map.duplicates, geometry.rows,
+                  [&](int row) { return packed[cells[row].run->position_of(cells[row].cell)]; });
 }
 
 Outputs find_outputs(Cpu cpu, const Geometry& geometry) {
-  const auto table = empty_table(cpu, output_slots(geometry));
+  const RunTable table = empty_runs(cpu, geometry, expected_runs(geometry));
   InterruptCounter interrupts;
   for (int row = 0; row < geometry.rows; ++row) {
     interrupts.step();
-    for (int line = 0; line < geometry.lines; ++line) insert_outputs(geometry, table, row, line);
+    insert_outputs(geometry, table, row);
   }
-  Outputs outputs{table, cpu.scratch.take<uint64_t>(table.slots), nullptr, 0, 0};
-  for (uint32_t slot = 0; slot < table.slots; ++slot) {
-    const Run& run = table.entries[slot];
-    outputs.keys[outputs.runs] = run.key;
-    outputs.runs += run.key != 0 ? 1 : 0;
-    outputs.count += run.key != 0 ? count_bits(run.occupancy) : 0;
+  Outputs outputs{table, cpu.scratch.take<uint64_t>(table.most_runs), 0, 0};
+  for (int64_t slot = 0; slot < table.slots(); ++slot) {
+    const uint32_t occupancy = table.run_in(slot).occupancy;
+    if (occupancy == 0) continue;
+    outputs.keys[outputs.runs++] = table.key_in(slot);
+    outputs.count += count_bits(occupancy);
   }
   return outputs;
 }
 
-void map_strided(Cpu cpu, const Geometry& geometry, const Outputs& outputs, int64_t* coords,
-                 const Map& map) {
-  std::sort(outputs.keys, outputs.keys + outputs.runs);
+void map_strided(Cpu cpu, const Geometry& geometry, const Outputs& outputs,
+                 const OutputCoords& coords, const Map& map) {
+  if (!outputs.table.is_direct()) std::sort(outputs.keys, outputs.keys + outputs.runs);
   int* first_rows = cpu.scratch.take<int>(outputs.runs);
   for (int run = 0, row = 0; run < outputs.runs; ++run) {
     first_rows[run] = row;
     row += count_bits(outputs.table.find(outputs.keys[run]).occupancy);
   }
   for_each_item(outputs.runs, 128, [&](int run) {
-    number_outputs(geometry, outputs.table.insert(outputs.keys[run]), first_rows[run], UINT32_MAX,
-                   coords);
+    number_outputs(geometry, outputs.table, outputs.keys[run], first_rows[run], coords);
   });
   std::fill_n(map.inputs, int64_t{outputs.count} * geometry.volume, -1);
-  for_each_line(geometry,
-                [&](int row, int line) { connect(geometry, outputs.table, map, row, line); });
-  list_duplicates(geometry, map);
+  for_each_item(geometry.rows, 16 * int64_t{geometry.volume}, [&](int row) {
+    connect(geometry, outputs.table, map, row,
+            [&](int offset, int output) { map.outputs[row * geometry.volume + offset] = output; });
+  });
+  list_duplicates(map.duplicates, geometry.rows, [&](int row) { return first_of_cell(map, row); });
 }
 
 }  // namespace pointops::sparse

@@ -1,4 +1,4 @@
-// The steps that build a kernel map, for one row, line or run each. Both devices share them.
+// The steps that build a kernel map, for one row or run each. Both devices share them.
 #pragma once
 
 #include <numeric>
@@ -7,25 +7,11 @@
 
 namespace pointops::sparse {
 
-// Finds the positions of cells. It remembers the last run, which is usually the next one too.
-struct CellFinder {
-  const HashTable<Run>& table;
-  uint64_t last_key = 0;
-  Run run{};
-
-  POINTOPS_INLINE int position_of(uint64_t key, int cell) {
-    if (key == 0) return -1;
-    if (key != last_key) run = table.find(key);
-    last_key = key;
-    return run.position_of(cell);
-  }
-};
-
-POINTOPS_INLINE void occupy(const HashTable<Run>& table, uint64_t key, uint32_t cells) {
+POINTOPS_INLINE void occupy(Run& run, uint32_t cells) {
 #ifdef __CUDA_ARCH__
-  atomicOr(&table.insert(key).occupancy, cells);
+  atomicOr(&run.occupancy, cells);
 #else
-  table.insert(key).occupancy |= cells;
+  run.occupancy |= cells;
 #endif
 }
 
@@ -43,123 +29,125 @@ POINTOPS_INLINE void keep_lowest_row(int* entry, int row) {
 #endif
 }
 
-// A row's own cell in a submanifold map.
-struct OwnCell {
-  uint64_t key;
-  int cell;
-
-  POINTOPS_INLINE OwnCell(const Geometry& geometry, const Voxel& voxel)
-      : key(geometry.key_of(geometry.reach_line(voxel, geometry.lines / 2),
-                            voxel.at[kMaxAxes - 1])),
-        cell(voxel.at[kMaxAxes - 1] % Run::kCells) {}
-};
-
-POINTOPS_INLINE void insert_input(const Geometry& geometry, const HashTable<Run>& table, int row) {
-  const OwnCell own(geometry, geometry.voxel<true>(row));
-  occupy(table, own.key, 1U << own.cell);
+// Adds the run of a row's own cell, in a submanifold map.
+POINTOPS_INLINE voxel::CellOfRun insert_input(const Geometry& geometry, const RunTable& table,
+                                              int row) {
+  const Voxel voxel = geometry.voxel<true>(row);
+  int64_t line = voxel.batch;
+  POINTOPS_UNROLL
+  for (int axis = 0; axis < kMaxAxes - 1; ++axis) {
+    line = line * geometry.axes[axis].output_size + voxel.at[axis];
+  }
+  const int cell = voxel.at[kMaxAxes - 1];
+  return {&table.insert(geometry.first_key_of(line) + cell / Run::kCells), cell % Run::kCells};
 }
 
-// `rows` starts as -1, and gets the first row of the cell at each position.
-POINTOPS_INLINE void list_input(const Geometry& geometry, const HashTable<Run>& table, int* rows,
-                                int row) {
-  const OwnCell own(geometry, geometry.voxel(row));
-  keep_lowest_row(rows + table.find(own.key).position_of(own.cell), row);
-}
-
-// Writes a line of a row of the table, and at the centre the first row of the cell.
-POINTOPS_INLINE void look_up_inputs(const Geometry& geometry, const HashTable<Run>& table,
-                                    const int* rows, const Map& map, int row, int line) {
-  CellFinder finder{table};
-  geometry.for_each_offset(geometry.voxel(row), line, [&](int offset, uint64_t key, int cell) {
-    const int position = finder.position_of(key, cell);
-    const int found = position < 0 ? -1 : rows[position];
-    const bool is_centre = offset == geometry.volume / 2;
-    if (is_centre) map.duplicates.first[row] = found;
-    map.inputs[row * geometry.volume + offset] = is_centre ? row : found;
+// Calls `visit(offset, position)` for each offset in turn, with the position of the cell that the
+// row meets under it, or -1.
+template <typename Visit>
+POINTOPS_INLINE void look_up(const Geometry& geometry, const RunTable& table, int row,
+                             Visit visit) {
+  const Voxel voxel = geometry.voxel(row);
+  int offset = 0;
+  geometry.for_each_line(voxel, [&](int64_t line) {
+    int known = -1;  // Which of the line's runs `run` is. It usually serves every tap.
+    Run run{};
+    POINTOPS_NO_UNROLL
+    for (int tap = 0; tap < geometry.last().kernel; ++tap) {
+      const int cell = line < 0 ? -1 : geometry.last().reach(voxel.at[kMaxAxes - 1], tap);
+      if (cell >= 0 && cell / Run::kCells != known) {
+        known = cell / Run::kCells;
+        run = table.find(geometry.first_key_of(line) + known);
+      }
+      visit(offset++, cell < 0 ? -1 : run.position_of(cell % Run::kCells));
+    }
   });
 }
 
-// The slots of a strided map's hash table. Few lines of the kernel reach two runs, but all could.
-inline uint32_t output_slots(const Geometry& geometry) {
-  double lines = geometry.rows;
-  double grid_runs = static_cast<double>(geometry.batch * geometry.runs_in_a_line());
+// An entry of a submanifold map's table, from the position that `look_up` found.
+POINTOPS_INLINE int input_at(const Geometry& geometry, const int* packed, int row, int offset,
+                             int position) {
+  return offset == geometry.volume / 2 ? row : position < 0 ? -1 : packed[position];
+}
+
+// At least half the most runs that a strided map's outputs could have. Few lines of the kernel
+// reach two runs, but all could.
+inline int64_t expected_runs(const Geometry& geometry) {
   const auto taps = [&](const Axis& axis) {
     const int period = axis.divisor / std::gcd(axis.divisor, axis.step);
     return ceil_div(int64_t{axis.kernel}, period);
   };
-  for (int axis = 0; axis < kMaxAxes - 1; ++axis) {
-    lines *= static_cast<double>(taps(geometry.axes[axis]));
-    grid_runs *= static_cast<double>(geometry.axes[axis].output_size);
-  }
+  int64_t lines = geometry.rows;
+  for (int axis = 0; axis < kMaxAxes - 1; ++axis) lines *= taps(geometry.axes[axis]);
   const Axis& last = geometry.last();
   const int64_t span = int64_t{last.kernel - 1} * std::abs(last.step);
-  const auto runs = static_cast<double>(smaller(taps(last), ceil_div(span, Run::kCells) + 1));
-  // The table has twice as many slots as this, so it can never fill.
-  const double expected = lines * (runs == 2 ? 1.2 : runs);
-  return HashTable<Run>::slots_for(static_cast<int64_t>(smaller(expected, grid_runs)));
+  const int64_t runs = smaller(taps(last), ceil_div(span, Run::kCells) + 1);
+  return runs == 2 ? lines + lines / 5 : lines * runs;
 }
 
-POINTOPS_INLINE void insert_outputs(const Geometry& geometry, const HashTable<Run>& table, int row,
-                                    int line) {
+POINTOPS_INLINE void insert_outputs(const Geometry& geometry, const RunTable& table, int row) {
   const Voxel voxel = geometry.voxel<true>(row);
-  uint64_t pending = 0;
-  uint32_t cells = 0;
-  geometry.for_each_offset(voxel, line, [&](int /*offset*/, uint64_t key, int cell) {
-    if (key == 0) return;
-    if (key != pending && cells != 0) occupy(table, pending, cells);
-    cells = (key == pending ? cells : 0) | 1U << cell;
-    pending = key;
-  });
-  if (cells != 0) occupy(table, pending, cells);
+  // Each run that the taps reach along the last axis is entered once in each line.
+  for (int tap = 0; tap < geometry.last().kernel;) {
+    int run = -1;
+    uint32_t cells = 0;
+    for (; tap < geometry.last().kernel; ++tap) {
+      const int cell = geometry.last().reach(voxel.at[kMaxAxes - 1], tap);
+      if (cell < 0) continue;
+      if (cells != 0 && cell / Run::kCells != run) break;
+      run = cell / Run::kCells;
+      cells |= 1U << cell % Run::kCells;
+    }
+    if (cells == 0) return;
+    geometry.for_each_line(voxel, [&](int64_t line) {
+      if (line >= 0) occupy(table.insert(geometry.first_key_of(line) + run), cells);
+    });
+  }
 }
 
-// Gives a run's cells the rows from `first_row` on as their positions, and writes the coordinates
-// of those that are `wanted`.
-POINTOPS_INLINE void number_outputs(const Geometry& geometry, Run& entry, int first_row,
-                                    uint32_t wanted, int64_t* coords) {
-  const Run run{entry.key, entry.occupancy, first_row};
-  if ((wanted & 1) != 0) entry.first_position = first_row;
-  if ((wanted & run.occupancy) == 0) return;
+// Gives a run's cells the rows from `first_row` on as their positions, and writes their
+// coordinates.
+POINTOPS_INLINE void number_outputs(const Geometry& geometry, const RunTable& table, uint64_t key,
+                                    int first_row, const OutputCoords& coords) {
+  Run& run = table.insert(key);
+  run.first_position = first_row;
   const uint64_t runs = geometry.runs_in_a_line();
-  uint64_t rest = (run.key - 1) / runs;
-  const auto first_cell = static_cast<int64_t>(run.key - 1 - rest * runs) * Run::kCells;
-  int64_t line[kMaxAxes - 1];
+  uint64_t rest = (key - 1) / runs;
+  const auto first_cell = static_cast<int>(key - 1 - rest * runs) * Run::kCells;
+  Voxel voxel{};
   POINTOPS_UNROLL
   for (int axis = kMaxAxes - 2; axis >= 0; --axis) {
-    line[axis] = static_cast<int64_t>(rest % geometry.axes[axis].output_size);
+    if (axis < kMaxAxes - geometry.dims) break;
+    voxel.at[axis] = static_cast<int>(rest % geometry.axes[axis].output_size);
     rest /= geometry.axes[axis].output_size;
   }
-  for (uint32_t cells = run.occupancy & wanted; cells != 0; cells &= cells - 1) {
-    int64_t* to = coords + int64_t{run.position_of(lowest_bit(cells))} * (1 + geometry.dims);
-    *to++ = static_cast<int64_t>(rest);
-    POINTOPS_UNROLL
-    for (int axis = 0; axis < kMaxAxes - 1; ++axis) {
-      if (axis >= kMaxAxes - geometry.dims) *to++ = line[axis];
+  voxel.batch = static_cast<int64_t>(rest);
+  for (uint32_t cells = run.occupancy; cells != 0; cells &= cells - 1) {
+    voxel.at[kMaxAxes - 1] = first_cell + lowest_bit(cells);
+    coords.set(first_row++, geometry.dims, voxel);
+  }
+}
+
+// Enters a row into `map.inputs`, which starts as -1, and calls `write(offset, output)` for each of
+// its entries of `map.outputs`. It leaves in `map.duplicates.first` what `first_of_cell` needs.
+template <typename Write>
+POINTOPS_INLINE void connect(const Geometry& geometry, const RunTable& table, const Map& map,
+                             int row, Write write) {
+  int entry = -1;
+  look_up(geometry, table, row, [&](int offset, int output) {
+    if (output >= 0) {
+      entry = output * geometry.volume + offset;
+      keep_lowest_row(map.inputs + entry, row);
     }
-    *to = first_cell + lowest_bit(cells);
-  }
-}
-
-// Enters a line of a row's pairs into both tables. `map.inputs` starts as -1.
-POINTOPS_INLINE void connect(const Geometry& geometry, const HashTable<Run>& table, const Map& map,
-                             int row, int line) {
-  CellFinder finder{table};
-  geometry.for_each_offset(geometry.voxel(row), line, [&](int offset, uint64_t key, int cell) {
-    const int output = finder.position_of(key, cell);
-    if (output >= 0) keep_lowest_row(map.inputs + (output * geometry.volume + offset), row);
-    map.outputs[row * geometry.volume + offset] = output;
+    write(offset, output);
   });
+  map.duplicates.first[row] = entry;
 }
 
-// The first row of a row's cell, once the tables are complete. In a strided map, that is the row
-// which any of its outputs names.
-POINTOPS_INLINE int first_of_cell(const Map& map, int volume, int row) {
-  if (map.outputs == nullptr) return map.duplicates.first[row];
-  for (int offset = 0; offset < volume; ++offset) {
-    const int output = map.outputs[row * volume + offset];
-    if (output >= 0) return map.inputs[output * volume + offset];
-  }
-  return row;
+// The first row of a row's cell in a strided map: the row that any of its outputs names.
+POINTOPS_INLINE int first_of_cell(const Map& map, int row) {
+  const int entry = map.duplicates.first[row];
+  return entry < 0 ? row : map.inputs[entry];
 }
 
 }  // namespace pointops::sparse

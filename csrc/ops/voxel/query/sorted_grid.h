@@ -32,9 +32,9 @@ struct SortedGrid {
     const int64_t from = window.x.first - (ranks[slot] - row * table.runs_along_x()) * kRunCells;
     const int64_t to = from + (window.x.count - 1);
     if (y < 0 || y >= window.y.count || from >= kRunCells || to < 0) return {0, 0};
-    return table.runs.entries[slot].segment(
-        CellMask::between(static_cast<int>(larger<int64_t>(from, 0)),
-                          static_cast<int>(smaller<int64_t>(to, kRunCells - 1))));
+    return Segment::of(table.runs.entries[slot].run,
+                       CellMask::between(static_cast<int>(larger<int64_t>(from, 0)),
+                                         static_cast<int>(smaller<int64_t>(to, kRunCells - 1))));
   }
 
  private:

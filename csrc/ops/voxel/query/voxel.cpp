@@ -1,7 +1,6 @@
 #include "ops/voxel/query/voxel.h"
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 #include <c10/util/safe_numerics.h>
 
 #include <algorithm>
@@ -16,7 +15,7 @@ namespace {
 
 using voxel::SparseGrid;
 
-constexpr int64_t kWordsPerRun = sizeof(voxel::Run) / sizeof(int64_t);
+constexpr int64_t kWordsPerRun = sizeof(voxel::KeyedRun) / sizeof(int64_t);
 
 bool none_negative(at::IntArrayRef values) {
   return std::all_of(values.begin(), values.end(), [](int64_t value) { return value >= 0; });
@@ -47,7 +46,7 @@ void check_range(at::IntArrayRef range, at::IntArrayRef grid_shape) {
 
 SparseGrid sparse_view(voxel::GridShape shape, const Tensor& runs, const Tensor& points) {
   return {shape,
-          {static_cast<voxel::Run*>(runs.data_ptr()), static_cast<uint32_t>(runs.size(0))},
+          {static_cast<voxel::KeyedRun*>(runs.data_ptr()), static_cast<uint32_t>(runs.size(0))},
           points.data_ptr<int>()};
 }
 
@@ -86,7 +85,7 @@ Tensors2 voxel_grid(const Tensor& coords, at::IntArrayRef grid_shape) {
   }
   const Tensor contiguous_coords = coords.contiguous();
   const Tensor points = at::empty({count}, coords.options().dtype(at::kInt));
-  const Tensor runs = at::zeros({SparseGrid::Table::slots_for(count), kWordsPerRun},
+  const Tensor runs = at::empty({SparseGrid::Table::slots_for(count), kWordsPerRun},
                                 coords.options().dtype(at::kLong));
   on_device(coords.device(), [&](const auto& backend) {
     voxel::build(backend, {sparse_view(shape, runs, points), indices_of(contiguous_coords),

@@ -2,19 +2,12 @@
 // points in a window of cells around the query's own. It visits them in scan order, with z slowest
 // and x fastest. A cell holds at most one point. The grid is a dense array, or a sparse index.
 //
-// The sparse index is a spatial hash table with open addressing. An entry stands for a run of 32
-// cells along x, so one lookup serves a whole row of a typical window. It holds an occupancy
-// bitmask, and an offset into one packed array of point indices. The invariant: the point of an
-// occupied cell is
-//
-//   points[offset + popcount(occupancy bits below the cell)]
-//
-// So the points of any range of cells in a run are one contiguous segment, in order of x.
+// The sparse index is that of runs.h, in a hash table, with its runs along x.
 #pragma once
 
 #include "core/backend.h"
 #include "core/features.h"
-#include "core/hash_table.h"
+#include "ops/voxel/runs.h"
 #include "spatial/clouds.h"
 
 namespace pointops::voxel {
@@ -23,7 +16,7 @@ struct GridShape {
   int64_t batch, z, y, x;
 };
 
-constexpr int kRunCells = 32;
+constexpr int kRunCells = Run::kCells;
 
 // A range of cells in a run, as bitmasks of the cells before it and within it.
 struct CellMask {
@@ -41,26 +34,16 @@ struct CellMask {
 struct Segment {
   int first;
   int count;
-};
 
-// An entry of the hash table.
-struct alignas(16) Run {
-  uint64_t key;        // 0 in an empty slot.
-  uint32_t occupancy;  // Bit i says that cell i has a point.
-  int offset;          // Of the run's first point in `SparseGrid::points`.
-
-  POINTOPS_INLINE int offset_of(int cell) const {
-    return offset + count_bits(occupancy & ((1U << cell) - 1));
-  }
-
-  POINTOPS_INLINE Segment segment(CellMask cells) const {
-    return {offset + count_bits(occupancy & cells.before), count_bits(occupancy & cells.within)};
+  POINTOPS_INLINE static Segment of(const Run& run, CellMask cells) {
+    return {run.first_position + count_bits(run.occupancy & cells.before),
+            count_bits(run.occupancy & cells.within)};
   }
 };
 
 struct SparseGrid {
   // A query reads runs that are consecutive in y together, so eight of them share a group.
-  using Table = HashTable<Run, 8>;
+  using Table = HashTable<KeyedRun, 8>;
 
   GridShape shape;
   Table runs;
@@ -75,7 +58,7 @@ struct SparseGrid {
 
   // The points in a range of cells of the run with this key. An absent run has none.
   POINTOPS_INLINE Segment segment(uint64_t key, CellMask cells) const {
-    return runs.find(key).segment(cells);
+    return Segment::of(runs.find(key).run, cells);
   }
 };
 
@@ -93,13 +76,8 @@ struct BuildArgs {
   Indices coords;  // (N, 4): batch, z, y, x.
   int count;
 
-  // A run, and a cell within it.
-  struct Voxel {
-    uint64_t key;
-    int cell;
-  };
-
-  POINTOPS_INLINE Voxel voxel(int64_t point) const {
+  // Adds the run of a point's cell.
+  POINTOPS_INLINE CellOfRun insert(int64_t point) const {
     const int64_t batch = coords[point * 4];
     const int64_t z = coords[point * 4 + 1];
     const int64_t y = coords[point * 4 + 2];
@@ -107,7 +85,8 @@ struct BuildArgs {
     POINTOPS_DEVICE_ASSERT((batch | z | y | x) >= 0 && batch < grid.shape.batch &&
                                z < grid.shape.z && y < grid.shape.y && x < grid.shape.x,
                            "pointops: coords must lie within grid_shape");
-    return {grid.key_of(batch, z, y, x / kRunCells), static_cast<int>(x % kRunCells)};
+    return {&grid.runs.insert(grid.key_of(batch, z, y, x / kRunCells)).run,
+            static_cast<int>(x % kRunCells)};
   }
 };
 

@@ -1,4 +1,4 @@
-// The CPU kernels. The build is serial, with the three steps of build.cu.
+// The voxel query on the CPU.
 
 #include <algorithm>
 #include <stdexcept>
@@ -15,20 +15,9 @@ namespace pointops::voxel {
 
 void build(Cpu /*cpu*/, const BuildArgs& args) {
   const SparseGrid& grid = args.grid;
-  for (int point = 0; point < args.count; ++point) {
-    const auto [key, cell] = args.voxel(point);
-    grid.runs.insert(key).occupancy |= 1U << cell;
-  }
-  int allocated = 0;
-  for (uint32_t slot = 0; slot < grid.runs.slots; ++slot) {
-    grid.runs.entries[slot].offset = allocated;
-    allocated += count_bits(grid.runs.entries[slot].occupancy);
-  }
-  // Backwards, so that a voxel keeps its lowest index.
-  for (int point = args.count - 1; point >= 0; --point) {
-    const auto [key, cell] = args.voxel(point);
-    grid.points[grid.runs.find(key).offset_of(cell)] = point;
-  }
+  std::fill_n(grid.runs.entries, grid.runs.slots, KeyedRun{});
+  std::fill_n(grid.points, args.count, -1);
+  index_serially(args.count, grid.points, [&](int point) { return args.insert(point); });
 }
 
 template <typename Grid, typename T>

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pointops._ops.voxel.kernel_map import KernelMap, Sizes, for_each_axis, kernel_map
+from pointops._ops.voxel.kernel_map import KernelMap, Sizes, Window, for_each_axis, make_map
 from pointops.compat.spconv.pytorch.core import IndiceData, SparseConvTensor
 from pointops.compat.spconv.pytorch.modules import SparseModule
 
@@ -65,12 +65,16 @@ class WindowLayer(SparseModule):
                 f"an inverse layer needs the indice_key of an earlier strided layer, got "
                 f"{self.indice_key!r} beside the keys {list(input.indice_dict)}"
             )
-        options: dict[str, Any] = {"dilation": self.dilation}
-        if not self.subm:  # spconv ignores a submanifold layer's stride and padding.
-            options |= {"stride": self.stride, "padding": self.padding, "mode": "regular"}
-        if self.transposed:
-            options |= {"output_padding": self.output_padding, "mode": "transposed"}
-        m = kernel_map(input.indices, input._grid_shape(), self.kernel_size, **options)
+        shape = input._grid_shape()
+        if len(shape) != 1 + self.ndim:
+            raise ValueError(
+                f"input must have the layer's {self.ndim} axes, got {len(shape) - 1} axes"
+            )
+        # spconv ignores a submanifold layer's stride and padding, and so does its map.
+        mode = "transposed" if self.transposed else "submanifold" if self.subm else "regular"
+        sizes = self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding
+        window = Window(mode, *map(tuple, sizes))
+        m = make_map(input.indices, shape, window, keeps_type=True)
         return IndiceData(m, input, self.dilation, self.subm)
 
     def _keep(self, record: IndiceData, output: SparseConvTensor, key: str) -> None:

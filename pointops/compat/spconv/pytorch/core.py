@@ -25,7 +25,7 @@ class IndiceData:
         self.map, self.is_subm = m, is_subm
         self.ksize, self.dilation = list(m.kernel_size), list(dilation)
         self.indices, self.spatial_shape = source.indices, source.spatial_shape
-        self.out_indices = source.indices if is_subm else m.coords.int()
+        self.out_indices = source.indices if is_subm else m._outputs.coords.int()
         self.out_rows, self.out_spatial_shape = self.out_indices.shape[0], list(m.grid_shape[1:])
 
     @cached_property

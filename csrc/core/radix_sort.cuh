@@ -1,21 +1,17 @@
-// A stable radix sort of an index table's slots by row, in one cooperative launch.
+// A stable radix sort of keys with values, for use within a cooperative kernel.
 //
-// Up to a million slots, CUB's sort is bound by the latency of its many launches and its three
-// passes. Here the whole table fits in the registers of one block for each multiprocessor, and a
+// Up to a million keys, CUB's sort is bound by the latency of its many launches and its three
+// passes. Here all the keys fit in the registers of one block for each multiprocessor, and a
 // digit has up to 10 bits, so two passes are usual. In a pass, least significant digit first, a
 // block sorts its tile in shared memory and publishes its counts. After a grid barrier it sums all
 // blocks' counts, which tells it where each of its runs of equal digits belongs.
 #pragma once
 
-#include <cooperative_groups.h>
+#include "core/resident_grid.cuh"
 
-#include "core/launch.cuh"
-#include "core/row_reader.cuh"
-#include "core/warp.cuh"
+namespace pointops::radix_sort {
 
-namespace pointops::slot_sort {
-
-constexpr int kThreads = 1024;
+constexpr int kThreads = kResidentThreads;
 constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kMostItems = 8;  // For each thread.
 constexpr int kMostDigitBits = 10;
@@ -23,29 +19,70 @@ constexpr int kMostDigits = 1 << kMostDigitBits;
 static_assert(kMostDigits == kThreads, "a thread owns a digit");
 
 struct alignas(8) Item {
-  unsigned row;
-  int slot;
+  unsigned key;
+  int value;  // Not negative.
 };
 
+// What fills the tiles after the last item.
+__device__ inline Item padding() { return {~0U, -1}; }
+
 struct Shared {
+  int starts[kMostDigits];
+  int in_earlier_tiles[kMostDigits];
+  int in_all_tiles[kMostDigits];
   union {
     uint16_t counts[kWarps * kMostDigits];  // (warps, digits)
     Item sorted[kThreads * kMostItems];
   };
-  int starts[kMostDigits];
-  int in_earlier_tiles[kMostDigits];
-  int in_all_tiles[kMostDigits];
+};
+
+__device__ inline Shared& shared_memory() {
+  extern __shared__ Shared memory[];
+  return memory[0];
+}
+
+// What a device's shared memory has room for. With 64 KB, half of the union is left out.
+struct Capacity {
+  int items = kMostItems;
+  int digit_bits = kMostDigitBits;
+  size_t shared_bytes = sizeof(Shared);
+  int tiles;
+
+  template <typename Kernel>
+  Capacity(const Cuda& cuda, Kernel kernel) : tiles(resident_grid(cuda, INT32_MAX).blocks) {
+    if (max_dynamic_shared_bytes(kernel) >= int{sizeof(Shared)}) return;
+    items /= 2;
+    digit_bits -= 1;
+    shared_bytes -= sizeof(Shared::sorted) / 2;
+  }
+
+  int keys() const { return tiles * kThreads * items; }
 };
 
 struct Job {
-  IndexTable table;
-  int items;         // For each thread.
-  int bits;          // Of a row.
+  int items;  // For each thread.
+  int bits;   // Of a key.
+  int digit_bits;
+  Grid grid;
   uint16_t* counts;  // (tiles, digits)
   Item* between_passes;
-  int* row_of_slot;
-  int* sorted_slots;
-  int* sorted_rows;
+
+  // For up to `capacity.keys()` keys. Every block reads every block's counts, so `fewest_items`
+  // may keep the blocks few.
+  Job(const Cuda& cuda, const Capacity& capacity, int keys, int key_bits, int fewest_items)
+      : items(larger(fewest_items, ceil_div(keys, kThreads * capacity.tiles))),
+        bits(larger(key_bits, 1)),
+        digit_bits(capacity.digit_bits),
+        grid(resident_grid(cuda, ceil_div(keys, items))),
+        counts(cuda.scratch.take<uint16_t>(grid.blocks * kMostDigits)),
+        between_passes(cuda.scratch.take<Item>(grid.blocks * kThreads * items)) {
+    grid.shared_bytes = capacity.shared_bytes;
+  }
+
+  // Of this thread's item i. A warp owns consecutive items, a warp's width at a time.
+  __device__ int position_of(int i) const {
+    return ((blockIdx.x * kWarps + warp_index()) * items + i) * kWarpSize + lane_index();
+  }
 };
 
 struct Digit {
@@ -53,7 +90,7 @@ struct Digit {
   int bits;
 
   __device__ int values() const { return 1 << bits; }
-  __device__ int of(Item item) const { return item.row >> shift & (values() - 1); }
+  __device__ int of(Item item) const { return item.key >> shift & (values() - 1); }
 };
 
 // The lanes whose value equals this one's. Ballots beat the match instruction on varied values.
@@ -154,37 +191,18 @@ __device__ inline void find_shifts(const Job& job, Digit digit, Shared& shared) 
   __syncthreads();
 }
 
-// A warp owns consecutive items, a warp's width at a time.
-static __global__ void __launch_bounds__(kThreads) sort(const Job job, const RowReader reader) {
-  extern __shared__ Shared memory[];
-  Shared& shared = memory[0];
-  const int total = job.table.slots();
-  const int first = (blockIdx.x * kWarps + warp_index()) * job.items * kWarpSize + lane_index();
-  constexpr Item kPadding{~0U, -1};  // It stays at the end of the last tile.
-
-  int positions[kMostItems];
-#pragma unroll
-  for (int i = 0; i < kMostItems; ++i) {
-    positions[i] = i < job.items && first + i * kWarpSize < total ? first + i * kWarpSize : -1;
-  }
-  int rows[kMostItems];
-  reader.read(positions, rows);
-  Item items[kMostItems];
-#pragma unroll
-  for (int i = 0; i < kMostItems; ++i) {
-    const int row = rows[i] < 0 ? job.table.rows() : rows[i];
-    items[i] = positions[i] < 0 ? kPadding : Item{static_cast<unsigned>(row), positions[i]};
-    if (positions[i] >= 0) job.row_of_slot[positions[i]] = row;
-  }
-
+// Calls `store(position, item)` for each item, with its position in the sorted order.
+template <typename Store>
+__device__ void sort(const Job& job, Item (&items)[kMostItems], Store store) {
+  Shared& shared = shared_memory();
   for (int shift = 0;;) {
     // The bits that are left are shared evenly among the fewest passes.
     const int left = job.bits - shift;
-    const Digit digit{shift, ceil_div(left, ceil_div(left, kMostDigitBits))};
+    const Digit digit{shift, ceil_div(left, ceil_div(left, job.digit_bits))};
     shift += digit.bits;
     shared.in_earlier_tiles[threadIdx.x] = shared.in_all_tiles[threadIdx.x] = 0;
     sort_tile(job, digit, items, shared);
-    cooperative_groups::this_grid().sync();
+    sync_grid();
     find_shifts(job, digit, shared);
 
     const bool is_last = shift == job.bits;
@@ -193,45 +211,20 @@ static __global__ void __launch_bounds__(kThreads) sort(const Job job, const Row
       if (i >= job.items) break;
       const Item item = shared.sorted[i * kThreads + threadIdx.x];
       const int position = i * kThreads + threadIdx.x + shared.starts[digit.of(item)];
-      if (item.slot < 0) continue;
+      if (item.value < 0) continue;
       if (is_last) {
-        job.sorted_slots[position] = item.slot;
-        job.sorted_rows[position] = static_cast<int>(item.row);
+        store(position, item);
       } else {
         job.between_passes[position] = item;
       }
     }
     if (is_last) return;
-    cooperative_groups::this_grid().sync();
+    sync_grid();
 #pragma unroll
     for (int i = 0; i < kMostItems; ++i) {
-      if (items[i].slot >= 0) items[i] = job.between_passes[first + i * kWarpSize];
+      if (items[i].value >= 0) items[i] = job.between_passes[job.position_of(i)];
     }
   }
 }
 
-// Returns false, having done nothing, if the table is too large for this device.
-inline bool run(const Cuda& cuda, const IndexTable& table, int* row_of_slot, int* sorted_slots,
-                int* sorted_rows) {
-  // Every block reads every block's counts, so small tables take few blocks.
-  constexpr int kFewestItems = 2;
-  const int items =
-      larger(kFewestItems, ceil_div(table.slots(), kThreads * multiprocessor_count(cuda)));
-  if (items > kMostItems || max_dynamic_shared_bytes(sort) < int{sizeof(Shared)}) return false;
-  const int tiles = ceil_div(table.slots(), kThreads * items);
-  const int bits = larger(1, bits_for(table.rows() + 1));
-  const Job job{table,
-                items,
-                bits,
-                cuda.scratch.take<uint16_t>(tiles * kMostDigits),
-                cuda.scratch.take<Item>(table.slots()),
-                row_of_slot,
-                sorted_slots,
-                sorted_rows};
-  Grid grid{tiles, kThreads, 1, sizeof(Shared)};
-  grid.is_cooperative = true;
-  launch(cuda, sort, grid, job, RowReader(table));
-  return true;
-}
-
-}  // namespace pointops::slot_sort
+}  // namespace pointops::radix_sort
