@@ -1,10 +1,10 @@
-// pointops._C. Loading it also fills torch.ops.pointops, where each family defines its own ops.
+// pointops._C, which is built for each PyTorch. Loading it also fills torch.ops.pointops, where
+// each family defines its own ops.
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
-#include <torch/version.h>
 
 #include "core/host.h"
 #include "core/interrupt.h"
@@ -142,7 +142,6 @@ PYBIND11_MODULE(_C, module) {
   module.def("supported_isas", pointops::supported_isa_names);
   module.def("select_isa", torch::wrap_pybind_function(pointops::select_isa_by_name));
   module.def("swap_device_caps", pointops::swap_device_caps);
-  module.attr("torch_version") = c10::str(TORCH_VERSION_MAJOR, ".", TORCH_VERSION_MINOR, ".");
 #ifdef POINTOPS_WITH_CUDA
   module.attr("with_cuda") = true;
   module.attr("cuda_version") = C10_STRINGIZE(POINTOPS_CUDA_VERSION);

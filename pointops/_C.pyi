@@ -3,7 +3,6 @@ from typing import Any
 
 from torch import Tensor
 
-torch_version: str
 with_cuda: bool
 cuda_version: str  # This and the next exist in a CUDA build only.
 cuda_targets: str  # As "sm_86+sm_90+compute_90".

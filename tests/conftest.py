@@ -75,7 +75,7 @@ def backend(request):
         yield "cuda"
         return
     if request.param not in _C.supported_isas():
-        pytest.skip(f"needs a processor with {request.param}")
+        pytest.skip(f"needs a processor and a build with {request.param}")
     before = _C.current_isa()
     _C.select_isa(request.param)
     yield "cpu"

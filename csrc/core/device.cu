@@ -13,6 +13,9 @@ __global__ void probe() {}
 // driver is older than CUDA 12.4, and so has no green contexts.
 template <typename Function>
 Function* driver_function(const char* name) {
+  int driver = 0;
+  check_cuda(cudaDriverGetVersion(&driver));
+  if (driver < 12040) return nullptr;
   void* function = nullptr;
   cudaDriverEntryPointQueryResult found{};
 #if CUDART_VERSION >= 12050

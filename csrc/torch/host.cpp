@@ -3,16 +3,13 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/CPUAllocator.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 
 #include "core/host.h"
-
-#ifdef POINTOPS_WITH_CUDA
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAStream.h>
-#endif
 
 namespace pointops {
 namespace {
@@ -42,10 +39,24 @@ void lend_pytorch_to_kernels() {
 }
 
 #ifdef POINTOPS_WITH_CUDA
-c10::Allocator* cuda_allocator() { return c10::cuda::CUDACachingAllocator::get(); }
+// Nothing here links to PyTorch's CUDA libraries, so that one layer also serves its CPU builds.
+
+c10::Allocator* cuda_allocator() { return at::detail::getCUDAHooks().getCUDADeviceAllocator(); }
 
 CUstream_st* enter_cuda_stream(c10::Device device) {
-  return c10::cuda::getCurrentCUDAStream(device.index()).stream();
+  // This is part of PyTorch's stable C interface. Its C++ streams are opaque in older versions.
+  using GetStream = int32_t (*)(int32_t, void**);
+  static const auto get_stream = [] {
+    void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    void* function = library ? dlsym(library, "aoti_torch_get_current_cuda_stream") : nullptr;
+    TORCH_CHECK(function != nullptr,
+                "pointops runs on a GPU only with a PyTorch for NVIDIA's CUDA");
+    return reinterpret_cast<GetStream>(function);
+  }();
+  void* stream = nullptr;
+  TORCH_CHECK(get_stream(device.index(), &stream) == 0, "PyTorch gave no stream for ", device);
+  use_cuda_device(device.index());
+  return static_cast<CUstream_st*>(stream);
 }
 #endif
 

@@ -27,7 +27,7 @@ LEAF_SIZE = 16
 @pytest.fixture(params=["portable", "avx2", "avx512"])
 def isa(request):
     if request.param not in _C.supported_isas():
-        pytest.skip(f"needs a processor with {request.param}")
+        pytest.skip(f"needs a processor and a build with {request.param}")
     before = _C.current_isa()
     _C.select_isa(request.param)
     yield
@@ -182,7 +182,7 @@ def test_chamfer_between_distant_groups(kind):
 def test_the_bvh_is_the_same_for_every_instruction_set_and_thread_count(isa, kind):
     build = functools.partial(torch.ops.pointops.build_bvh, cloud_of(kind, 30_001), None, None)
     found = with_threads(5, build)
-    _C.select_isa("portable")
+    _C.select_isa(_C.supported_isas()[0])
     assert torch.equal(found, with_threads(1, build))
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pointops import _C
+
 ROOT = Path(__file__).parents[2]
 PAGES = [
     page
@@ -37,14 +39,13 @@ def test_the_samples_of_a_page(page):
 
 
 @pytest.mark.slow
-def test_importing_says_what_is_wrong_and_honours_the_instruction_set(monkeypatch):
-    with pytest.raises(AssertionError, match=r"built for another PyTorch.*pip install"):
-        run("-c", "import torch; torch.__version__ = '2.0.0'; import pointops")
+def test_importing_honours_the_instruction_set(monkeypatch):
     program = "import pointops; print(pointops._C.current_isa())"
-    monkeypatch.setenv("POINTOPS_CPU_ISA", "portable")
-    assert run("-c", program) == "portable\n"
+    lowest = _C.supported_isas()[0]
+    monkeypatch.setenv("POINTOPS_CPU_ISA", lowest)
+    assert run("-c", program) == f"{lowest}\n"
     monkeypatch.setenv("POINTOPS_CPU_ISA", "mmx")
-    with pytest.raises(AssertionError, match="POINTOPS_CPU_ISA must be one of portable"):
+    with pytest.raises(AssertionError, match=f"POINTOPS_CPU_ISA must be one of {lowest}"):
         run("-c", program)
 
 

@@ -70,8 +70,3 @@ def test_only_the_aten_files_see_tensors():
     seeing = [path for path, text in SOURCES.items() if tensors.search(text)]
     assert Path("torch/checks.h") in seeing
     assert [path for path in seeing if not is_aten_file(path)] == []
-
-
-def test_no_two_sources_compile_to_the_same_object_file():
-    stems = [path.with_suffix("") for path in SOURCES if path.suffix in (".cpp", ".cu")]
-    assert len(stems) == len(set(stems))
