@@ -58,6 +58,12 @@ def test_every_saved_or_selected_case_exists(device, files):
     assert selection.shown(device) - families.keys() == set()
 
 
+def test_the_readme_has_every_headline():
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    for label, _, peer in [*selection.README_STEPS, *selection.README_OPS]:
+        assert f"| {label} | {peer} |" in text
+
+
 def test_the_docs_say_which_times_are_from_elsewhere_and_which_peers_are_faster(checkout):
     def time_on_another_card(r):
         ms = 1e-4 if r.caller == "pointops" else r.ms
