@@ -11,7 +11,7 @@
 #include "core/isa.h"
 #include "ops/chamfer/eager.h"
 #include "ops/neighbors/neighbors.h"
-#include "ops/norm/tensors.h"
+#include "ops/norm/mlp/mlp.h"
 #include "ops/voxel/convolution/tensors.h"
 #include "torch/host.h"
 
@@ -66,17 +66,46 @@ void bind_norm(pybind11::module_& module) {
   using norm::or_undefined;
   const auto run = [](int kind, double eps, bool relu, bool is_training, const at::Tensor& x,
                       Maybe weight, Maybe bias, Maybe mask, Maybe residual, Maybe idx, Maybe mean,
-                      Maybe variance, Maybe batches, std::optional<double> momentum, Maybe linear) {
+                      Maybe variance, Maybe batches, std::optional<double> momentum) {
     return with_python_errors([&] {
       const pybind11::gil_scoped_release without_gil;
       return norm::run_eagerly(
           {static_cast<norm::Kind>(kind), eps, relu, is_training, x, or_undefined(weight),
            or_undefined(bias), or_undefined(mask), or_undefined(residual), or_undefined(idx)},
-          {or_undefined(mean), or_undefined(variance), or_undefined(batches), momentum},
-          or_undefined(linear));
+          {or_undefined(mean), or_undefined(variance), or_undefined(batches), momentum});
     });
   };
   module.def("run_norm", run);
+
+  using Given = std::optional<at::Tensor>;
+  using Stage =
+      std::tuple<Given, Given, Given, double, bool, Given, Given, Given, std::optional<double>>;
+  const auto run_mlp = [](const at::Tensor& rows, Maybe features, Maybe idx, Maybe shares,
+                          Maybe mask, bool pools, const std::vector<Stage>& stages,
+                          bool allows_tf32) {
+    norm::Mlp mlp{rows,
+                  or_undefined(features),
+                  or_undefined(idx),
+                  or_undefined(shares),
+                  or_undefined(mask),
+                  pools,
+                  {}};
+    for (const auto& [linear, weight, bias, eps, is_training, mean, variance, batches, momentum] :
+         stages) {
+      mlp.stages.push_back(
+          {or_undefined(linear),
+           or_undefined(weight),
+           or_undefined(bias),
+           eps,
+           is_training,
+           {or_undefined(mean), or_undefined(variance), or_undefined(batches), momentum}});
+    }
+    return with_python_errors([&] {
+      const pybind11::gil_scoped_release without_gil;
+      return norm::run_mlp(mlp, allows_tf32);
+    });
+  };
+  module.def("run_mlp", run_mlp);
 }
 
 // Binds a function that needs no GIL.

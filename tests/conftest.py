@@ -95,12 +95,6 @@ def deterministic():
 
 
 @pytest.fixture
-def small_is_large(monkeypatch):
-    """Has the PointNet++ layers map wide features before they gather, even in small batches."""
-    monkeypatch.setattr("pointops.nn._pointnet2_stages.LARGE", 0)
-
-
-@pytest.fixture
 def upstream(device):
     """Loads one case of the original kernels' inputs and outputs."""
 

@@ -12,8 +12,8 @@ of five routes. All end at the same kernel, and all that differentiate share one
 | Under torch.func.grad      | An `autograd.Function` with `setup_context`, as transforms require  |
 | Directly under vmap        | The rule for `vmap`, which calls the op again on plain tensors      |
 | Compiling or tracing       | `torch.ops`, which a graph records as one node                      |
-| Eager, with autograd on    | An `autograd.Function` without `setup_context`, which is quicker    |
-| Eager, with autograd off   | `_C.below_autograd`, straight into the dispatcher                   |
+| Eager, needing a gradient  | An `autograd.Function` without `setup_context`, which is quicker    |
+| Eager, needing none        | `_C.below_autograd`, straight into the dispatcher                   |
 
 Only `torch.onnx.export` never reaches the kernel: it records plain PyTorch, from `_onnx`.
 """
@@ -108,7 +108,8 @@ class Op:
                 return self._registered(*inputs)
             # Forward-mode autograd stays on under `no_grad`. The Function raises for it, whereas
             # the route below autograd would silently drop the tangents.
-            if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+            needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
+            if needs_grad or forward_ad._current_level >= 0:
                 return self._with_autograd(*inputs)
             return self._below_autograd(*inputs)
         except Exception:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pointops._dispatch.arguments import check_type
-from pointops._ops.norm.modules import normalize, normalize_and_pool, try_stage
+from pointops._ops.norm.modules import normalize, normalize_and_pool, try_mlp
 from pointops._ops.norm.ops import MAX_SLOTS
 from pointops.nn._fusion import is_plain, is_plain_norm, is_plain_relu, is_unobserved
 
@@ -79,7 +79,7 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return functional.linear(rows, weight, bias)
     if not rows.is_cuda or rows.numel() == 0 or rows.shape[-1] <= NARROW:
         return functional.linear(rows, weight.flatten(1), bias)
-    # By default convolutions may use TF32, and matrix products may not. `map_rows` in C++ agrees.
+    # By default convolutions may use TF32, and matrix products may not.
     image = rows if rows.dim() == 4 else rows.reshape(1, -1, 1, rows.shape[-1])
     mapped = functional.conv2d(image.permute(0, 3, 1, 2), weight, bias).permute(0, 2, 3, 1)
     return mapped if rows.dim() == 4 else mapped.reshape(*rows.shape[:-1], len(weight))
@@ -96,20 +96,24 @@ def run(
 
     Rows outside `mask` count in no statistic, and give 0.
     """
+    if pools and not can_pool(stages, rows):
+        return run(stages, rows, mask).max(-2).values
+    found = try_mlp(stages, rows, mask, pools)
+    if found is not None:
+        return found
     for stage in stages[:-1]:
         rows = _run_stage(stage, rows, mask, False)
-    if not pools or (stages[-1].norm is not None and rows.shape[-2] <= MAX_SLOTS):
-        return _run_stage(stages[-1], rows, mask, pools)
-    return _run_stage(stages[-1], rows, mask, False).max(-2).values
+    return _run_stage(stages[-1], rows, mask, pools)
+
+
+def can_pool(stages: Sequence[Stage], rows: Tensor) -> bool:
+    """Whether the last stage's norm can take the maximum itself."""
+    return stages[-1].norm is not None and rows.shape[-2] <= MAX_SLOTS
 
 
 def _run_stage(stage: Stage, rows: Tensor, mask: Tensor | None, pools: bool) -> Tensor:
     weight, bias, norm = stage
     if weight is not None:
-        if norm is not None and bias is None:
-            found = try_stage(norm, rows, weight, mask, pools)
-            if found is not None:
-                return found
         rows = linear(rows, weight, bias)
     if norm is None:
         return rows.relu() if mask is None else torch.where(mask[..., None], rows.relu(), 0)

@@ -93,8 +93,7 @@ class SetAbstraction(nn.Module):
         like = next(self.mlp.parameters(), offsets) if features is None else features
         offsets = torch.where(used[..., None], offsets, 0).to(like.dtype)
         if stages := _mlp.stages_of(self.mlp):
-            gathered = _pointnet2_stages.gather(stages, offsets, features, idx)
-            pooled = _mlp.run(*gathered, used, pools=True)
+            pooled = _pointnet2_stages.run_grouped(stages, offsets, features, idx, used, pools=True)
         else:
             rows = _pointnet2_stages.grouped_rows(offsets, features, idx)
             pooled = _mlp.call_and_pool(self.mlp, rows, used)
@@ -171,8 +170,7 @@ class FeaturePropagation(nn.Module):
         if fine.lengths is not None:
             used = used & _in_use(fine.xyz, fine.lengths)
         if stages := _mlp.stages_of(self.mlp):
-            upsampled = _pointnet2_stages.upsample(stages, known, idx, weight, skipped)
-            features = _mlp.run(*upsampled, used)
+            features = _pointnet2_stages.run_interpolated(stages, known, idx, weight, skipped, used)
         else:
             rows = _pointnet2_stages.interpolated_rows(known, idx, weight, skipped)
             features = _mlp.call_on_rows(self.mlp, rows, used)

@@ -10,10 +10,8 @@ import torch
 from torch import Tensor
 
 from pointops._ops.grouping import group, interpolate
-from pointops.nn._mlp import NARROW, Stage, after_first_linear, linear
-
-# Mapping first takes more launches. On a GPU those cost more than gathering fewer values than this.
-LARGE = 2**24
+from pointops._ops.norm.modules import allows_tf32, is_plain_eager, try_mlp
+from pointops.nn._mlp import NARROW, Stage, after_first_linear, can_pool, linear, run
 
 
 def local_offsets(xyz: Tensor, centres: Tensor, idx: Tensor) -> Tensor:
@@ -35,37 +33,64 @@ def interpolated_rows(
     return rows if skipped is None else torch.cat([rows, skipped], -1)
 
 
-def gather(
-    stages: Sequence[Stage], offsets: Tensor | None, features: Tensor | None, idx: Tensor
-) -> tuple[Sequence[Stage], Tensor]:
-    """Arguments for `_mlp.run` that give the MLP of `grouped_rows`."""
-    if features is None or not _maps_first(stages[0], features, idx.numel()):
-        return stages, grouped_rows(offsets, features, idx)
+def run_grouped(
+    stages: Sequence[Stage],
+    offsets: Tensor | None,
+    features: Tensor | None,
+    idx: Tensor,
+    mask: Tensor | None = None,
+    pools: bool = False,
+) -> Tensor:
+    """`_mlp.run` of `grouped_rows`."""
+    if features is None or not _maps_first(stages[0], features):
+        return run(stages, grouped_rows(offsets, features, idx), mask, pools)
     matrix = stages[0].weight
     if offsets is None:
-        return after_first_linear(stages), group(linear(features, matrix), idx)
+        return run(after_first_linear(stages), group(linear(features, matrix), idx), mask, pools)
+    if not pools or can_pool(stages, offsets):
+        found = try_mlp(stages, offsets, mask, pools, (features, idx, None))
+        if found is not None:
+            return found
     of_offsets, of_features = matrix.split([offsets.shape[-1], features.shape[-1]], 1)
     mapped = group(linear(features, of_features), idx).add_(linear(offsets, of_offsets))
-    return after_first_linear(stages), mapped
+    return run(after_first_linear(stages), mapped, mask, pools)
 
 
-def upsample(
-    stages: Sequence[Stage], coarse: Tensor, idx: Tensor, weight: Tensor, skipped: Tensor | None
-) -> tuple[Sequence[Stage], Tensor]:
-    """Arguments for `_mlp.run` that give the MLP of `interpolated_rows`."""
-    if not _maps_first(stages[0], coarse, idx.numel() // idx.shape[-1]):
-        return stages, interpolated_rows(coarse, idx, weight, skipped)
+def run_interpolated(
+    stages: Sequence[Stage],
+    coarse: Tensor,
+    idx: Tensor,
+    weight: Tensor,
+    skipped: Tensor | None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """`_mlp.run` of `interpolated_rows`."""
+    if not _maps_first(stages[0], coarse):
+        return run(stages, interpolated_rows(coarse, idx, weight, skipped), mask)
     matrix = stages[0].weight
     if skipped is None:
-        return after_first_linear(stages), interpolate(linear(coarse, matrix), idx, weight)
+        return run(
+            after_first_linear(stages), interpolate(linear(coarse, matrix), idx, weight), mask
+        )
+    if not weight.requires_grad:
+        shares = weight.to(torch.promote_types(coarse.dtype, torch.float32))
+        found = try_mlp(stages, skipped, mask, False, (coarse, idx, shares))
+        if found is not None:
+            return found
     of_coarse, of_skipped = matrix.split([coarse.shape[-1], skipped.shape[-1]], 1)
     mapped = interpolate(linear(coarse, of_coarse), idx, weight).add_(linear(skipped, of_skipped))
-    return after_first_linear(stages), mapped
+    return run(after_first_linear(stages), mapped, mask)
 
 
-def _maps_first(stage: Stage, features: Tensor, rows: int) -> bool:
-    if stage.bias is not None or features.shape[-1] <= NARROW:
+def _maps_first(stage: Stage, features: Tensor) -> bool:
+    """Few channels are cheaper to gather than their products, unless the kernels of TF32 do it."""
+    if stage.bias is not None:
         return False
-    if not features.is_cuda or torch.compiler.is_compiling():
+    if features.shape[-1] > NARROW:
         return True
-    return rows * features.shape[-1] >= LARGE
+    return (
+        is_plain_eager(features)
+        and features.dtype == torch.float32
+        and not torch.is_autocast_enabled("cuda")
+        and allows_tf32(stage.weight)
+    )

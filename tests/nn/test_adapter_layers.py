@@ -1,14 +1,15 @@
 """The adapters' PointNet++ modules give the same fused as when their children are called."""
 
+from itertools import starmap
+
 import pytest
 import torch
+from support import assert_near
 from support.layers_reference import assert_agree, in_float64, randomized
 
 from pointops.compat.pcdet.pointnet2.pointnet2_batch import pointnet2_modules as batch
 from pointops.compat.pcdet.pointnet2.pointnet2_stack import pointnet2_modules as stack
 from pointops.compat.pointnet2 import pointnet2_modules as ops
-
-pytestmark = pytest.mark.usefixtures("small_is_large")
 
 
 def scales(channels):
@@ -78,19 +79,51 @@ def test_fused_and_called(device, case, channels, training):
     assert called == {child for child in twin.modules() if type(child) is not torch.nn.ModuleList}
 
 
-@pytest.mark.parametrize("channels", [8, 20])
-def test_float32_convolutions(device, channels, monkeypatch):
-    """On CUDA, each of a stage's three products goes to cuDNN or not, by its widths."""
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    xyz, features = torch.rand(2, 40, 3), torch.randn(2, 40, channels)
-    widths = [24, 40, 8, 40]
-    for module, call in [
-        (ops.PointnetSAModule([channels, *widths], 9, 0.4, 7), abstraction),
-        (ops.PointnetFPModule([channels + 7, *widths]), propagation),
-    ]:
+def fused_and_called(case, device, training=True):
+    """The arguments of `torch.autograd.grad` for a module, and for a twin that is not fused."""
+    make, call = CASES[case]
+    module = randomized(make(20)).train(training)
+    twin = in_float64(module)
+    for child in twin.modules():
+        child.register_forward_pre_hook(lambda *_: None)
+    xyz, features = torch.rand(2, 40, 3).double(), torch.randn(2, 40, 20).double()
+    for model, place in ((module, device), (twin, "cpu")):
+        x = features.to(place, copy=True).requires_grad_()
+        yield call(model.to(x), xyz.to(x), x), [x, *model.parameters()]
 
-        def run(module, features, call=call):
-            return call(module, xyz.to(features), features)
 
-        twin = in_float64(randomized(module))
-        assert_agree(module.to(device), twin, [features.to(device)], 1e-4, run, run)
+def assert_all_near(found, expected):
+    for actual, wanted in zip(found, expected, strict=True):
+        assert_near(actual, wanted, 1e-9)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("case", ["stacked", "propagation"])
+def test_second_derivatives(device, case, training):
+    def penalty_gradients(y, leaves):
+        grads = torch.autograd.grad(y.sin().sum(), leaves, create_graph=True)
+        return torch.autograd.grad(sum(grad.square().sum() for grad in grads), leaves)
+
+    assert_all_near(*starmap(penalty_gradients, fused_and_called(case, device, training)))
+
+
+@pytest.mark.parametrize("case", ["stacked", "propagation"])
+def test_a_batch_of_gradients(device, case):
+    def gradients(y, leaves):
+        grads = torch.stack([y.detach().sin(), y.detach().cos()])
+        return torch.autograd.grad(y, leaves, grads, is_grads_batched=True)
+
+    assert_all_near(*starmap(gradients, fused_and_called(case, device)))
+
+
+@pytest.mark.parametrize("wanted", [slice(1), slice(1, 2), slice(2, 4)], ids=str)
+def test_only_some_gradients(device, wanted):
+    pair = fused_and_called("propagation", device)
+    assert_all_near(*(torch.autograd.grad(y.sin().sum(), leaves[wanted]) for y, leaves in pair))
+
+
+def test_wrong_channels_leave_the_statistics_alone(device):
+    module = ops.PointnetSAModule([20, 8], 9, 0.4, 7).to(device)
+    with pytest.raises(RuntimeError, match="cannot take 24 channels"):
+        module(torch.rand(2, 40, 3, device=device), torch.rand(2, 21, 40, device=device))
+    assert module.mlps[0][1].num_batches_tracked == 0

@@ -17,8 +17,6 @@ from torch import nn
 import pointops
 from pointops.nn import FeaturePropagation, Points, SetAbstraction
 
-pytestmark = pytest.mark.usefixtures("small_is_large")
-
 
 def nearest(x, y, neighbors, radius):
     dist, idx = (x[..., None, :] - y[..., None, :, :]).square().sum(-1).topk(neighbors, -1, False)

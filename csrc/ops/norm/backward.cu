@@ -1,6 +1,6 @@
 // The norm's backward pass. tiling.cuh says what a thread and a block own.
 
-#include "ops/norm/tiling.cuh"
+#include "ops/norm/terms.cuh"
 
 namespace pointops::norm {
 namespace {
@@ -8,27 +8,6 @@ namespace {
 // Packs of each tensor that a thread has in flight.
 template <bool kHasResidual>
 constexpr int kBatch = kHasResidual ? 2 : 4;
-
-template <typename A>
-struct Sum {
-  A grad, product;
-};
-
-template <typename A, int kPack>
-struct Sums {
-  A grad[kPack], product[kPack];
-  A padding;  // An odd size keeps neighbours in different banks of shared memory.
-
-  __device__ void merge(const Sums& other) {
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) {
-      grad[i] += other.grad[i];
-      product[i] += other.product[i];
-    }
-  }
-
-  __device__ Sum<A> partial(int i) const { return {grad[i], product[i]}; }
-};
 
 // Calls `use(offset, grad, centred, is_kept)` for each of a thread's packs, with the gradient
 // behind the ReLU and x - mean.
@@ -62,11 +41,11 @@ __device__ void walk_gradient(const Lane<kPack>& lane, const Backward<F>& job,
 
 template <typename F, int kPack, bool kHasResidual>
 __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
-    sum_terms(const Tiling tiling, const Backward<F> job, Sum<Accumulator<F>>* partials) {
+    sum_terms(const Tiling tiling, const Backward<F> job, TermSum<Accumulator<F>>* partials) {
   using A = Accumulator<F>;
   const Lane<kPack> lane(tiling);
   wait_and_hold_next_grid();
-  Sums<A, kPack> sums{};
+  TermSums<A, kPack> sums{};
   if (lane.is_active) {
     Line<A> lines[kPack];
 #pragma unroll
@@ -86,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
 
 // A block owns a channel.
 template <typename F>
-__global__ void add_terms(const Sum<Accumulator<F>>* partials, int per_channel,
+__global__ void add_terms(const TermSum<Accumulator<F>>* partials, int per_channel,
                           const Transform<F> transform, const GradientSink<F> sink) {
   wait_for_prior_grid();
   partials += int64_t{blockIdx.x} * per_channel;
@@ -142,13 +121,20 @@ void with_tiling(const Cuda& cuda, const Backward<F>& job, Body body) {
 }  // namespace
 
 template <typename F>
+void finish_terms(const Cuda& cuda, int channels, int per_channel,
+                  const TermSum<Accumulator<F>>* partials, const Transform<F>& transform,
+                  const GradientSink<F>& sink) {
+  launch(cuda, add_terms<F>, block_per_channel(channels, per_channel), partials, per_channel,
+         transform, sink);
+}
+
+template <typename F>
 void sum_gradient(const Cuda& cuda, const Backward<F>& job) {
   with_tiling(cuda, job, [&](const Tiling& tiling, auto pack, auto has_residual) {
-    auto* partials = cuda.scratch.take<Sum<Accumulator<F>>>(tiling.partials(pack()));
-    const int per_channel = tiling.values_per_channel * tiling.splits;
+    auto* partials = cuda.scratch.take<TermSum<Accumulator<F>>>(tiling.partials(pack()));
     launch(cuda, sum_terms<F, pack(), has_residual()>, tiling.grid(), tiling, job, partials);
-    launch(cuda, add_terms<F>, block_per_channel(job.input.shape.channels, per_channel), partials,
-           per_channel, job.transform, job.sink);
+    finish_terms(cuda, job.input.shape.channels, tiling.partials_per_channel(), partials,
+                 job.transform, job.sink);
   });
 }
 
@@ -159,8 +145,10 @@ void write_gradient(const Cuda& cuda, const Backward<F>& job) {
   });
 }
 
-#define INSTANTIATE(F)                                         \
-  template void sum_gradient(const Cuda&, const Backward<F>&); \
+#define INSTANTIATE(F)                                                              \
+  template void finish_terms(const Cuda&, int, int, const TermSum<Accumulator<F>>*, \
+                             const Transform<F>&, const GradientSink<F>&);          \
+  template void sum_gradient(const Cuda&, const Backward<F>&);                      \
   template void write_gradient(const Cuda&, const Backward<F>&);
 POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE)
 

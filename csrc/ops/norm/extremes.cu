@@ -137,7 +137,8 @@ void find_extremes(const Cuda& cuda, const Pool<F>& job) {
         measures ? cuda.scratch.take<Moment<Accumulator<F>>>(tiling.partials(pack())) : nullptr;
     launch(cuda, scan_groups<F, pack()>, tiling.grid(), tiling, job, RowReader(job.groups.table()),
            partials);
-    if (measures) finish_moments(cuda, tiling, shape.channels, partials, job.sink);
+    if (measures)
+      finish_moments(cuda, shape.channels, tiling.partials_per_channel(), partials, job.sink);
   });
 }
 

@@ -89,9 +89,8 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
 }  // namespace
 
 template <typename F>
-void finish_moments(const Cuda& cuda, const Tiling& tiling, int channels,
+void finish_moments(const Cuda& cuda, int channels, int per_channel,
                     const Moment<Accumulator<F>>* partials, const StatisticsSink<F>& sink) {
-  const int per_channel = tiling.values_per_channel * tiling.splits;
   launch(cuda, add_moments<F>, block_per_channel(channels, per_channel), partials, per_channel,
          sink);
 }
@@ -102,7 +101,7 @@ void measure(const Cuda& cuda, const Input<F>& input, const StatisticsSink<F>& s
     const Tiling tiling(cuda, input.shape, pack(), kLoads);
     auto* partials = cuda.scratch.take<Moment<Accumulator<F>>>(tiling.partials(pack()));
     launch(cuda, sum_moments<F, pack()>, tiling.grid(), tiling, input, sink, partials);
-    finish_moments(cuda, tiling, input.shape.channels, partials, sink);
+    finish_moments(cuda, input.shape.channels, tiling.partials_per_channel(), partials, sink);
   });
 }
 
@@ -117,10 +116,10 @@ void normalize(const Cuda& cuda, const Forward<F>& job) {
   });
 }
 
-#define INSTANTIATE(F)                                                                         \
-  template void finish_moments(const Cuda&, const Tiling&, int, const Moment<Accumulator<F>>*, \
-                               const StatisticsSink<F>&);                                      \
-  template void measure(const Cuda&, const Input<F>&, const StatisticsSink<F>&);               \
+#define INSTANTIATE(F)                                                               \
+  template void finish_moments(const Cuda&, int, int, const Moment<Accumulator<F>>*, \
+                               const StatisticsSink<F>&);                            \
+  template void measure(const Cuda&, const Input<F>&, const StatisticsSink<F>&);     \
   template void normalize(const Cuda&, const Forward<F>&);
 POINTOPS_FOR_EACH_FEATURE_TYPE(INSTANTIATE)
 

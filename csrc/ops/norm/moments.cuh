@@ -70,9 +70,9 @@ __device__ void count_batch(const StatisticsSink<F>& sink) {
   if (sink.batches != nullptr && thread_index() == 0) ++*sink.batches;
 }
 
-// Adds up what the blocks of `tiling` stored, and writes it to the sink.
+// Adds up `partials` (channels, per_channel), and writes the totals to the sink.
 template <typename F>
-void finish_moments(const Cuda& cuda, const Tiling& tiling, int channels,
+void finish_moments(const Cuda& cuda, int channels, int per_channel,
                     const Moment<Accumulator<F>>* partials, const StatisticsSink<F>& sink);
 
 }  // namespace pointops::norm

@@ -2,6 +2,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "ops/norm/norm.h"
 #include "ops/norm/tensors.h"
 #include "torch/define_op.h"
 
@@ -69,6 +70,24 @@ auto find_op(const char* name) {
 }
 
 }  // namespace
+
+Tensor repeat_by_dispatcher(const Arguments& a, Saved& saved) {
+  const MaybeTensor mean = a.is_training ? MaybeTensor() : saved.statistics[kMean];
+  const MaybeTensor variance = a.is_training ? MaybeTensor() : saved.statistics[kVariance];
+  Tensor y;
+  if (a.kind == Kind::kPooled) {
+    std::tie(y, saved.statistics, saved.extremes, saved.slots, saved.counts, saved.means) =
+        find_op<pooled_norm>("pointops::pooled_norm")
+            .call(a.x, or_none(a.weight), or_none(a.bias), or_none(a.mask), or_none(a.idx), mean,
+                  variance, a.eps);
+  } else {
+    std::tie(y, saved.statistics) =
+        find_op<batch_norm>("pointops::batch_norm")
+            .call(a.x, or_none(a.weight), or_none(a.bias), or_none(a.residual), or_none(a.mask),
+                  mean, variance, a.eps, a.relu);
+  }
+  return y;
+}
 
 Gradients backward_by_dispatcher(const Tensor& grad, const Arguments& a, const Saved& saved) {
   Gradients grads;

@@ -1,6 +1,8 @@
 // The checks of the norms' arguments, and the shapes of their results.
 #pragma once
 
+#include <ATen/core/grad_mode.h>
+
 #include "ops/norm/pool.h"
 #include "ops/norm/tensors.h"
 #include "torch/checks.h"
@@ -100,6 +102,13 @@ inline void check_running(const Arguments& arguments, int64_t channels, const Ru
                       "running_mean and running_var must be contiguous, as training updates them");
     TORCH_CHECK_VALUE(running.momentum ? *running.momentum >= 0 : running.batches.defined(),
                       "momentum must not be negative, and may be None only if batches are counted");
+  }
+}
+
+inline void check_needs_no_gradient(const Running& running) {
+  for (const at::Tensor* buffer : {&running.mean, &running.variance}) {
+    TORCH_CHECK_VALUE(!buffer->defined() || !buffer->requires_grad() || !at::GradMode::is_enabled(),
+                      "running_mean and running_var must not need a gradient");
   }
 }
 

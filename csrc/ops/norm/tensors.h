@@ -41,10 +41,15 @@ struct Gradients {
 at::Tensor forward(const Arguments& arguments, const Running& running, Saved* saved);
 Gradients backward(const at::Tensor& grad, const Arguments& arguments, const Saved& saved);
 
-// Runs `forward` under autograd, or gives nothing if a tensor needs the dispatcher, as a subclass
-// does, or if a dispatch mode is on. If `linear` is defined, `x` first goes through that matrix.
-std::optional<at::Tensor> run_eagerly(const Arguments& arguments, const Running& running,
-                                      const at::Tensor& linear);
+// Whether kernels may read it directly: it is no subclass, say, and no dispatch mode is on.
+bool is_plain(const at::Tensor& tensor);
+bool is_plain(const Running& running);
+
+// Runs `forward` under autograd, or gives nothing unless all the tensors are plain.
+std::optional<at::Tensor> run_eagerly(const Arguments& arguments, const Running& running);
+
+// Repeats the forward pass that left `saved` through the registered ops, and replaces `saved`.
+at::Tensor repeat_by_dispatcher(const Arguments& arguments, Saved& saved);
 
 // As `backward`, through the registered ops, for a second derivative or a batch of gradients.
 Gradients backward_by_dispatcher(const at::Tensor& grad, const Arguments& arguments,

@@ -73,6 +73,7 @@ struct Tiling {
 
   Grid grid() const { return Grid{int64_t{tiles} * splits, kThreads}.dependent(); }
   int64_t partials(int pack) const { return int64_t{columns} * pack * splits; }
+  int partials_per_channel() const { return values_per_channel * splits; }
 };
 
 // Steps through every `step`-th pack of a column, with no division or product on the way.

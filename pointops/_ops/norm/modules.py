@@ -4,6 +4,8 @@ These functions do what the module's `forward` does, its running statistics incl
 the module. Plain eager calls go to an autograd node in C++, and all others to the registered ops.
 """
 
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,6 +18,9 @@ from pointops._ops.norm import ops
 
 # The values of `norm::Kind` in C++.
 _CHANNELS_LAST, _CHANNELS_SECOND, _POOLED = range(3)
+
+# NVIDIA's libraries obey this whatever PyTorch asks of them.
+_FORBIDS_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
 
 
 def normalize(
@@ -59,15 +64,34 @@ def normalize_and_pool(
     return y
 
 
-def try_stage(
-    norm: Any, rows: Tensor, linear: Tensor, mask: Tensor | None, pools: bool
+def try_mlp(
+    stages: Sequence[Any],
+    rows: Tensor,
+    mask: Tensor | None,
+    pools: bool,
+    gathered: tuple[Tensor | None, Tensor | None, Tensor | None] = (None, None, None),
 ) -> Tensor | None:
-    """A linear map, the norm, a ReLU and perhaps the maximum as one node, or None unless eager."""
-    if mask is None:
-        _check_size(norm, rows)
-    return _run_eagerly(
-        _POOLED if pools else _CHANNELS_LAST, norm, rows, True, None, mask, None, linear
-    )
+    """Runs `(linear, bias, norm)` stages as one autograd node, or gives None if it cannot.
+
+    `gathered` is the `features`, `idx` and `shares` of `norm::Mlp` in C++, which has the details.
+    """
+    if not is_plain_eager(rows) or any(b is not None or norm is None for _, b, norm in stages):
+        return None
+    if mask is None and rows.numel() == rows.shape[-1]:
+        for *_, norm in stages:
+            _check_size(norm, rows)
+    flat = [(linear, norm.weight, norm.bias, norm.eps, *_mode(norm)) for linear, _, norm in stages]
+    return _C.run_mlp(rows, *gathered, mask, pools, flat, allows_tf32(stages[-1][0]))
+
+
+def allows_tf32(linear: Tensor | None) -> bool:
+    """Whether it is the weight of a convolution that PyTorch would run in TF32 where it can."""
+    if linear is None or linear.dim() != 4 or not linear.is_cuda or _FORBIDS_TF32:
+        return False
+    cudnn: Any = torch.backends.cudnn
+    # The older flag may raise once the newer one, of PyTorch 2.9, has been set.
+    allows = cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+    return bool(allows and cudnn.enabled)
 
 
 def try_channels_second(norm: Any, x: Tensor, relu: bool) -> Tensor | None:
@@ -97,18 +121,22 @@ def _run_eagerly(
     residual: Tensor | None = None,
     mask: Tensor | None = None,
     idx: Tensor | None = None,
-    linear: Tensor | None = None,
 ) -> Tensor | None:
     if not is_plain_eager(x):
         return None
-    mean = variance = batches = None
+    measures, *running = _mode(norm)
+    tensors = x, norm.weight, norm.bias, mask, residual, idx
+    return _C.run_norm(kind, norm.eps, relu, measures, *tensors, *running)
+
+
+def _mode(norm: Any) -> tuple[Any, ...]:
+    """Whether it uses the batch's statistics, and then the members of `norm::Running` in C++."""
     if not norm.training:
-        mean, variance = norm.running_mean, norm.running_var
-    elif norm.track_running_stats:
-        mean, variance, batches = norm.running_mean, norm.running_var, norm.num_batches_tracked
-    measures = norm.training or mean is None
-    tensors = x, norm.weight, norm.bias, mask, residual, idx, mean, variance, batches
-    return _C.run_norm(kind, norm.eps, relu, measures, *tensors, norm.momentum, linear)
+        mean = norm.running_mean
+        return mean is None, mean, norm.running_var, None, None
+    if not norm.track_running_stats:
+        return True, None, None, None, None
+    return True, norm.running_mean, norm.running_var, norm.num_batches_tracked, norm.momentum
 
 
 def _suits_pytorch(x: Tensor, training: bool) -> bool:

@@ -14,7 +14,12 @@ from pointops.compat._shared.checks import check_shape
 from pointops.compat.pointnet2.pointnet2_utils import QueryAndGroup, ball_query
 from pointops.nn import _mlp
 from pointops.nn._fusion import is_plain
-from pointops.nn._pointnet2_stages import gather, interpolated_rows, local_offsets, upsample
+from pointops.nn._pointnet2_stages import (
+    interpolated_rows,
+    local_offsets,
+    run_grouped,
+    run_interpolated,
+)
 
 
 def abstract_batch(
@@ -37,7 +42,7 @@ def abstract_batch(
             continue
         idx = ball_query(grouper.radius, grouper.nsample, xyz, centres)
         offsets = local_offsets(xyz, centres, idx) if grouper.use_xyz else None
-        scales.append(pool(*gather(stages, offsets, rows, idx), takes_max))
+        scales.append(pool(stages, offsets, rows, idx, takes_max))
     return torch.cat(scales, 2).mT.contiguous()
 
 
@@ -50,9 +55,16 @@ def fused_stages(
     return _mlp.stages_of(mlp)
 
 
-def pool(stages: Sequence[_mlp.Stage], rows: Tensor, takes_max: bool) -> Tensor:
-    """Runs the stages on (..., K, C), and pools over K."""
-    return _mlp.run(stages, rows, pools=True) if takes_max else _mlp.run(stages, rows).mean(-2)
+def pool(
+    stages: Sequence[_mlp.Stage],
+    offsets: Tensor | None,
+    features: Tensor | None,
+    idx: Tensor,
+    takes_max: bool,
+) -> Tensor:
+    """Runs the stages on the offsets and features of the groups `idx` (..., K), and pools over K."""
+    found = run_grouped(stages, offsets, features, idx, pools=takes_max)
+    return found if takes_max else found.mean(-2)
 
 
 def pool_grouped(mlp: nn.Module, grouped: Tensor, takes_max: bool) -> Tensor:
@@ -61,7 +73,8 @@ def pool_grouped(mlp: nn.Module, grouped: Tensor, takes_max: bool) -> Tensor:
     if stages is None:
         found: Tensor = mlp(grouped)
         return (found.max(3).values if takes_max else found.mean(3)).mT
-    return pool(stages, grouped.movedim(1, -1).contiguous(), takes_max)
+    found = _mlp.run(stages, grouped.movedim(1, -1).contiguous(), pools=takes_max)
+    return found if takes_max else found.mean(-2)
 
 
 def propagate(
@@ -70,7 +83,7 @@ def propagate(
     """The MLP of the interpolated `coarse`, then `skipped`. All are (B, N, C), or all (N, C)."""
     stages = _mlp.stages_of(mlp)
     if stages is not None:
-        return _mlp.run(*upsample(stages, coarse, idx, weight, skipped))
+        return run_interpolated(stages, coarse, idx, weight, skipped)
     rows = interpolated_rows(coarse, idx, weight, skipped)
     found: Tensor = mlp(rows.mT.reshape(-1, rows.shape[-1], rows.shape[-2], 1))
     return found[..., 0].mT if rows.dim() == 3 else found[0, ..., 0].mT

@@ -18,7 +18,6 @@ from pointops.compat.pcdet.pointnet2.pointnet2_stack._vector_pool_modules import
     VectorPoolAggregationModuleMSG,
     VectorPoolLocalInterpolateModule,
 )
-from pointops.nn._pointnet2_stages import gather
 
 __all__ = [
     "StackPointnetFPModule",
@@ -93,9 +92,7 @@ class StackSAModuleMSG(nn.Module):
                 continue
             rows, _ = stacked.ball_rows(grouper.radius, grouper.nsample, *clouds)
             offsets = stacked.ball_offsets(xyz, new_xyz, rows) if grouper.use_xyz else None
-            scales.append(
-                pointnet2_layers.pool(*gather(stages, offsets, features, rows), takes_max)
-            )
+            scales.append(pointnet2_layers.pool(stages, offsets, features, rows, takes_max))
         return new_xyz, torch.cat(scales, 1)
 
 
