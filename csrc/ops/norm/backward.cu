@@ -10,17 +10,17 @@ template <bool kHasResidual>
 constexpr int kBatch = kHasResidual ? 2 : 4;
 
 // Calls `use(offset, grad, centred, is_kept)` for each of a thread's packs, with the gradient
-// behind the ReLU and x - mean.
+// behind the ReLU and x - mean. It fills `lines` first.
 template <bool kHasResidual, bool kBackwards, typename F, int kPack, typename Use>
 __device__ void walk_gradient(const Lane<kPack>& lane, const Backward<F>& job,
-                              const Line<Accumulator<F>> (&lines)[kPack], Use use) {
+                              Line<Accumulator<F>> (&lines)[kPack], Use use) {
   using A = Accumulator<F>;
   using Values = FlatPack<F, kPack>;
   struct Loaded {
     Values grad, x, residual;
   };
   lane.template walk<kBatch<kHasResidual>, kBackwards>(
-      job.input.mask,
+      job.input.mask, [&] { lane.read_lines(job.transform, lines); },
       [&](int64_t offset, bool is_kept) {
         return Loaded{Values::load(job.grad, offset, is_kept),
                       Values::load(job.input.x, offset, is_kept),
@@ -48,8 +48,6 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
   TermSums<A, kPack> sums{};
   if (lane.is_active) {
     Line<A> lines[kPack];
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) lines[i] = job.transform.line(lane.channel(i));
     // A row that is not kept was read as zeros, and so adds nothing.
     walk_gradient<kHasResidual, false>(lane, job, lines,
                                        [&](int64_t, const A* grad, const A* centred, bool) {
@@ -90,10 +88,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
   Line<A> lines[kPack];
   Correction<A> corrections[kPack];
 #pragma unroll
-  for (int i = 0; i < kPack; ++i) {
-    lines[i] = job.transform.line(lane.channel(i));
-    corrections[i] = job.sink.corrections[lane.channel(i)];
-  }
+  for (int i = 0; i < kPack; ++i) corrections[i] = job.sink.corrections[lane.channel(i)];
   const auto write = [&](int64_t offset, const A* grad, const A* centred, bool is_kept) {
     FlatPack<F, kPack> grad_x, grad_residual;
 #pragma unroll

@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
   ShiftedSums<Accumulator<F>, kPack> sums;
   if (lane.is_active) {
     lane.template walk<kLoads, false>(
-        input.mask,
+        input.mask, [] {},
         [&](int64_t offset, bool is_kept) {
           return FlatPack<F, kPack>::load(input.x, offset, is_kept);
         },
@@ -66,10 +66,8 @@ __global__ void __launch_bounds__(kThreads, blocks_per_multiprocessor(kPack))
   }
   if (!lane.is_active) return;
   Line<Accumulator<F>> lines[kPack];
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) lines[i] = job.transform.line(lane.channel(i));
   lane.template walk<kHasResidual ? kLoads / 2 : kLoads, true>(
-      job.input.mask,
+      job.input.mask, [&] { lane.read_lines(job.transform, lines); },
       [&](int64_t offset, bool is_kept) {
         return Loaded{Values::load(job.input.x, offset, is_kept),
                       Values::load(job.input.residual, offset, kHasResidual && is_kept)};

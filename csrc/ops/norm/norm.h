@@ -56,7 +56,11 @@ struct Transform {
   A floor;  // 0 for a ReLU. Otherwise NaN, which nothing is below.
 
   POINTOPS_INLINE A inverse_deviation(int channel) const {
+#ifdef __CUDA_ARCH__
+    return rsqrt(variance.get(channel) + eps);  // It has no branch to hold up the next loads.
+#else
     return 1 / std::sqrt(variance.get(channel) + eps);
+#endif
   }
   POINTOPS_INLINE Line<A> line(int channel) const {
     return {mean.get(channel), weight.get(channel, 1) * inverse_deviation(channel),
@@ -80,6 +84,8 @@ struct StatisticsSink {
   // `sum` and `squares` are those of the values less `pivot`.
   POINTOPS_INLINE void write(int channel, int channels, double count, double pivot, double sum,
                              double squares) const {
+    // On a GPU, a load that follows a store waits for it, so all loads come first.
+    const double old_mean = running_mean.get(channel), old_variance = running_variance.get(channel);
     const double offset = sum / larger(count, 1.0);
     const double spread = larger(squares - sum * offset, 0.0);
     const double values[] = {pivot + offset, spread / larger(count, 1.0), count};
@@ -89,9 +95,8 @@ struct StatisticsSink {
     // A mask may leave too few values for a variance, which only the device knows.
     if (running_mean.values == nullptr || count < 2) return;
     const double share = momentum < 0 ? 1 / static_cast<double>(*batches) : momentum;
-    running_mean.set(channel, (1 - share) * running_mean.get(channel) + share * values[kMean]);
-    running_variance.set(
-        channel, (1 - share) * running_variance.get(channel) + share * spread / (count - 1));
+    running_mean.set(channel, (1 - share) * old_mean + share * values[kMean]);
+    running_variance.set(channel, (1 - share) * old_variance + share * spread / (count - 1));
   }
 };
 
@@ -115,11 +120,13 @@ struct GradientSink {
   POINTOPS_INLINE void write(int channel, const Transform<F>& transform, double sum,
                              double product) const {
     const double inverse = transform.inverse_deviation(channel);
+    const double scale = transform.line(channel).scale;
+    const double count = counts == nullptr ? 0 : counts[channel];
     grad_weight.set(channel, product * inverse);
     grad_bias.set(channel, sum);
     corrections[channel] = {0, 0};
-    if (counts == nullptr || counts[channel] == 0) return;
-    const double factor = -static_cast<double>(transform.line(channel).scale) / counts[channel];
+    if (count == 0) return;
+    const double factor = -scale / count;
     corrections[channel] = {static_cast<A>(factor * sum),
                             static_cast<A>(factor * product * inverse * inverse)};
   }

@@ -133,18 +133,24 @@ struct Lane {
     if (tiling.values_per_channel == 1) return column * kPack + i;
     return static_cast<unsigned>(column * kPack + i) / tiling.values_per_channel;
   }
+  template <typename F>
+  __device__ void read_lines(const Transform<F>& transform,
+                             Line<Accumulator<F>> (&lines)[kPack]) const {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) lines[i] = transform.line(channel(i));
+  }
   __device__ int first() const { return split * tiling.height + lane; }
   __device__ int step() const { return tiling.splits * tiling.height; }
 
   // Calls `load(offset, is_kept)` for a batch of the thread's packs, and then `use(offset, loaded,
   // is_kept)` for each. The second pass over a tensor goes backwards, to find its end still in the
-  // cache.
-  template <int kBatch, bool kBackwards, typename Load, typename Use>
-  __device__ void walk(const uint8_t* mask, Load load, Use use) const {
+  // cache. `prepare()` runs once, while the first batch is in flight.
+  template <int kBatch, bool kBackwards, typename Prepare, typename Load, typename Use>
+  __device__ void walk(const uint8_t* mask, Prepare prepare, Load load, Use use) const {
     // Single values are so small that more of them must be in flight.
     constexpr int kCount = kPack == 1 ? kBatch * 3 / 2 : kBatch;
     Cursor<kBackwards> cursor(tiling, column, first(), step());
-    while (cursor.left > 0) {
+    for (bool is_first = true; cursor.left > 0; is_first = false) {
       Cursor<kBackwards> ahead = cursor;
       unsigned kept = 0;
 #pragma unroll
@@ -159,6 +165,7 @@ struct Lane {
 #pragma unroll
       for (int i = 0; i < kCount; ++i, ahead.advance())
         loaded[i] = load(ahead.offset, kept >> i & 1);
+      if (is_first) prepare();
 #pragma unroll
       for (int i = 0; i < kCount; ++i, cursor.advance()) {
         if (cursor.left > 0) use(cursor.offset, loaded[i], kept >> i & 1);
