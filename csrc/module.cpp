@@ -165,6 +165,9 @@ PYBIND11_MODULE(_C, module) {
   module.def("below_autograd", pointops::below_autograd);
   module.def("loss_with_autograd", pointops::loss_with_autograd);
   pointops::bind_norm(module);
+  module.def("try_join_transposed", pointops::without_gil(pointops::norm::try_join_transposed));
+  module.def("try_fill_balls", pointops::without_gil(pointops::norm::try_fill_balls));
+  module.def("try_weigh_three", pointops::without_gil(pointops::norm::try_weigh_three));
   module.def("run_sparse_conv", pointops::without_gil(pointops::sparse_conv_eagerly));
   module.def("bvh_size", torch::wrap_pybind_function(pointops::bvh_size));
   module.def("current_isa", [] { return pointops::isa_name(pointops::current_isa()); });

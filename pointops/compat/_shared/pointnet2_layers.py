@@ -10,13 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pointops._ops.norm.pointnet2 import (
+    filled_with_offsets,
+    first_in_balls,
+    join_transposed,
+    three_weights,
+)
 from pointops.compat._shared.checks import check_shape
-from pointops.compat.pointnet2.pointnet2_utils import QueryAndGroup, ball_query
+from pointops.compat.pointnet2.pointnet2_utils import QueryAndGroup
 from pointops.nn import _mlp
 from pointops.nn._fusion import is_plain
 from pointops.nn._pointnet2_stages import (
     interpolated_rows,
-    local_offsets,
     run_grouped,
     run_interpolated,
 )
@@ -30,20 +35,23 @@ def abstract_batch(
     takes_max: bool = True,
 ) -> Tensor:
     """(B, C, S): all the module's scales around `centres` (B, S, 3), of `features` (B, C, N)."""
+    if centres is not None:
+        check_shape("xyz", xyz, "B, N, 3")
+        check_shape("new_xyz", centres, "B, S, 3")
     rows = None
     if features is not None:
         check_shape("features", features, f"{xyz.shape[0]}, C, {xyz.shape[1]}")
-        rows = features.mT.contiguous()
+        rows = join_transposed(features)
     scales = []
     for grouper, mlp in zip(module.groupers, module.mlps, strict=True):
         stages = fused_stages(grouper, QueryAndGroup, mlp, features)
         if stages is None or centres is None:
             scales.append(pool_grouped(mlp, grouper(xyz, centres, features), takes_max))
             continue
-        idx = ball_query(grouper.radius, grouper.nsample, xyz, centres)
-        offsets = local_offsets(xyz, centres, idx) if grouper.use_xyz else None
-        scales.append(pool(stages, offsets, rows, idx, takes_max))
-    return torch.cat(scales, 2).mT.contiguous()
+        hits = first_in_balls(xyz, centres, grouper.radius, grouper.nsample)
+        idx, offsets = filled_with_offsets(xyz, centres, hits)
+        scales.append(pool(stages, offsets if grouper.use_xyz else None, rows, idx, takes_max))
+    return join_transposed(*scales)
 
 
 def fused_stages(
@@ -62,7 +70,7 @@ def pool(
     idx: Tensor,
     takes_max: bool,
 ) -> Tensor:
-    """Runs the stages on the offsets and features of the groups `idx` (..., K), and pools over K."""
+    """Runs the stages on the groups `idx` (..., K), and pools over K."""
     found = run_grouped(stages, offsets, features, idx, pools=takes_max)
     return found if takes_max else found.mean(-2)
 
@@ -91,18 +99,26 @@ def propagate(
 
 def propagate_batch(
     mlp: nn.Module,
-    neighbors: tuple[Tensor, Tensor] | None,
-    points: int,
+    unknown: Tensor,
+    known: Tensor | None,
     skipped: Tensor | None,
     coarse: Tensor,
+    least_sum: float = 0,
 ) -> Tensor:
-    """`propagate` with channels first. Without `(idx, weight)`, each cloud has one coarse row."""
+    """`propagate` with channels first. Without `known`, each cloud has one coarse row.
+
+    The sum of inverse distances that divides the weights is raised to `least_sum`.
+    """
     check_shape("known_feats", coarse, "B, C, M")
-    if skipped is not None:
-        check_shape("unknow_feats", skipped, f"{coarse.shape[0]}, C, {points}")
-        skipped = skipped.mT.contiguous()
-    if neighbors is None:
+    if known is None:
         rows = torch.arange(coarse.shape[2], device=coarse.device)
-        idx = rows.expand(coarse.shape[0], points)[..., None]
-        neighbors = idx, coarse.new_ones(idx.shape)
-    return propagate(mlp, coarse.mT.contiguous(), *neighbors, skipped).mT.contiguous()
+        idx = rows.expand(coarse.shape[0], unknown.shape[1])[..., None]
+        weight = coarse.new_ones(idx.shape)
+    else:
+        check_shape("unknown", unknown, "B, N, 3")
+        check_shape("known", known, "B, M, 3")
+        idx, weight = three_weights(unknown, known, least_sum)
+    if skipped is not None:
+        check_shape("unknow_feats", skipped, f"{coarse.shape[0]}, C, {unknown.shape[1]}")
+        skipped = join_transposed(skipped)
+    return join_transposed(propagate(mlp, join_transposed(coarse), idx, weight, skipped))

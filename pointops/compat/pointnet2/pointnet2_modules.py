@@ -11,7 +11,6 @@ from pointops.compat.pointnet2.pointnet2_utils import (
     GroupAll,
     QueryAndGroup,
     furthest_point_sample,
-    three_nn,
 )
 
 __all__ = ["PointnetFPModule", "PointnetSAModule", "PointnetSAModuleMSG", "build_shared_mlp"]
@@ -101,11 +100,4 @@ class PointnetFPModule(nn.Module):
         known_feats: Tensor,
     ) -> Tensor:
         """(B, mlp[-1], N). With `known=None`, `known_feats` (B, C, 1) goes to every point."""
-        neighbors = None
-        if known is not None:
-            dist, idx = three_nn(unknown, known)
-            closeness = (dist + 1e-8).reciprocal()
-            neighbors = idx, closeness / closeness.sum(2, True)
-        return pointnet2_layers.propagate_batch(
-            self.mlp, neighbors, unknown.shape[1], unknow_feats, known_feats
-        )
+        return pointnet2_layers.propagate_batch(self.mlp, unknown, known, unknow_feats, known_feats)

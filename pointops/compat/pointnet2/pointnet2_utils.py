@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 import pointops
+from pointops._ops.norm import pointnet2 as _pointnet2
 from pointops._ops.sampling import pointnet2_sample
 from pointops.compat._shared import channels_first as _channels_first
 from pointops.compat._shared.checks import check_shape
@@ -50,11 +51,7 @@ def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Ten
     """
     check_shape("xyz", xyz, "B, N, 3")
     check_shape("new_xyz", new_xyz, "B, S, 3")
-    found = pointops.radius_neighbors(
-        new_xyz.detach(), xyz.detach(), radius, nsample, order="index"
-    )
-    idx = found.idx.int()
-    return idx.clamp_(min=idx[..., :1].clamp(min=0))  # The first hit is also the lowest.
+    return _pointnet2.filled(_pointnet2.first_in_balls(xyz, new_xyz, radius, nsample))
 
 
 def grouping_operation(features: Tensor, idx: Tensor) -> Tensor:

@@ -1,23 +1,17 @@
 // The shared MLP in float32 on a GPU that may round to TF32, as PyTorch's convolutions do by
 // default.
 
+#include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 
 #include "ops/norm/mlp/mlp.h"
+#include "ops/norm/mlp/on_gpu.h"
 #include "ops/norm/mlp/products.h"
 #include "ops/norm/tensor_checks.h"
 #include "torch/define_op.h"
-#include "torch/dispatch.h"
 
 namespace pointops::norm::in_tf32 {
 namespace {
-
-template <typename Body>
-void on_gpu(const Tensor& like, Body body) {
-  on_device(like.device(), [&](const auto& backend) {
-    if constexpr (std::is_same_v<decltype(backend), const Cuda&>) body(backend);
-  });
-}
 
 float* floats(const Tensor& tensor) {
   return tensor.defined() ? const_cast<float*>(tensor.const_data_ptr<float>()) : nullptr;
@@ -74,18 +68,32 @@ StatisticsSink<float> sink_of(const Running& running, Trace& trace) {
           running.momentum.value_or(-1)};
 }
 
-// The first linear map of `mlp.features`, which the first product then gathers.
-template <typename Backend>
-Addend map_features(const Backend& cuda, const Mlp& mlp, const Tensor& mapped) {
-  const Operand features = as_stored(mlp.features);
-  map_forward(cuda, features, columns_of(mlp.stages[0].linear, mlp.first_of_features(), features),
-              {}, rows_of(mapped), {});
+// `mapped` has a row for each of `mlp.features`.
+Addend addend_of(const Mlp& mlp, const Tensor& mapped) {
   const int clouds = mapped.dim() == 3 ? static_cast<int>(mapped.size(0)) : 1;
   return {rows_of(mapped),
           {indices_of(mlp.idx), clouds, static_cast<int>(mapped.size(-2)),
            static_cast<int>(mlp.idx.numel() / clouds)},
           mlp.shares.defined() ? static_cast<int>(mlp.idx.size(-1)) : 1,
           floats(mlp.shares)};
+}
+
+// The first linear map of `mlp.features`, which the first product then gathers.
+template <typename Backend>
+Addend map_features(const Backend& cuda, const Mlp& mlp, const Tensor& mapped) {
+  const Operand features = as_stored(mlp.features);
+  map_forward(cuda, features, columns_of(mlp.stages[0].linear, mlp.first_of_features(), features),
+              {}, rows_of(mapped), {});
+  return addend_of(mlp, mapped);
+}
+
+// As `ungather`.
+template <typename Backend>
+Tensor scatter(const Backend& cuda, const Mlp& mlp, const Tensor& grad) {
+  if (at::globalContext().deterministicAlgorithms()) return ungather(mlp, grad);
+  Tensor mapped = empty_rows(mlp.features, grad.size(-1));
+  scatter_to_addend(cuda, rows_of(grad), addend_of(mlp, mapped));
+  return mapped;
 }
 
 // The backward pass of a stage's linear map and of the deferred norm before it, which is `input`.
@@ -169,8 +177,8 @@ void run_backward(const Backend& cuda, Tensor grad, const Mlp& mlp, const Traces
     };
     const bool gathers = place == 0 && mlp.features.defined();
     if (gathers) {
-      grads.features = unmap(ungather(mlp, grad), as_stored(mlp.features), mlp.first_of_features(),
-                             wanted.features);
+      grads.features = unmap(scatter(cuda, mlp, grad), as_stored(mlp.features),
+                             mlp.first_of_features(), wanted.features);
     }
     const Operand input = input_of_stage(mlp, traces, place);
     Tensor of_input =

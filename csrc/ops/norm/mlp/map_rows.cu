@@ -1,6 +1,6 @@
 // The products that map rows: a stage's result, and its input's gradient. A block owns some columns
-// of the result in every `splits`-th tile of rows. A finished tile goes through shared memory, so
-// that a thread keeps to four columns, whose sums it takes for the norm.
+// of the result in every `splits`-th tile of rows. A finished tile goes through shared memory, a
+// band at a time, so that a thread keeps to four columns, whose sums it takes for the norm.
 
 #include "core/row_reader.cuh"
 #include "ops/norm/mlp/tile.cuh"
@@ -10,20 +10,22 @@
 namespace pointops::norm {
 namespace {
 
-constexpr int kDepth = 32;
-constexpr int kResidentBlocks = 2;
+constexpr int kHeight = 128;
+constexpr int kDepth = 16;
+constexpr int kMostSteps = 6;
 
 // Adds the addend to a stage's result, and takes its moments.
 struct ForwardEnding {
   static constexpr bool kIsForward = true;
   using Totals = ShiftedSums<float, kQuad>;
+  using Mergeable = Moments<float, kQuad>;
   Addend addend;
   RowReader reader;
   StatisticsSink<float> sink;
   Moment<float>* partials;  // Null if no moments are wanted.
 
-  template <typename Part, typename AllLines>
-  __device__ void use(Part& part, int top, int left, int rows, const AllLines&,
+  template <typename Part>
+  __device__ void use(Part& part, int top, int left, int rows, const Line<float>*,
                       Totals& totals) const {
     for (int slot = 0; slot < addend.slots; ++slot) {
       int slots[Part::kCount], sources[Part::kCount];
@@ -34,8 +36,7 @@ struct ForwardEnding {
       reader.read(slots, sources);
 #pragma unroll
       for (int i = 0; i < Part::kCount; ++i) {
-        const float share =
-            addend.shares != nullptr && sources[i] >= 0 ? addend.shares[slots[i]] : 1;
+        const float share = addend.share(sources[i] < 0 ? -1 : slots[i]);
         part.quads[i].add(load_quad(addend.matrix, sources[i], left + Part::column()), share);
       }
     }
@@ -46,25 +47,28 @@ struct ForwardEnding {
     }
   }
 
-  static __device__ auto mergeable(const Totals& totals) { return totals.moments(); }
+  static __device__ Mergeable mergeable(const Totals& totals) { return totals.moments(); }
 };
 
 // Takes the sums of a deferred norm's backward pass.
 struct BackwardEnding {
   static constexpr bool kIsForward = false;
   using Totals = TermSums<float, kQuad>;
+  using Mergeable = Totals;
   Operand input;
   TermSum<float>* partials;  // Null unless `input` is deferred.
 
   // Rows past the end have a gradient of 0, and so add nothing.
-  template <typename Part, typename AllLines>
-  __device__ void use(const Part& grad, int top, int left, int, const AllLines& all,
+  template <typename Part>
+  __device__ void use(const Part& grad, int top, int left, int, const Line<float>* all,
                       Totals& totals) const {
     if (partials == nullptr) return;
     Part x;
-    x.fetch(input.matrix, top, left);
-    Line<float> lines[kQuad];
-    all.read(Part::column(), lines);
+#pragma unroll
+    for (int i = 0; i < Part::kCount; ++i) {
+      x.quads[i] = load_quad(input.matrix, top + Part::row(i), left + Part::column());
+    }
+    const Line<float>* lines = all + Part::column();
 #pragma unroll
     for (int i = 0; i < Part::kCount; ++i) {
 #pragma unroll
@@ -77,7 +81,7 @@ struct BackwardEnding {
     }
   }
 
-  static __device__ Totals mergeable(const Totals& totals) { return totals; }
+  static __device__ Mergeable mergeable(const Totals& totals) { return totals; }
 };
 
 struct Mapping {
@@ -106,111 +110,131 @@ __device__ void store_merged(const Mapping& job, int left, Totals totals, Totals
   }
 }
 
-template <int kHeight, int kWidth, int kAcross, typename Ending>
+template <int kWidth, typename Ending>
+struct Workspace {
+  using Sums = Tile<kHeight, kWidth, kWidth == 32 ? 1 : 2>;
+  using Lines = Line<float>[Ending::kIsForward ? kMostDeferredChannels : kWidth];
+  using Band = float[Sums::kBandRows][kWidth + kQuad];
+  struct Step {
+    Panel<kHeight, kDepth, true> inputs;
+    Panel<kWidth, kDepth, Ending::kIsForward> weights;
+  };
+  static constexpr int kSteps =
+      smaller<int>(kMostSteps, (kSharedBytes - sizeof(Lines) - sizeof(Band)) / sizeof(Step));
+
+  Step ring[kSteps];
+  Lines lines;
+  union {
+    alignas(Quad) Band band;
+    typename Ending::Mergeable totals[kThreads];
+  };
+};
+
+template <int kWidth, typename Ending>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     map_tiles(const Mapping job, const Ending ending) {
-  constexpr bool kIsForward = Ending::kIsForward;
-  using Inputs = Panel<kHeight, kDepth, true>;
-  using Weights = Panel<kWidth, kDepth, kIsForward>;
-  using Results = Share<kHeight, kWidth>;
-  __shared__ union {
-    struct {
-      Inputs inputs;
-      Weights weights;
-    } panels;
-    alignas(Quad) float results[kHeight][kWidth + 8];
-    decltype(Ending::mergeable({})) totals[kThreads];
-  } shared;
-  __shared__ Lines<kIsForward ? kMostDeferredChannels : kWidth> lines;
-
+  using Shared = Workspace<kWidth, Ending>;
+  using Sums = typename Shared::Sums;
+  using Part = Share<smaller(Sums::kBandRows, 4096 / kWidth), kWidth>;
+  Shared& shared = shared_as<Shared>();
   const int rows = job.result.rows, depth = job.input.matrix.columns;
   const int left = blockIdx.x % job.column_tiles * kWidth;
-  const int tiles = ceil_div(rows, kHeight);
+  const int first = blockIdx.x / job.column_tiles, tiles = ceil_div(rows, kHeight);
   const auto top_of = [&](int tile) {
     return (job.is_reversed ? tiles - 1 - tile : tile) * kHeight;
   };
-  typename Inputs::Part inputs;
-  typename Weights::Part weights;
-  const auto fetch = [&](int tile, int k) {
-    inputs.fetch(job.input.matrix, top_of(tile), k);
-    weights.fetch(job.linear, kIsForward ? left : k, kIsForward ? k : left);
-  };
   wait_and_hold_next_grid();
-  fetch(blockIdx.x / job.column_tiles, 0);
-  if constexpr (kIsForward) {
-    lines.fill(job.input, 0);
+  Pipeline pipeline(shared.ring, [&, tile = first, k = 0](typename Shared::Step& step) mutable {
+    if (tile >= tiles) return;
+    step.inputs.fetch(job.input.matrix, top_of(tile), k);
+    step.weights.fetch(job.linear, left, k);
+    k = k + kDepth < depth ? k + kDepth : 0;
+    if (k == 0) tile += job.splits;
+  });
+  if constexpr (Ending::kIsForward) {
+    fill_lines(shared.lines, job.input, 0);
     count_batch(ending.sink);
   } else {
-    lines.fill(ending.input, left);
+    fill_lines(shared.lines, ending.input, left);
   }
 
   typename Ending::Totals totals{};
-  for (int tile = blockIdx.x / job.column_tiles; tile < tiles; tile += job.splits) {
-    Tile<kHeight, kWidth, kAcross> sums;
+  for (int tile = first; tile < tiles; tile += job.splits) {
+    Sums sums;
     for (int k = 0; k < depth; k += kDepth) {
-      __syncthreads();
-      if (kIsForward && job.input.is_deferred) inputs.activate(lines, k);
-      shared.panels.inputs.store(inputs);
-      shared.panels.weights.store(weights);
-      __syncthreads();
-      const bool is_last = k + kDepth >= depth;
-      fetch(is_last ? tile + job.splits : tile, is_last ? 0 : k + kDepth);
-      sums.add(shared.panels.inputs, shared.panels.weights, depth - k);
+      const auto& step = pipeline.next();
+      if (Ending::kIsForward && job.input.is_deferred) {
+        Line<float> lines[kDepth / 4];
+#pragma unroll
+        for (int i = 0; i < kDepth / 4; ++i) lines[i] = shared.lines[k + depth_in_fragment(2 * i)];
+        sums.add(step.inputs, step.weights, [&](float value, int, int at, int i) {
+          return activate(lines[at / 4 + i / 2], value);
+        });
+      } else {
+        sums.add(step.inputs, step.weights, AsStored{});
+      }
     }
 
-    __syncthreads();
-    sums.for_each_pair([&](int row, int column, float2 pair) {
-      *reinterpret_cast<float2*>(&shared.results[row][column]) = pair;
-    });
-    __syncthreads();
-    Results results;
 #pragma unroll
-    for (int i = 0; i < Results::kCount; ++i) {
-      results.quads[i] =
-          *reinterpret_cast<Quad*>(&shared.results[Results::row(i)][Results::column()]);
-    }
-    ending.use(results, top_of(tile), left, rows, lines, totals);
+    for (int band = 0; band < Sums::kBands; ++band) {
+      if (band > 0) __syncthreads();
+      sums.for_each_pair(band, [&](int row, int column, float2 pair) {
+        *reinterpret_cast<float2*>(&shared.band[row][column]) = pair;
+      });
+      __syncthreads();
+#pragma unroll 1
+      for (int row = 0; row < Sums::kBandRows; row += Part::kCount * Part::kLanes) {
+        const int top = top_of(tile) + band * Sums::kBandRows + row;
+        Part part;
 #pragma unroll
-    for (int i = 0; i < Results::kCount; ++i) {
-      store_quad(job.result, top_of(tile) + Results::row(i), left + Results::column(),
-                 results.quads[i]);
+        for (int i = 0; i < Part::kCount; ++i) {
+          part.quads[i] =
+              *reinterpret_cast<Quad*>(&shared.band[row + Part::row(i)][Part::column()]);
+        }
+        ending.use(part, top, left, rows, shared.lines, totals);
+#pragma unroll
+        for (int i = 0; i < Part::kCount; ++i) {
+          store_quad(job.result, top + Part::row(i), left + Part::column(), part.quads[i]);
+        }
+      }
     }
   }
   if (ending.partials == nullptr) return;
-  wait_for_prior_grid();  // Which is long done. This lets the next kernel start its launch.
-  store_merged<Results>(job, left, Ending::mergeable(totals), shared.totals, ending.partials);
+  store_merged<Part>(job, left, Ending::mergeable(totals), shared.totals, ending.partials);
 }
 
 // Returns how many partial sums each column has, if it `takes_sums`.
 template <typename Ending>
 int map_rows(const Cuda& cuda, Mapping job, Ending& ending, bool takes_sums) {
-  const auto run = [&](auto kernel, int height, int width) {
-    const int tiles = ceil_div(job.result.rows, height);
-    job.column_tiles = ceil_div(job.result.columns, width);
-    const int most = larger(1, multiprocessor_count(cuda) * kResidentBlocks / job.column_tiles);
-    job.splits = ceil_div(tiles, ceil_div(tiles, most));
-    if (takes_sums) {
-      using Partial = std::remove_pointer_t<decltype(ending.partials)>;
-      ending.partials = cuda.scratch.take<Partial>(int64_t{job.result.columns} * job.splits);
-    }
-    launch(cuda, kernel, Grid{job.column_tiles * job.splits, kThreads}.dependent(), job, ending);
-  };
+  const int tiles = ceil_div(job.result.rows, kHeight);
+  const int multiprocessors = multiprocessor_count(cuda);
   const int mode = getenv("MAP") ? atoi(getenv("MAP")) : 0;
   job.is_reversed = mode & 4;
-  if (job.result.columns <= 32) {
-    mode & 1 ? run(map_tiles<256, 32, 1, Ending>, 256, 32)
-             : run(map_tiles<128, 32, 1, Ending>, 128, 32);
-  } else if (mode & 2) {
-    run(map_tiles<64, 64, 2, Ending>, 64, 64);
-  } else {
-    run(map_tiles<128, 64, 2, Ending>, 128, 64);
+  // The widest tiles that the result needs, and that still give each multiprocessor a block.
+  int width = mode & 1 ? 64 : 128;
+  while (width > 32 &&
+         (job.result.columns <= width / 2 || int64_t{tiles} * ceil_div(job.result.columns, width) <
+                                                 (mode & 2 ? 3 : 1) * multiprocessors)) {
+    width /= 2;
   }
+  job.column_tiles = ceil_div(job.result.columns, width);
+  job.splits = smaller(tiles, larger(1, multiprocessors * kResidentBlocks / job.column_tiles));
+  if (takes_sums) {
+    using Partial = std::remove_pointer_t<decltype(ending.partials)>;
+    ending.partials = cuda.scratch.take<Partial>(int64_t{job.result.columns} * job.splits);
+  }
+  with_constant<128, 64, 32>(width, [&](auto known) {
+    const Grid grid{job.column_tiles * job.splits, kThreads, 1, sizeof(Workspace<known(), Ending>)};
+    launch(cuda, map_tiles<known(), Ending>, grid.dependent(), job, ending);
+  });
   return job.splits;
 }
 
 }  // namespace
 
-bool has_tf32(const Cuda&) { return running_architecture() >= 80; }
+bool has_tf32(const Cuda&) {
+  return running_architecture() >= 80 && device_caps.shared_bytes >= kSharedBytes;
+}
 
 void map_forward(const Cuda& cuda, const Operand& input, const Matrix& linear, const Addend& addend,
                  const Matrix& result, const StatisticsSink<float>& sink) {

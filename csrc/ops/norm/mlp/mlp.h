@@ -51,6 +51,16 @@ struct Wanted {
 // Gives nothing where `run_eagerly` would.
 std::optional<at::Tensor> run_mlp(Mlp mlp, bool allows_tf32);
 
+// For the adapters, as pointnet2.h describes. Each declines tensors that its kernel does not take.
+// `cat([part.mT for part in parts], 1)`, contiguous.
+std::optional<at::Tensor> try_join_transposed(const std::vector<at::Tensor>& parts);
+// The filled indices and the offsets. `idx` must be what a search of these clouds found.
+std::optional<std::tuple<at::Tensor, at::Tensor>> try_fill_balls(const at::Tensor& xyz,
+                                                                 const at::Tensor& centres,
+                                                                 const at::Tensor& idx);
+// It overwrites both, which must be what `knn` found with k = 3.
+bool try_weigh_three(const at::Tensor& distances, const at::Tensor& idx, float least_sum);
+
 // There are two ways to run it. Each forward pass fills `traces` unless that is null, and each
 // backward pass returns the gradients in the places of their tensors.
 

@@ -7,8 +7,6 @@
 namespace pointops::norm {
 namespace {
 
-constexpr int kResidentBlocks = 2;
-
 struct OuterProducts {
   Matrix grad;
   Operand input;
@@ -16,45 +14,78 @@ struct OuterProducts {
   float* partials;  // (splits, rows of the result, columns of the result)
 };
 
-template <int kHeight, int kWidth, int kDepth, int kAcross>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks) sum_panels(const OuterProducts job) {
-  using Grads = Panel<kHeight, kDepth, false>;
-  using Inputs = Panel<kWidth, kDepth, false>;
-  __shared__ Grads grad_panel;
-  __shared__ Inputs input_panel;
-  __shared__ Lines<kWidth> lines;
-  const int split = blockIdx.x / job.tiles;
-  const int top = blockIdx.x % job.tiles / job.column_tiles * kHeight;
-  const int left = blockIdx.x % job.column_tiles * kWidth;
-  typename Grads::Part grads;
-  typename Inputs::Part inputs;
-  const auto fetch = [&](int row) {
-    grads.fetch(job.grad, row, top);
-    inputs.fetch(job.input.matrix, row, left);
+// The input is the left operand, since fewer warps read each of that one's values.
+template <int kInputs, int kOutputs, int kDepth>
+struct Workspace {
+  struct Step {
+    Panel<kInputs, kDepth, false> inputs;
+    Panel<kOutputs, kDepth, false> grads;
   };
-  wait_and_hold_next_grid();
-  fetch(split * kDepth);
-  lines.fill(job.input, left);
+  Line<float> lines[kInputs];
+  Step ring[(kSharedBytes - sizeof(lines)) / sizeof(Step)];
+};
 
-  // Rows past the end have a gradient of 0, and so add nothing.
-  Tile<kHeight, kWidth, kAcross> sums;
-  for (int row = split * kDepth; row < job.grad.rows; row += job.splits * kDepth) {
-    __syncthreads();
-    if (job.input.is_deferred) inputs.activate(lines, 0);
-    grad_panel.store(grads);
-    input_panel.store(inputs);
-    __syncthreads();
-    fetch(row + job.splits * kDepth);
-    sums.add(grad_panel, input_panel, kDepth);
+template <int kInputs, int kOutputs, int kDepth>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks) sum_panels(const OuterProducts job) {
+  using Shared = Workspace<kInputs, kOutputs, kDepth>;
+  using Sums = Tile<kInputs, kOutputs, kInputs == 32 ? 4 : 2>;
+  Shared& shared = shared_as<Shared>();
+  const int split = blockIdx.x / job.tiles;
+  const int top = blockIdx.x % job.tiles / job.column_tiles * kOutputs;
+  const int left = blockIdx.x % job.column_tiles * kInputs;
+  wait_and_hold_next_grid();
+  Pipeline pipeline(shared.ring, [&, row = split * kDepth](typename Shared::Step& step) mutable {
+    if (row >= job.grad.rows) return;
+    step.inputs.fetch(job.input.matrix, left, row);
+    step.grads.fetch(job.grad, top, row);
+    row += job.splits * kDepth;
+  });
+  fill_lines(shared.lines, job.input, left);
+  __syncthreads();
+  Line<float> lines[Sums::kBands][2];
+#pragma unroll
+  for (int i = 0; job.input.is_deferred && i < 2 * Sums::kBands; ++i) {
+    lines[i / 2][i % 2] =
+        shared.lines[i / 2 * Sums::kBandRows + Sums::top_in_band() + side_in_fragment(i)];
   }
 
-  wait_for_prior_grid();  // Which is long done. This lets the next kernel start its launch.
+  // Rows past the end have a gradient of 0, and so add nothing.
+  Sums sums;
+  for (int row = split * kDepth; row < job.grad.rows; row += job.splits * kDepth) {
+    const auto& step = pipeline.next();
+    if (job.input.is_deferred) {
+      sums.add(step.inputs, step.grads, [&](float value, int band, int, int i) {
+        return activate(lines[band][i % 2], value);
+      });
+    } else {
+      sums.add(step.inputs, step.grads, AsStored{});
+    }
+  }
+
   const int height = job.grad.columns, width = job.input.matrix.columns;
-  sums.for_each_pair([&](int row, int column, float2 pair) {
-    float* first = job.partials + (int64_t{split} * height + top + row) * width + left + column;
-    if (top + row < height && left + column < width) first[0] = pair.x;
-    if (top + row < height && left + column + 1 < width) first[1] = pair.y;
-  });
+#pragma unroll
+  for (int band = 0; band < Sums::kBands; ++band) {
+    sums.for_each_pair(band, [&](int input, int output, float2 pair) {
+      const int row = top + output, column = left + band * Sums::kBandRows + input;
+      float* first = job.partials + (int64_t{split} * height + row) * width + column;
+      if (row < height && column < width) first[0] = pair.x;
+      if (row + 1 < height && column < width) first[width] = pair.y;
+    });
+  }
+}
+
+template <int kInputs, int kOutputs, int kDepth>
+void sum_splits(const Cuda& cuda, OuterProducts& job, int resident) {
+  constexpr int kLeastRows = 128;  // For a block, whose sums must be stored and read again.
+  const int height = job.grad.columns, width = job.input.matrix.columns;
+  job.column_tiles = ceil_div(width, kInputs);
+  job.tiles = ceil_div(height, kOutputs) * job.column_tiles;
+  const int most = multiprocessor_count(cuda) * resident / job.tiles;
+  job.splits = larger(1, smaller(most, job.grad.rows / kLeastRows));
+  job.partials = cuda.scratch.take<float>(int64_t{height} * width * job.splits);
+  const Grid grid{job.tiles * job.splits, kThreads, 1,
+                  sizeof(Workspace<kInputs, kOutputs, kDepth>)};
+  launch(cuda, sum_panels<kInputs, kOutputs, kDepth>, grid.dependent(), job);
 }
 
 // A block owns `kThreads / lanes` neighbouring results, and each has `lanes` threads.
@@ -65,7 +96,7 @@ __global__ void add_splits(const float* partials, int splits, int lanes, const M
   const int64_t at = int64_t{blockIdx.x} * width + threadIdx.x % width;
   wait_for_prior_grid();
   float sum = 0;
-#pragma unroll 8
+#pragma unroll 16
   for (int split = threadIdx.x / width; split < splits; split += lanes) {
     sum += at < size ? partials[split * size + at] : 0;
   }
@@ -80,27 +111,18 @@ __global__ void add_splits(const float* partials, int splits, int lanes, const M
 
 void sum_outer_products(const Cuda& cuda, const Matrix& grad, const Operand& input,
                         const Matrix& result) {
-  constexpr int kLeastRows = 128;  // For a block, whose sums must be stored and read again.
-  constexpr int kSplitsPerLane = 8;
+  constexpr int kSplitsPerLane = 16;
   const int64_t size = int64_t{result.rows} * result.columns;
   OuterProducts job{grad, input};
-  const auto run = [&](auto kernel, int height, int width) {
-    job.column_tiles = ceil_div(result.columns, width);
-    job.tiles = ceil_div(result.rows, height) * job.column_tiles;
-    const int most = multiprocessor_count(cuda) * kResidentBlocks / job.tiles;
-    job.splits = larger(1, smaller(most, grad.rows / kLeastRows));
-    job.partials = cuda.scratch.take<float>(size * job.splits);
-    launch(cuda, kernel, Grid{job.tiles * job.splits, kThreads}.dependent(), job);
-  };
   const int mode = getenv("OUTER") ? atoi(getenv("OUTER")) : 0;
-  if (result.rows <= 32 || (mode & 1 && result.columns <= 32)) {
-    run(sum_panels<32, 32, 128, 4>, 32, 32);
+  if (result.columns <= 32) {
+    sum_splits<32, 64, 64>(cuda, job, 2);
   } else if (result.rows <= 64 || mode & 2) {
-    run(sum_panels<64, 64, 64, 2>, 64, 64);
-  } else if (mode & 4 && result.columns > 64) {
-    run(sum_panels<128, 128, 16, 2>, 128, 128);
+    sum_splits<64, 64, 32>(cuda, job, 2);
+  } else if (result.columns <= 64 || mode & 4) {
+    sum_splits<64, 128, 32>(cuda, job, 2);
   } else {
-    run(sum_panels<128, 64, 32, 2>, 128, 64);
+    sum_splits<128, 128, 16>(cuda, job, mode & 1 ? 1 : 2);
   }
   const int lanes = smaller(kWarpSize, 1 << ceil_log2(ceil_div(job.splits, kSplitsPerLane)));
   launch(cuda, add_splits, Grid{ceil_div(size * lanes, kThreads), kThreads}.dependent(),

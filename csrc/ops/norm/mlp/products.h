@@ -2,7 +2,7 @@
 //
 // A hidden stage's norm and ReLU are deferred: only its product is stored, and the kernels that
 // read that apply both as they load it. The sums that the norm needs in each direction are taken by
-// the product that makes their terms. All sums have a fixed order. Only CUDA has these kernels.
+// the product that makes their terms. Only CUDA has these kernels.
 #pragma once
 
 #include "core/transpose.h"
@@ -33,6 +33,10 @@ struct Addend {
   IndexTable table{{}, 1, 1, 1};
   int slots = 0;
   const float* shares = nullptr;  // The weight of each slot, or null for ones.
+
+  POINTOPS_INLINE float share(int slot) const {
+    return shares != nullptr && slot >= 0 ? shares[slot] : 1;
+  }
 };
 
 bool has_tf32(const Cuda& cuda);
@@ -44,6 +48,9 @@ void map_forward(const Cuda& cuda, const Operand& input, const Matrix& linear, c
 // `result` is `grad` times `linear`. If `input` is deferred, this fills its norm's `sink` too.
 void map_backward(const Cuda& cuda, const Matrix& grad, const Matrix& linear, const Operand& input,
                   const Matrix& result, const GradientSink<float>& sink);
+
+// Writes the gradient of the addend's matrix in its place. The order of these sums varies.
+void scatter_to_addend(const Cuda& cuda, const Matrix& grad, const Addend& addend);
 
 // `result` is the transpose of `grad` times `input`.
 void sum_outer_products(const Cuda& cuda, const Matrix& grad, const Operand& input,

@@ -1,196 +1,229 @@
 // A block's tile of a matrix product on the tensor cores.
 //
-// The operands go through registers into shared memory, one panel at a time, so that a deferred
-// norm can be applied on the way. The next panels are in flight while these are multiplied.
+// Panels of both operands are copied asynchronously into a ring in shared memory, several steps
+// ahead of their use. A warp applies a deferred norm, and rounds to TF32, as it reads them.
 #pragma once
 
-#include "ops/norm/mlp/products.h"
-#include "ops/norm/tiling.cuh"
+#include "ops/norm/mlp/quads.cuh"
 
 namespace pointops::norm {
 
-constexpr int kQuad = 4;
-using Quad = Pack<float, kQuad>;
+constexpr int kSharedBytes = 99 * 1024;  // What every GPU with TF32 allows a block.
+constexpr int kResidentBlocks = 2;
+constexpr int kFragment = 16;  // The side of a fragment, whose depth is half that.
 
-// Values outside the matrix read as zeros.
-__device__ inline Quad load_quad(const Matrix& matrix, int row, int column) {
-  Quad quad{};
-  const float* first = matrix.values + int64_t{row} * matrix.stride + column;
-  const int count = static_cast<unsigned>(row) < matrix.rows ? matrix.columns - column : 0;
-  if (matrix.is_packed) {
-    if (count > 0) quad = *reinterpret_cast<const Quad*>(first);
-  } else {
-#pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
-      if (i < count) quad.values[i] = first[i];
-    }
-  }
-  return quad;
+// The GPUs before Ampere never run these kernels, and could not assemble them.
+#if __CUDA_ARCH__ >= 800
+#define POINTOPS_AMPERE_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define POINTOPS_AMPERE_ASM(...) __trap()
+#endif
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-__device__ inline void store_quad(const Matrix& matrix, int row, int column, const Quad& quad) {
-  float* first = matrix.values + int64_t{row} * matrix.stride + column;
-  const int count = row < matrix.rows ? matrix.columns - column : 0;
-  if (matrix.is_packed) {
-    if (count > 0) *reinterpret_cast<Quad*>(first) = quad;
-  } else {
-#pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
-      if (i < count) first[i] = quad.values[i];
-    }
-  }
-}
+// A thread's part of a fragment is at these two places along the side and along the depth.
+__device__ inline int side_in_fragment(int i) { return lane_index() / 4 + i % 2 * 8; }
+__device__ inline int depth_in_fragment(int i) { return lane_index() % 4 + i / 2 * 4; }
 
-// A deferred norm's lines for kCount columns, in shared memory. Columns past the end give 0.
+// A deferred norm's lines for kCount columns from `first` on. Columns past the end give 0.
 template <int kCount>
-struct alignas(Quad) Lines {
-  float mean[kCount], scale[kCount], bias[kCount];
-
-  __device__ void fill(const Operand& operand, int first) {
-    for (int i = threadIdx.x; operand.is_deferred && i < kCount; i += kThreads) {
-      const bool exists = first + i < operand.matrix.columns;
-      const Line<float> line = exists ? operand.transform.line(first + i) : Line<float>{};
-      mean[i] = line.mean;
-      scale[i] = line.scale;
-      bias[i] = line.bias;
-    }
+__device__ void fill_lines(Line<float> (&lines)[kCount], const Operand& operand, int first) {
+  for (int i = threadIdx.x; operand.is_deferred && i < kCount; i += kThreads) {
+    const bool exists = first + i < operand.matrix.columns;
+    lines[i] = exists ? operand.transform.line(first + i) : Line<float>{};
   }
+}
 
-  __device__ void read(int first, Line<float> (&lines)[kQuad]) const {
-    const auto quad = [&](const float* all) { return *reinterpret_cast<const Quad*>(all + first); };
-    const Quad means = quad(mean), scales = quad(scale), biases = quad(bias);
-#pragma unroll
-    for (int i = 0; i < kQuad; ++i)
-      lines[i] = {means.values[i], scales.values[i], biases.values[i]};
-  }
-};
+__device__ inline float activate(const Line<float>& line, float x) {
+  float value = line(x);
+  POINTOPS_AMPERE_ASM("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(value));
+  return value;
+}
 
-// A thread's share of kRows by kColumns values: the same four columns of every kLanes-th row.
-template <int kRows, int kColumns>
-struct Share {
-  static constexpr int kQuads = kColumns / kQuad;
-  static constexpr int kLanes = kThreads / kQuads;
-  static constexpr int kCount = kRows / kLanes;
-  Quad quads[kCount];
-
-  static __device__ int column() { return threadIdx.x % kQuads * kQuad; }
-  static __device__ int row(int i) { return threadIdx.x / kQuads + i * kLanes; }
-
-  __device__ void fetch(const Matrix& matrix, int top, int left) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) quads[i] = load_quad(matrix, top + row(i), left + column());
-  }
-
-  template <int kLines>
-  __device__ void activate(const Lines<kLines>& all, int left) {
-    Line<float> lines[kQuad];
-    all.read(left + column(), lines);
-#pragma unroll
-    for (Quad& quad : quads) {
-#pragma unroll
-      for (int i = 0; i < kQuad; ++i) {
-        const float value = lines[i](quad.values[i]);
-        quad.values[i] = value < 0 ? 0 : value;
-      }
-    }
-  }
-};
-
-// kSide by kDepth values of an operand in shared memory, laid out as in the operand. The product
-// sums over the depth. The padding keeps the reads of a warp in different banks.
+// kSide by kDepth values of an operand, laid out as in the operand. The product sums over the
+// depth. The padding keeps the reads of a warp in different banks.
 template <int kSide, int kDepth, bool kIsDepthLast>
 struct Panel {
   static constexpr int kRows = kIsDepthLast ? kSide : kDepth;
   static constexpr int kColumns = kIsDepthLast ? kDepth : kSide;
-  using Part = Share<kRows, kColumns>;
-  alignas(Quad) uint32_t bits[kRows][kColumns + (kIsDepthLast ? 4 : 8)];
+  alignas(Quad) float values[kRows][kColumns + (kIsDepthLast ? 4 : 8)];
 
-  __device__ uint32_t at(int side, int depth) const {
-    return kIsDepthLast ? bits[side][depth] : bits[depth][side];
+  // Starts to copy. Values outside the matrix become zeros.
+  __device__ void fetch(const Matrix& matrix, int side, int depth) {
+    using Part = Share<kRows, kColumns>;
+    const int top = kIsDepthLast ? side : depth;
+    const int column = (kIsDepthLast ? depth : side) + Part::column();
+    const auto for_each_quad = [&](auto copy) {
+#pragma unroll
+      for (int i = 0; i < Part::kCount; ++i) {
+        const int row = top + Part::row(i);
+        if (kRows % Part::kLanes != 0 && Part::row(i) >= kRows) break;
+        copy(shared_address(&values[Part::row(i)][Part::column()]),
+             matrix.values + int64_t{row} * matrix.stride + column,
+             static_cast<unsigned>(row) < matrix.rows ? matrix.columns - column : 0);
+      }
+    };
+    if (matrix.is_packed) {
+      return for_each_quad([](uint32_t to, const float* from, int count) {
+        POINTOPS_AMPERE_ASM("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to),
+                            "l"(from), "r"(count > 0 ? 16 : 0));
+      });
+    }
+    for_each_quad([](uint32_t to, const float* from, int count) {
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) {
+        POINTOPS_AMPERE_ASM("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to + 4 * i),
+                            "l"(from + i), "r"(i < count ? 4 : 0));
+      }
+    });
   }
 
-  __device__ void store(const Part& part) {
+  __device__ Quad fragment(int side, int depth) const {
+    Quad part;
+    if constexpr (kIsDepthLast) {
+      const float* row = &values[side + lane_index() % 16][depth + lane_index() / 16 * 4];
+      POINTOPS_AMPERE_ASM(
+          "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=f"(part.values[0]),
+          "=f"(part.values[1]), "=f"(part.values[2]),
+          "=f"(part.values[3]) : "r"(shared_address(row)));
+    } else {
 #pragma unroll
-    for (int i = 0; i < Part::kCount; ++i) {
-      Pack<uint32_t, kQuad> rounded{};
-#if __CUDA_ARCH__ >= 800
-#pragma unroll
-      for (int j = 0; j < kQuad; ++j) {
-        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded.values[j]) : "f"(part.quads[i].values[j]));
+      for (int i = 0; i < kQuad; ++i) {
+        part.values[i] = values[depth + depth_in_fragment(i)][side + side_in_fragment(i)];
       }
-#endif
-      *reinterpret_cast<Pack<uint32_t, kQuad>*>(&bits[Part::row(i)][Part::column()]) = rounded;
     }
+    return part;
   }
 };
 
-// The sums of kHeight by kWidth results. The warps lie in a grid that is kAcross wide, and each
-// owns fragments of 16 by 8.
+// Hands out the steps of a ring in turn. `fetch(step)` starts the copies of the next one.
+template <typename Step, int kSteps, typename Fetch>
+class Pipeline {
+ public:
+  __device__ Pipeline(Step (&ring)[kSteps], Fetch fetch) : ring_(ring), fetch_(fetch) {
+#pragma unroll 1
+    for (int i = 0; i < kSteps - 1; ++i) start(i);
+  }
+  __device__ ~Pipeline() { POINTOPS_AMPERE_ASM("cp.async.wait_all;" :: : "memory"); }
+
+  // The whole block must call this, once it has finished with the step before.
+  __device__ const Step& next() {
+    POINTOPS_AMPERE_ASM("cp.async.wait_group %0;" ::"n"(kSteps - 2) : "memory");
+    __syncthreads();
+    start(place_);
+    place_ = place_ == kSteps - 1 ? 0 : place_ + 1;
+    return ring_[place_];
+  }
+
+ private:
+  __device__ void start(int place) {
+    fetch_(ring_[place]);
+    POINTOPS_AMPERE_ASM("cp.async.commit_group;" :: : "memory");
+  }
+
+  Step* ring_;
+  Fetch fetch_;
+  int place_ = kSteps - 1;
+};
+
+// The sums of kHeight by kWidth results. The warps lie in a grid that is kAcross wide. Each band of
+// rows has one row of every warp's fragments.
 template <int kHeight, int kWidth, int kAcross>
 class Tile {
  public:
-  // Adds the product of two panels, of which only the first `depth` terms are not zero.
-  template <int kDepth, bool kIsLeftDepthLast, bool kIsRightDepthLast>
+  static constexpr int kBandRows = kThreads / kWarpSize / kAcross * kFragment;
+  static constexpr int kBands = kHeight / kBandRows;
+
+  static __device__ int top_in_band() { return threadIdx.x / kWarpSize / kAcross * kFragment; }
+
+  // Adds the product of two panels. The left one's values go through `prepare(value, band, depth,
+  // i)`, where they are value `i` of the fragment that starts at `depth`.
+  template <int kDepth, bool kIsLeftDepthLast, bool kIsRightDepthLast, typename Prepare>
   __device__ void add(const Panel<kHeight, kDepth, kIsLeftDepthLast>& left,
-                      const Panel<kWidth, kDepth, kIsRightDepthLast>& right, int depth) {
-    if (depth >= kDepth) {
+                      const Panel<kWidth, kDepth, kIsRightDepthLast>& right, Prepare prepare) {
 #pragma unroll
-      for (int k = 0; k < kDepth; k += kStep) add_step(left, right, k + in_group());
-    } else {
-#pragma unroll 1
-      for (int k = 0; k < depth; k += kStep) add_step(left, right, k + in_group());
+    for (int depth = 0; depth < kDepth; depth += kFragment / 2) {
+      Quad a[kBands];
+#pragma unroll
+      for (int band = 0; band < kBands; ++band) {
+        a[band] = left.fragment(band * kBandRows + top_in_band(), depth);
+      }
+      Bits rows[kBands];
+#pragma unroll
+      for (int band = 0; band < kBands; ++band) {
+#pragma unroll
+        for (int i = 0; i < kQuad; ++i)
+          a[band].values[i] = prepare(a[band].values[i], band, depth, i);
+        rows[band] = rounded(a[band]);
+      }
+#pragma unroll
+      for (int j = 0; j < kOver; ++j) {
+        const Bits columns = rounded(right.fragment(left_of(j), depth));
+#pragma unroll
+        for (int band = 0; band < kBands; ++band) {
+          multiply(sums_[band][j][0], rows[band], columns.values[0], columns.values[2]);
+          multiply(sums_[band][j][1], rows[band], columns.values[1], columns.values[3]);
+        }
+      }
     }
   }
 
-  // Calls `use(row, column, pair)` for each two neighbouring sums that the thread holds.
+  // Calls `use(row in the band, column, pair)` for each two neighbouring sums of the thread.
   template <typename Use>
-  __device__ void for_each_pair(Use use) const {
+  __device__ void for_each_pair(int band, Use use) const {
 #pragma unroll
-    for (int i = 0; i < kDown; ++i) {
-#pragma unroll
-      for (int j = 0; j < kOver; ++j) {
-        const float (&sums)[4] = sums_[i][j];
-        const int column = left_of(j) + 2 * in_group();
-        use(top_of(i) + group(), column, float2{sums[0], sums[1]});
-        use(top_of(i) + group() + 8, column, float2{sums[2], sums[3]});
-      }
+    for (int j = 0; j < 2 * kOver; ++j) {
+      const float (&sums)[4] = sums_[band][j / 2][j % 2];
+      const int column = left_of(0) + j * 8 + lane_index() % 4 * 2;
+      use(top_in_band() + side_in_fragment(0), column, float2{sums[0], sums[1]});
+      use(top_in_band() + side_in_fragment(1), column, float2{sums[2], sums[3]});
     }
   }
 
  private:
-  static constexpr int kStep = 8;
-  static constexpr int kDown = kHeight / (kThreads / kWarpSize / kAcross) / 16;
-  static constexpr int kOver = kWidth / kAcross / 8;
+  using Bits = Pack<uint32_t, kQuad>;
+  static constexpr int kOver = kWidth / kAcross / kFragment;
 
-  static __device__ int group() { return lane_index() / 4; }
-  static __device__ int in_group() { return lane_index() % 4; }
-  static __device__ int top_of(int i) {
-    return (threadIdx.x / kWarpSize / kAcross * kDown + i) * 16;
-  }
   static __device__ int left_of(int j) {
-    return (threadIdx.x / kWarpSize % kAcross * kOver + j) * 8;
+    return (threadIdx.x / kWarpSize % kAcross * kOver + j) * kFragment;
   }
 
-  template <typename Left, typename Right>
-  __device__ void add_step(const Left& left, const Right& right, int k) {
-#if __CUDA_ARCH__ >= 800
+  // The tensor cores would cut the low bits off, which shrinks every product.
+  static __device__ Bits rounded(const Quad& quad) {
+    Bits bits{};
 #pragma unroll
-    for (int i = 0; i < kDown; ++i) {
-#pragma unroll
-      for (int j = 0; j < kOver; ++j) {
-        const int row = top_of(i) + group(), column = left_of(j) + group();
-        float (&sums)[4] = sums_[i][j];
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, "
-            "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-            : "r"(left.at(row, k)), "r"(left.at(row + 8, k)), "r"(left.at(row, k + 4)),
-              "r"(left.at(row + 8, k + 4)), "r"(right.at(column, k)), "r"(right.at(column, k + 4)));
-      }
-    }
+    for (int i = 0; i < kQuad; ++i) {
+#if __CUDA_ARCH__ >= 900
+      asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits.values[i]) : "f"(quad.values[i]));
+#else
+      POINTOPS_AMPERE_ASM("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits.values[i]) : "f"(quad.values[i]));
 #endif
+    }
+    return bits;
   }
 
-  float sums_[kDown][kOver][4] = {};
+  static __device__ void multiply(float (&sums)[4], const Bits& a, uint32_t b0, uint32_t b1) {
+    POINTOPS_AMPERE_ASM(
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};" : "+f"(sums[0]),
+        "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a.values[0]), "r"(a.values[1]),
+        "r"(a.values[2]), "r"(a.values[3]), "r"(b0), "r"(b1));
+  }
+
+  float sums_[kBands][kOver][2][4] = {};
 };
+
+struct AsStored {
+  __device__ float operator()(float value, int, int, int) const { return value; }
+};
+
+template <typename Shared>
+__device__ Shared& shared_as() {
+  static_assert(sizeof(Shared) <= kSharedBytes);
+  extern __shared__ Quad shared_quads[];
+  return *reinterpret_cast<Shared*>(shared_quads);
+}
 
 }  // namespace pointops::norm

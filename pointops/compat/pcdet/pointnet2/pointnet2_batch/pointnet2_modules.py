@@ -90,10 +90,6 @@ class PointnetFPModule(nn.Module):
         known_feats: Tensor,
     ) -> Tensor:
         """(B, mlp[-1], n), from the interpolated `known_feats` (B, C, m), then `unknow_feats`."""
-        neighbors = None
-        if known is not None:
-            dist, idx = pointnet2_utils.three_nn(unknown, known)
-            neighbors = idx, _layers.inverse_distance_weights(dist)
         return pointnet2_layers.propagate_batch(
-            self.mlp, neighbors, unknown.shape[1], unknow_feats, known_feats
+            self.mlp, unknown, known, unknow_feats, known_feats, least_sum=1e-8
         )
