@@ -88,7 +88,6 @@ struct Mapping {
   Operand input;
   Matrix linear, result;
   int column_tiles, splits;
-  bool is_reversed;
 };
 
 // Merges the parts of the threads that own the same columns, and stores one for each column.
@@ -140,9 +139,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int rows = job.result.rows, depth = job.input.matrix.columns;
   const int left = blockIdx.x % job.column_tiles * kWidth;
   const int first = blockIdx.x / job.column_tiles, tiles = ceil_div(rows, kHeight);
-  const auto top_of = [&](int tile) {
-    return (job.is_reversed ? tiles - 1 - tile : tile) * kHeight;
-  };
+  // From the end, which the kernel before is likeliest to have left in the cache.
+  const auto top_of = [&](int tile) { return (tiles - 1 - tile) * kHeight; };
   wait_and_hold_next_grid();
   Pipeline pipeline(shared.ring, [&, tile = first, k = 0](typename Shared::Step& step) mutable {
     if (tile >= tiles) return;
@@ -208,13 +206,10 @@ template <typename Ending>
 int map_rows(const Cuda& cuda, Mapping job, Ending& ending, bool takes_sums) {
   const int tiles = ceil_div(job.result.rows, kHeight);
   const int multiprocessors = multiprocessor_count(cuda);
-  const int mode = getenv("MAP") ? atoi(getenv("MAP")) : 0;
-  job.is_reversed = mode & 4;
   // The widest tiles that the result needs, and that still give each multiprocessor a block.
-  int width = mode & 1 ? 64 : 128;
-  while (width > 32 &&
-         (job.result.columns <= width / 2 || int64_t{tiles} * ceil_div(job.result.columns, width) <
-                                                 (mode & 2 ? 3 : 1) * multiprocessors)) {
+  int width = 128;
+  while (width > 32 && (job.result.columns <= width / 2 ||
+                        int64_t{tiles} * ceil_div(job.result.columns, width) < multiprocessors)) {
     width /= 2;
   }
   job.column_tiles = ceil_div(job.result.columns, width);

@@ -75,12 +75,12 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) sum_panels(const Ou
 }
 
 template <int kInputs, int kOutputs, int kDepth>
-void sum_splits(const Cuda& cuda, OuterProducts& job, int resident) {
+void sum_splits(const Cuda& cuda, OuterProducts& job) {
   constexpr int kLeastRows = 128;  // For a block, whose sums must be stored and read again.
   const int height = job.grad.columns, width = job.input.matrix.columns;
   job.column_tiles = ceil_div(width, kInputs);
   job.tiles = ceil_div(height, kOutputs) * job.column_tiles;
-  const int most = multiprocessor_count(cuda) * resident / job.tiles;
+  const int most = multiprocessor_count(cuda) * kResidentBlocks / job.tiles;
   job.splits = larger(1, smaller(most, job.grad.rows / kLeastRows));
   job.partials = cuda.scratch.take<float>(int64_t{height} * width * job.splits);
   const Grid grid{job.tiles * job.splits, kThreads, 1,
@@ -114,15 +114,12 @@ void sum_outer_products(const Cuda& cuda, const Matrix& grad, const Operand& inp
   constexpr int kSplitsPerLane = 16;
   const int64_t size = int64_t{result.rows} * result.columns;
   OuterProducts job{grad, input};
-  const int mode = getenv("OUTER") ? atoi(getenv("OUTER")) : 0;
   if (result.columns <= 32) {
-    sum_splits<32, 64, 64>(cuda, job, 2);
-  } else if (result.rows <= 64 || mode & 2) {
-    sum_splits<64, 64, 32>(cuda, job, 2);
-  } else if (result.columns <= 64 || mode & 4) {
-    sum_splits<64, 128, 32>(cuda, job, 2);
+    sum_splits<32, 64, 64>(cuda, job);
+  } else if (result.rows <= 64) {
+    sum_splits<64, 64, 32>(cuda, job);
   } else {
-    sum_splits<128, 128, 16>(cuda, job, mode & 1 ? 1 : 2);
+    sum_splits<64, 128, 32>(cuda, job);
   }
   const int lanes = smaller(kWarpSize, 1 << ceil_log2(ceil_div(job.splits, kSplitsPerLane)));
   launch(cuda, add_splits, Grid{ceil_div(size * lanes, kThreads), kThreads}.dependent(),
