@@ -33,10 +33,13 @@ def plan(torches: list[PyTorch], cuda: Cuda | None, folder: Path, threads: int) 
         sources = sorted(CSRC.rglob("*.cu"))
         kernels += [_cuda_object(path, torches[0], cuda, folder, threads) for path in sources]
     kernels += [_cpu_object(path, torches[0], folder) for path in sorted(CSRC.rglob("*_cpu.cpp"))]
-    library = _library([step.output for step in kernels], cuda, folder)
     source = write_layer_source(folder)
-    layers = [step for torch in torches for step in _layer(source, torch, cuda, library.output)]
-    return [*layers, *kernels, library]
+    layers = [_layer_object(source, torch, cuda) for torch in torches]
+    library = _library([step.output for step in kernels], cuda, folder)
+    # Ninja starts the longest chains of steps first, so without this the layers would start last.
+    library.inputs.extend(step.output for step in layers)
+    links = [_layer(torch, folder) for torch in torches]
+    return [*layers, *kernels, library, *links]
 
 
 def write_layer_source(folder: Path) -> Path:
@@ -123,7 +126,7 @@ def _library(objects: list[Path], cuda: Cuda | None, folder: Path) -> Step:
     return Step(folder / KERNELS, objects, command)
 
 
-def _layer(source: Path, torch: PyTorch, cuda: Cuda | None, kernels: Path) -> list[Step]:
+def _layer_object(source: Path, torch: PyTorch, cuda: Cuda | None) -> Step:
     flags = ["-O2", "-std=c++20" if torch.minor >= (2, 12) else "-std=c++17", "-fvisibility=hidden"]
     flags += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.has_new_abi)}"]
     flags += ["-isystem", sysconfig.get_path("include")]
@@ -131,16 +134,12 @@ def _layer(source: Path, torch: PyTorch, cuda: Cuda | None, kernels: Path) -> li
         flags += ["-DPOINTOPS_WITH_CUDA", f"-DPOINTOPS_CUDA_VERSION={cuda.version}"]
         flags += [f"-DPOINTOPS_CUDA_TARGETS={'+'.join(cuda.targets)}"]
     command = [*_compiler(torch, *flags), "-c", str(source)]
-    compiled = Step(source.with_name(f"{torch.layer}.o"), [source], command)
+    return Step(source.with_name(f"{torch.layer}.o"), [source], command)
 
+
+def _layer(torch: PyTorch, folder: Path) -> Step:
     # By path, since a folder such as conda's would also lend the linker its newer libstdc++.
-    inputs = [compiled.output, kernels, *map(torch.library, ["c10", "torch_cpu", "torch_python"])]
-    command = [
-        *_linker(),
-        *LINK,
-        "-Wl,-rpath,$ORIGIN",
-        *_words("LDFLAGS"),
-        *map(str, inputs),
-        "-ldl",
-    ]
-    return [compiled, Step(source.with_name(torch.layer + EXTENSION_SUFFIXES[0]), inputs, command)]
+    theirs = map(torch.library, ["c10", "torch_cpu", "torch_python"])
+    inputs = [folder / f"{torch.layer}.o", folder / KERNELS, *theirs]
+    command = [*_linker(), *LINK, "-Wl,-rpath,$ORIGIN", *_words("LDFLAGS"), *map(str, inputs)]
+    return Step(folder / (torch.layer + EXTENSION_SUFFIXES[0]), inputs, [*command, "-ldl"])
