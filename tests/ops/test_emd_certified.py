@@ -37,7 +37,7 @@ def test_it_beats_the_greedy_matching(backend, dtype):
 
 
 @EITHER_COST
-@pytest.mark.parametrize("size", [1, 2, 3, 5, 31, 32, 33, 100, 1100])
+@pytest.mark.parametrize("size", [1, 2, 3, 5, 16, 17, 31, 32, 33, 100, 131, 1103])
 def test_sizes(backend, dtype, squared, size):
     x, y = random_pair(1, size, size, device=backend, dtype=dtype)
     assert_certified(x[0], y[0], squared)
@@ -63,6 +63,13 @@ def test_hard_pairs(device, dtype, squared, tolerance, kind):
 def test_surfaces(device, squared, prediction):
     x, y = Data(None).shape_pair(1, 1024, prediction)
     assert_certified(x[0].to(device), y[0].to(device), squared)
+
+
+@EITHER_COST
+def test_a_blob_against_a_thin_rod(device, squared):
+    """Far more objects are nearly as good than a bidder has candidates."""
+    x, y = torch.randn(700, 3) / 20, torch.rand(700, 3) * torch.tensor([1, 0.01, 0.001])
+    assert_certified(x.to(device), y.to(device), squared)
 
 
 @EITHER_COST
@@ -141,7 +148,7 @@ def test_a_tolerance_below_rounding_still_ends_with_a_matching(device, dtype):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("size", [2048, 5000])
+@pytest.mark.parametrize("size", [2048, 3001, 5500])
 def test_each_device_bounds_the_cost_that_the_other_finds(size):
     x, y = Data(None).shape_pair(3, size, "other")
     on_cpu, on_gpu = certified_match(x, y), certified_match(x.cuda(), y.cuda())

@@ -10,7 +10,7 @@
 //                     serve as a slot in a list
 //   sum(n, f)         the sum of f(0) to f(n - 1), in 64 bits
 //
-// Each solver adds steps in which a warp takes an item: see auction/assignment.h and
+// Each solver adds steps in which several lanes take an item: see auction/assignment.h and
 // transport/transport.h. On CUDA they need different teams. The auction's state is small enough for
 // shared memory (auction/block_team.cuh), while the transport solver spreads one pair over the
 // whole GPU (transport/grid_team.cuh).

@@ -3,27 +3,24 @@
 //
 //   pair.h                   turns two clouds into an auction, and the auction into results
 //   state.h                  the auction's arrays
-//   scan.cuh, scan_simd.h    the search for a bidder's best objects, which is most of the work
+//   scan.cuh, scan_simd.h    the search for a bidder's candidates
 //   gradient.h               from the matching to its gradients
 //
 // The solver runs in a team (../team.h): a block or a cluster on CUDA (block_team.cuh), and one
-// thread on the CPU (solve_cpu.cpp). It has one further step:
+// thread on the CPU (solve_cpu.cpp). It has these further steps:
 //
-//   for_each_bidder(list, n, f)    a warp for each f(list[i]), or for f(i) if the list is null
+//   for_each_where(n, test, f)           as `for_each`, for the few items that pass the test
+//   maximum(n, f)                        the greatest of 0 and f(0) to f(n - 1)
+//   for_each_choice(state, list, n, f)   f(bidder, its Choice) for each listed bidder, or for the
+//                                        first n if the list is null. Returns the step's count
+//   relax(state, list, n, edges_of)      raises `winners` to the keys of those bidders' Edges
+//   scan(state, list, n)                 sets their candidates, floors and least reduced costs
 //
-// Inside `for_each`:
+// Inside a step, any thread may call:
 //
-//   clear_if_equal(word, value)    atomically zeroes the word if it has the value, and says so
-//
-// Inside `for_each_bidder`:
-//
-//   find_best(state, bidder, tolerance)        the best object, and the second-best reduced cost
-//   for_each_within(state, bidder, limit, g)   g(object, reduced cost) for all up to the limit
-//   is_writer()                                whether this lane may call the next two
-//   store(address, value)                      stores the warp's result
-//   store_max(word, value)                     the same, as an atomic maximum
-//
-// Inside both, from any thread: atomic_max(word, value).
+//   atomic_max(word, value)
+//   clear_if_equal(word, value)          atomically zeroes the word if it has the value, and says
+//   so
 #pragma once
 
 #include "core/backend.h"

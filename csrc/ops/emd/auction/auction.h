@@ -24,6 +24,7 @@
 //   bidding.h            rounds of simultaneous bids
 //   augmenting_paths.h   assigns the last few bidders, for whom bidding is slow
 //   epsilon_scaling.h    the main loop, which calls those three
+//   multiscale.h         runs that loop on coarser clouds first, for good starting prices
 //
 // This file holds what they share.
 #pragma once
@@ -41,15 +42,16 @@ struct Auction {
 
   static constexpr R kRoundoff = std::numeric_limits<R>::epsilon();
 
-  static constexpr int kBarrierCost = 32;  // In scans.
+  static constexpr int kBarrierCost = 32;  // In bids.
 
   Team& team;
   State state;
   const ArgmaxKeys keys;
   R epsilon = 0;
   int unassigned_count = 0;  // The length of `state.unassigned`.
-  int64_t work = 0;          // Scans so far, plus kBarrierCost for each round.
+  int64_t work = 0;          // Bids and scans so far, plus kBarrierCost for each round.
   int64_t max_work = 0;
+  int64_t work_at_update = 0;  // When the leaves' least prices were last updated.
 
   POINTOPS_INLINE Auction(Team& team, const State& state)
       : team(team), state(state), keys(state.size) {}
@@ -60,17 +62,27 @@ struct Auction {
   POINTOPS_INLINE bool may_work() const { return work < max_work; }
 
   POINTOPS_INLINE void update_min_prices() {
-    team.for_each(state.leaves, [&](int leaf) { state.update_min_price(leaf); });
+    team.for_each(state.leaves(), [&](int leaf) { state.update_min_price(leaf); });
+    work_at_update = work;
+  }
+
+  // Gives the first `count` bidders of `state.stale` new candidates.
+  POINTOPS_INLINE void scan_stale(int count) {
+    // Updating the leaves reads every price, so it waits until there has been some work.
+    if (work + count - work_at_update >= state.size / 2) update_min_prices();
+    team.scan(state, state.stale, count);
+    work += count;
   }
 
   // Sets `state.min_reduced_cost` for the listed bidders, or for all if the list is null.
   POINTOPS_INLINE void find_min_reduced_costs(const int* bidders, int count) {
-    update_min_prices();
-    team.for_each_bidder(bidders, count, [&](int bidder) {
-      const R least = team.find_best(state, bidder, {0, 0}).reduced_cost;
-      if (team.is_writer()) team.store(&state.min_reduced_cost(bidder), least);
-    });
-    work += count;
+    const int stale_count =
+        team.for_each_choice(state, bidders, count, [&](int bidder, Choice<R> choice) {
+          state.min_reduced_cost(bidder) = choice.reduced_cost;
+          // One that is about to go stale scans now, while it is cheap.
+          if (choice.second_best > state.floors[bidder]) state.stale[team.count()] = bidder;
+        });
+    if (stale_count > 0) scan_stale(stale_count);
   }
 };
 

@@ -18,35 +18,41 @@ POINTOPS_INLINE void bid_one_round(Auction<Team, State>& auction) {
   State& state = auction.state;
   const ArgmaxKeys& keys = auction.keys;
 
-  const BidTolerance<R> tolerance{/*tie_width=*/auction.epsilon / 8,
-                                  /*max_margin=*/auction.epsilon * 4};
-  const R max_increment = tolerance.max_margin + auction.epsilon;
+  // A cap on bids bounds their keys' scores.
+  const R max_increment = auction.epsilon * 16;
   const R score_per_increment = static_cast<R>(keys.max_score()) / max_increment;
   const auto key_of = [&](R increment, int bidder) {
     const R score = smaller(increment * score_per_increment, R(keys.max_score()));
     return keys.pack(static_cast<int>(score), bidder);
   };
 
-  // Each bidder bids for its best object.
-  team.for_each_bidder(state.unassigned, auction.unassigned_count, [&](int bidder) {
-    const BestObject<R> best = team.find_best(state, bidder, tolerance);
-    if (!team.is_writer()) return;
-    // An increment that is lost to rounding would let two bidders evict each other for ever.
-    const R increment = larger(best.second_best - best.reduced_cost + auction.epsilon,
-                               best.reduced_cost * auction.kRoundoff);
-    team.store(state.assignment + bidder, best.object);
-    team.store(&state.increment(bidder), increment);
-    team.store_max(state.winners + best.object, key_of(increment, bidder));
-  });
-  auction.work += auction.unassigned_count + auction.kBarrierCost;
+  // Each bidder bids for its best object. One that is stale bids nothing.
+  const int bidder_count = auction.unassigned_count;
+  const int stale_count = team.for_each_choice(
+      state, state.unassigned, bidder_count, [&](int bidder, Choice<R> choice) {
+        const R floor = state.floors[bidder];
+        if (choice.reduced_cost > floor) {
+          state.increment(bidder) = 0;
+          state.stale[team.count()] = bidder;
+          return;
+        }
+        const R margin = smaller(choice.second_best, floor) - choice.reduced_cost;
+        // An increment that is lost to rounding would let two bidders evict each other for ever.
+        const R increment = larger(smaller(margin + auction.epsilon, max_increment),
+                                   choice.reduced_cost * auction.kRoundoff);
+        state.assignment[bidder] = choice.object;
+        state.increment(bidder) = increment;
+        team.atomic_max(state.winners + choice.object, key_of(increment, bidder));
+      });
+  auction.work += bidder_count - stale_count + auction.kBarrierCost;
 
   // Winners take their objects. Losers and evicted owners make up the next round's list.
-  auction.unassigned_count = team.for_each(auction.unassigned_count, [&](int i) {
+  auction.unassigned_count = team.for_each(bidder_count, [&](int i) {
     const int bidder = state.unassigned[i];
     const int object = state.assignment[bidder];
     const R increment = state.increment(bidder);
     int loser = bidder;
-    if (team.clear_if_equal(state.winners + object, key_of(increment, bidder))) {
+    if (increment > 0 && team.clear_if_equal(state.winners + object, key_of(increment, bidder))) {
       loser = state.owners[object];
       state.owners[object] = bidder;
       state.price(object) += increment;
@@ -56,20 +62,19 @@ POINTOPS_INLINE void bid_one_round(Auction<Team, State>& auction) {
   int* const next = state.temporary;
   state.temporary = state.unassigned;
   state.unassigned = next;
+
+  // A scan takes several times as long as a round, so stale bidders wait until they are half of
+  // all.
+  if (2 * stale_count >= bidder_count) auction.scan_stale(stale_count);
 }
 
 // Bids until at most `max_unassigned` bidders are left, or for `max_rounds`.
 template <typename Team, typename State>
 POINTOPS_INLINE void bid_until(Auction<Team, State>& auction, int max_unassigned, int max_rounds) {
-  for (int round = 0, bids = 0; round < max_rounds && auction.unassigned_count > max_unassigned;
+  for (int round = 0;
+       round < max_rounds && auction.unassigned_count > max_unassigned && auction.may_work();
        ++round) {
-    if (!auction.may_work()) return;
-    bids += auction.unassigned_count;
     bid_one_round(auction);
-    // Updating the leaves reads every price, so it waits for as many bids as there are objects.
-    if (bids < auction.state.size) continue;
-    auction.update_min_prices();
-    bids = 0;
   }
 }
 

@@ -21,6 +21,27 @@ struct DualityGap {
   double cost;  // Of the matching. Meaningful only if every bidder is assigned.
 };
 
+template <typename Team, typename State>
+POINTOPS_INLINE double mean_cost(Auction<Team, State>& auction) {
+  const State& state = auction.state;
+  return auction.team.sum(state.size, [&](int i) { return state.cost(i, state.assignment[i]); }) /
+         state.size;
+}
+
+// The geometric mean of the distance from a bidder's best candidate to its floor, which outliers
+// hardly move. It is the scale of costs between neighbours. Bidders with nothing but ties are left
+// out.
+template <typename Team, typename State>
+POINTOPS_INLINE double typical_spread(Auction<Team, State>& auction) {
+  const State& state = auction.state;
+  const auto spread = [&](int i) { return state.floors[i] - state.min_reduced_cost(i); };
+  const auto counts = [&](int i) { return spread(i) > 0 && std::isfinite(spread(i)); };
+  const double count = auction.team.sum(state.size, counts);
+  const double exponents =
+      auction.team.sum(state.size, [&](int i) { return counts(i) ? std::ilogb(spread(i)) : 0; });
+  return count > 0 ? std::exp2(exponents / count + 0.5) : 0;
+}
+
 // Leaves every `state.min_reduced_cost` up to date.
 template <typename Team, typename State>
 POINTOPS_INLINE DualityGap measure_gap(Auction<Team, State>& auction) {
@@ -34,9 +55,7 @@ POINTOPS_INLINE DualityGap measure_gap(Auction<Team, State>& auction) {
   const double price = team.sum(size, [&](int i) { return state.price(i); }) / size;
   const double slack =
       team.sum(size, [&](int i) { return state.is_assigned(i) ? state.slack(i) : 0; }) / size;
-  const double cost = team.sum(size, [&](int i) {
-    return state.cost(state.coords_of(i), state.assignment[i]);
-  }) / size;
+  const double cost = mean_cost(auction);
 
   // Reduced costs are rounded to R, and tiny squares underflow. Both weaken the bound.
   const double underflow = double{std::numeric_limits<R>::denorm_min()} * state.dims;

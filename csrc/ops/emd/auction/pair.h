@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/emd/auction/assignment.h"
-#include "ops/emd/auction/epsilon_scaling.h"
+#include "ops/emd/auction/multiscale.h"
 
 namespace pointops::auction {
 
@@ -18,9 +18,9 @@ class PairSolver {
         capacity_(problem.x.clouds.capacity),
         dims_(problem.x.clouds.dims) {}
 
-  // Solves with prices of type R, in `State<R, kDims>::bytes` of memory.
-  template <typename R, int kDims>
-  POINTOPS_INLINE void solve(char* memory) {
+  // Takes the two blocks of memory that the state asks for.
+  template <typename State>
+  POINTOPS_INLINE void solve(char* hot, char* cold) {
     const double not_finite = team_.sum(size_, [&](int i) {
       return !is_finite(problem_.x.point(pair_, i), dims_) ||
              !is_finite(problem_.y.point(pair_, i), dims_);
@@ -29,14 +29,15 @@ class PairSolver {
 
     choose_scale();
     const Statistics statistics = compute_statistics();
-    const State<R, kDims> state(memory, capacity_, size_, dims_, problem_.squared);
+    const State state(hot, cold, capacity_, size_, dims_, problem_.squared);
     // Prices need headroom above the largest cost.
     const double cost_bound =
         (statistics.x_variance + statistics.y_variance + statistics.cost_offset) * size_;
-    if (!(cost_bound < std::numeric_limits<R>::max() * 0x1p-32)) return give_up();
+    if (!(cost_bound < std::numeric_limits<T>::max() * 0x1p-32)) return give_up();
     const double cost_offset = load_points(state, statistics);
-    EpsilonScaling<Team, State<R, kDims>> auction(team_, state, cost_offset, problem_.tolerance);
-    if (!auction.run()) return give_up();
+    const Outcome outcome =
+        solve_by_levels(team_, state, problem_.x.order != nullptr, cost_offset, problem_.tolerance);
+    if (!outcome.is_complete) return give_up();
 
     if (problem_.assignments != nullptr) {
       team_.for_each(capacity_ - size_, [&](int i) { problem_.assignments[slot(size_ + i)] = -1; });
@@ -45,7 +46,7 @@ class PairSolver {
       const int object = state.assignment[bidder];
       return statistics.x_bids() ? write_match(bidder, object) : write_match(object, bidder);
     });
-    write_summary(cost / size_, smaller(auction.lower_bound(), cost / size_));
+    write_summary(cost / size_, smaller(outcome.lower_bound, cost / size_));
   }
 
  private:
@@ -134,10 +135,9 @@ class PairSolver {
         const double factor = deviation > 0 ? deviation / own.deviation : 0;
         return static_cast<R>((relative(side, i, axis) - own.mean) * factor);
       };
-      team_.for_each(state.leaves * kLeafSize, [&](int i) {
-        state.coords_of(i)[axis] = coordinate(bidders, of_bidders, smaller(i, size_ - 1));
+      team_.for_each(state.leaves() * kLeafSize, [&](int i) {
+        state.bidders(i, axis) = coordinate(bidders, of_bidders, smaller(i, size_ - 1));
         state.objects(i, axis) = coordinate(objects, of_objects, smaller(i, size_ - 1));
-        state.price(i) = i < size_ ? 0 : kInfinity<R>;
       });
     }
     return aligns ? statistics.cost_offset : 0;

@@ -1,112 +1,192 @@
-// The scan of the objects for one bidder, as in scan.cuh. A few vectors, called parts, stand for
-// the 32 lanes of a warp.
+// One bidder's candidates: their reduced costs, and the scan of all objects that replaces them.
 
 #include "geometry/metric_simd.h"
 
 template <typename R, int kDims>
-class Scan {
+class Bidder {
   static constexpr int kLeafSize = auction::kLeafSize;
-  static constexpr int kVectorsPerLeaf = kLeafSize / kLanes<R>;
+  static constexpr int kCandidates = auction::kCandidates;
+  static constexpr int kParts = kCandidates / kLanes<R>;  // The vectors that hold the candidates.
+  static constexpr int kMaxFound = 2 * kLeafSize;
 
  public:
-  Scan(const auction::State<R, kDims>& state, int bidder, int64_t& leaves_read)
-      : state_(state), bidder_(bidder), from_(state.coords_of(bidder)), leaves_read_(leaves_read) {}
+  // `costs` holds those of all bidders' candidates, which spares a bid gathering coordinates.
+  Bidder(const auction::State<R, kDims, int>& state, R* costs, int bidder)
+      : state_(state),
+        bidder_(bidder),
+        from_(&state.bidders(bidder, 0)),
+        candidates_(state.candidates_of(bidder)),
+        costs_(costs + bidder * kCandidates) {}
 
-  auction::BestObject<R> find_best(auction::BidTolerance<R> tolerance) const {
-    // The leaf of the bidder's last object is likely to be good still, and gives a tight limit.
-    const int hint = state_.assignment[bidder_] / kLeafSize;
-    Vec<R> hinted[kVectorsPerLeaf];
-    for (int part = 0; part < kVectorsPerLeaf; ++part) hinted[part] = reduced_costs(hint, part);
-    const R hint_best = least_of(hinted);
-    for (Vec<R>& part : hinted) part = part > hint_best ? part : splat(kInfinity<R>);
-    const R limit = tolerance.scan_limit(hint_best, least_of(hinted));
-
-    // Each lane keeps the best two of the objects that it sees.
-    Vec<R> best[kVectorsPerLeaf], second[kVectorsPerLeaf];
-    Ints<R> leaves[kVectorsPerLeaf] = {};
-    for (int part = 0; part < kVectorsPerLeaf; ++part)
-      best[part] = second[part] = splat(kInfinity<R>);
-    for_each_leaf(limit, [&](int leaf) {
-      POINTOPS_UNROLL
-      for (int part = 0; part < kVectorsPerLeaf; ++part) {
-        const Vec<R> found = reduced_costs(leaf, part);
-        leaves[part] = found < best[part] ? splat<IntLike<R>>(leaf) : leaves[part];
-        keep_two(found, best[part], second[part]);
-      }
-    });
-
-    const R lowest = least_of(best);
-    uint32_t tied_lanes = 0;
-    for (int part = 0; part < kVectorsPerLeaf; ++part) {
-      tied_lanes |= movemask(best[part] <= lowest + tolerance.tie_width) << part * kLanes<R>;
+  // Writes the candidates' reduced costs, and returns a bit for each that is within the limit.
+  uint32_t find_within(R limit, R* found) const {
+    uint32_t slots = 0;
+    for (int part = 0; part < kParts; ++part) {
+      const Vec<R> values = of_candidates(part);
+      store(found + part * kLanes<R>, values);
+      slots |= movemask(values <= limit) << part * kLanes<R>;
     }
-    const int in_leaf = auction::break_tie(tied_lanes, bidder_);
-    const int part = in_leaf / kLanes<R>;
-    const int lane = in_leaf % kLanes<R>;
-    const R chosen = best[part][lane];
-    best[part][lane] = second[part][lane];
-    return {static_cast<int>(leaves[part][lane]) * kLeafSize + in_leaf, chosen,
-            std::min(least_of(best), lowest + tolerance.max_margin)};
+    return slots;
   }
 
-  template <typename Visit>
-  void for_each_within(R limit, Visit& visit) const {
-    for_each_leaf(limit, [&](int leaf) {
-      for (int part = 0; part < kVectorsPerLeaf; ++part) {
-        const Vec<R> found = reduced_costs(leaf, part);
-        for (uint32_t rest = movemask(found <= limit); rest != 0; rest &= rest - 1) {
-          visit(leaf * kLeafSize + part * kLanes<R> + lowest_bit(rest), found[lowest_bit(rest)]);
-        }
+  auction::Choice<R> choose() const {
+    Vec<R> found[kParts];
+    for (int part = 0; part < kParts; ++part) found[part] = of_candidates(part);
+    const R best = least_of(found);
+    uint32_t tied = 0;
+    for (int part = 0; part < kParts; ++part) {
+      tied |= movemask(found[part] == best) << part * kLanes<R>;
+      found[part] = found[part] == best ? splat(kInfinity<R>) : found[part];
+    }
+    return {candidates_[lowest_bit(tied)], best, (tied & (tied - 1)) != 0 ? best : least_of(found)};
+  }
+
+  // Returns the number of leaves that it read.
+  int scan() const {
+    // The new candidates are no worse than the worst of any list. For a first scan, that of the
+    // previous bidder is usually better than the guess.
+    Found found;
+    found.limit = worst_of(candidates_);
+    if (bidder_ > 0 && state_.floors[bidder_] == -kInfinity<R>) {
+      found.limit = std::min(found.limit, worst_of(candidates_ - kCandidates));
+    }
+
+    int leaves_read = 0;
+    const auto visit = [&](int leaf) {
+      ++leaves_read;
+      POINTOPS_UNROLL
+      for (int first = 0; first < kLeafSize; first += kLanes<R>) {
+        const R* fields = state_.objects.group(leaf) + first;
+        const auto read = [&](int field) { return load(fields + field * kLeafSize); };
+        found.add(costs_from(read) + read(state_.axes()), leaf * kLeafSize + first);
       }
-    });
+      if (found.count > kMaxFound - kLeafSize) found.keep_best();
+    };
+    for (int first = 0; first < state_.leaves(); first += kLeafSize) {
+      for (uint32_t leaves = leaves_within(first, found.limit);
+           leaves != 0 && first + lowest_bit(leaves) < state_.leaves(); leaves &= leaves - 1) {
+        visit(first + lowest_bit(leaves));
+      }
+    }
+    found.keep_best();
+    for (int rank = 0; rank < kCandidates; ++rank) {
+      candidates_[auction::slot_of_candidate(bidder_, rank)] =
+          static_cast<int>(found.objects[rank]);
+    }
+    for (int part = 0; part < kParts; ++part) {
+      store(costs_ + part * kLanes<R>, costs_of(candidates_ + part * kLanes<R>));
+    }
+    state_.floors[bidder_] = found.limit;
+    state_.min_reduced_cost(bidder_) = found.values[0];
+    return leaves_read;
   }
 
  private:
-  POINTOPS_INLINE static void keep_two(Vec<R> found, Vec<R>& best, Vec<R>& second) {
-    second = min(second, max(best, found));
-    best = min(best, found);
-  }
+  // The objects seen so far whose reduced costs are within the limit.
+  struct Found {
+    R values[kMaxFound + kLanes<R>];
+    IntLike<R> objects[kMaxFound + kLanes<R>];
+    int count = 0;
+    R limit;
+    bool is_full = false;  // Whether ties with the limit are of no use any more.
 
-  POINTOPS_INLINE static R least_of(const Vec<R> (&values)[kVectorsPerLeaf]) {
+    POINTOPS_INLINE void add(Vec<R> seen, int first_object) {
+      const uint32_t lanes = movemask(is_full ? seen < limit : seen <= limit);
+      store(values + count, compress(seen, lanes));
+      store(objects + count, compress(lane_numbers<R>() + first_object, lanes));
+      count += count_bits(lanes);
+    }
+
+    // Keeps the best kCandidates in order, and lowers the limit to the next. It sorts by counting
+    // the lower values, which takes no branch.
+    void keep_best() {
+      IntLike<R> lower[kMaxFound];
+      for (int first = 0; first < count; first += kLanes<R>) {
+        const Vec<R> own = load(values + first);
+        Ints<R> ranks{};
+        for (int i = 0; i < count; ++i) ranks = own > values[i] ? ranks + 1 : ranks;
+        store(lower + first, ranks);
+      }
+      R sorted_values[kMaxFound];
+      IntLike<R> sorted_objects[kMaxFound];
+      uint8_t ties[kMaxFound] = {};
+      for (int i = 0; i < count; ++i) {
+        const auto rank = lower[i] + ties[lower[i]]++;
+        sorted_values[rank] = values[i];
+        sorted_objects[rank] = objects[i];
+      }
+      if (count > kCandidates) limit = sorted_values[kCandidates];
+      is_full = true;
+      count = kCandidates;
+      std::copy_n(sorted_values, kCandidates, values);
+      std::copy_n(sorted_objects, kCandidates, objects);
+    }
+  };
+
+  POINTOPS_INLINE static R least_of(const Vec<R> (&values)[kParts]) {
     Vec<R> least = values[0];
-    for (int part = 1; part < kVectorsPerLeaf; ++part) least = min(least, values[part]);
+    for (int part = 1; part < kParts; ++part) least = min(least, values[part]);
     return lane_min(least);
   }
 
-  POINTOPS_INLINE Vec<R> reduced_costs(int leaf, int part) const {
-    const R* field = state_.objects.group(leaf) + part * kLanes<R>;
+  // `read(axis)` gives a coordinate of some objects.
+  template <typename Read>
+  POINTOPS_INLINE Vec<R> costs_from(Read read) const {
     Vec<R> sum{};
-    for (int axis = 0; axis < state_.axes(); ++axis, field += kLeafSize) {
-      sum = add_axis(sum, from_[axis] - load(field));
+    for (int axis = 0; axis < state_.axes(); ++axis) {
+      sum = add_axis(sum, from_[axis * kLeafSize] - read(axis));
     }
-    return (state_.squared ? sum : sqrt(sum)) + load(field);
+    return state_.squared ? sum : sqrt(sum);
   }
 
-  // Calls `visit(leaf)` if the cost to the leaf's AABB plus its least price is within the limit.
-  template <typename Visit>
-  POINTOPS_INLINE void for_each_leaf(R limit, Visit visit) const {
+  POINTOPS_INLINE Vec<R> gather(const int* objects, int field) const {
+    Vec<R> values{};
+    POINTOPS_UNROLL
+    for (int lane = 0; lane < kLanes<R>; ++lane) {
+      const unsigned object = objects[lane];
+      values[lane] =
+          state_.objects.values[object + object / kLeafSize * (kLeafSize * state_.axes()) +
+                                field * kLeafSize];
+    }
+    return values;
+  }
+
+  POINTOPS_INLINE Vec<R> costs_of(const int* objects) const {
+    return costs_from([&](int axis) { return gather(objects, axis); });
+  }
+
+  POINTOPS_INLINE Vec<R> of_candidates(int part) const {
+    return load(costs_ + part * kLanes<R>) + gather(candidates_ + part * kLanes<R>, state_.axes());
+  }
+
+  // The highest reduced cost in a list of candidates.
+  POINTOPS_INLINE R worst_of(const int* list) const {
+    Vec<R> worst = splat(-kInfinity<R>);
+    for (const int* objects = list; objects < list + kCandidates; objects += kLanes<R>) {
+      worst = max(worst, costs_of(objects) + gather(objects, state_.axes()));
+    }
+    return lane_max(worst);
+  }
+
+  // Of 32 leaves, those for which the cost to the AABB plus the least price is within the limit.
+  POINTOPS_INLINE uint32_t leaves_within(int first, R limit) const {
     const int high = state_.axes() * kLeafSize;
-    for (int first = 0; first < state_.leaves; first += kLeafSize) {
-      uint32_t candidates = 0;
-      for (int lane = 0; lane < kLeafSize; lane += kLanes<R>) {
-        const R* field = &state_.bounds(first + lane, 0);
-        Vec<R> sum{};
-        for (int axis = 0; axis < state_.axes(); ++axis, field += kLeafSize) {
-          sum = add_axis(sum, gap(load(field) - from_[axis], from_[axis] - load(field + high)));
-        }
-        candidates |= movemask((state_.squared ? sum : sqrt(sum)) + load(field + high) <= limit)
-                      << lane;
+    uint32_t leaves = 0;
+    for (int lane = 0; lane < kLeafSize; lane += kLanes<R>) {
+      const R* field = &state_.bounds(first + lane, 0);
+      Vec<R> sum{};
+      for (int axis = 0; axis < state_.axes(); ++axis, field += kLeafSize) {
+        const R from = from_[axis * kLeafSize];
+        sum = add_axis(sum, gap(load(field) - from, from - load(field + high)));
       }
-      for (; candidates != 0 && first + lowest_bit(candidates) < state_.leaves;
-           candidates &= candidates - 1) {
-        visit(first + lowest_bit(candidates));
-        ++leaves_read_;
-      }
+      leaves |= movemask((state_.squared ? sum : sqrt(sum)) + load(field + high) <= limit) << lane;
     }
+    return leaves;
   }
 
-  const auction::State<R, kDims>& state_;
+  const auction::State<R, kDims, int>& state_;
   const int bidder_;
   const R* const from_;
-  int64_t& leaves_read_;
+  int* const candidates_;
+  R* const costs_;
 };

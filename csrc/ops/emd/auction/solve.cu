@@ -8,14 +8,25 @@
 namespace pointops::auction {
 namespace {
 
-template <typename T, int kDims, bool kInShared>
-__global__ void __launch_bounds__(1024, 1) solve_pair(const __grid_constant__ Problem<T> problem,
-                                                      int cluster, char* memory, int64_t bytes) {
+constexpr int kMaxThreads = 512;
+
+// A block's share of global memory holds the parts of its state that shared memory does not.
+struct Memory {
+  char* global;
+  int64_t global_bytes;  // Of each block.
+  int64_t hot_bytes;
+};
+
+template <typename T, int kDims, bool kHotInShared>
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    solve_pair(const __grid_constant__ Problem<T> problem, int cluster, Memory memory) {
   extern __shared__ __align__(16) char shared[];
-  const int pair = blockIdx.x / cluster;
-  BlockTeam<kInShared> team(cluster, bytes);
-  PairSolver<BlockTeam<kInShared>, T>(team, problem, pair)
-      .template solve<T, kDims>(kInShared ? shared : memory + blockIdx.x * bytes);
+  char* const global = memory.global + blockIdx.x * memory.global_bytes;
+  char* const hot = kHotInShared ? shared : global;
+  char* const cold = kHotInShared && memory.global_bytes > 0 ? global : hot + memory.hot_bytes;
+  BlockTeam team(cluster, memory.global_bytes);
+  PairSolver<BlockTeam, T>(team, problem, blockIdx.x / cluster)
+      .template solve<State<T, kDims, uint16_t>>(hot, cold);
 }
 
 template <typename T>
@@ -46,18 +57,23 @@ Grid in_clusters(const Cuda& cuda, Kernel kernel, Grid single, int points) {
 template <int kDims, typename T>
 void run_auctions(const Cuda& cuda, const Problem<T>& problem) {
   const Clouds<T>& x = problem.x.clouds;
-  const int64_t bytes = State<T, kDims>::bytes(x.capacity, x.dims);
-  auto kernel = solve_pair<T, kDims, false>;
-  Grid grid{x.count, threads_for(int64_t{4} * x.capacity)};
+  using Arrays = State<T, kDims, uint16_t>;
+  const int64_t hot_bytes = Arrays::hot_bytes(x.capacity, x.dims);
+  const int64_t bytes = hot_bytes + Arrays::cold_bytes(x.capacity, x.dims);
+  // Large clouds in 4D are too rare to be worth a kernel.
+  auto kernel = solve_pair < T, kDims == 4 ? kDynamicDims : kDims, false > ;
+  Grid grid{x.count, smaller(threads_for(int64_t{4} * x.capacity), kMaxThreads)};
   if constexpr (std::is_same_v<T, float>) {
-    if (bytes <= max_dynamic_shared_bytes(solve_pair<T, kDims, true>)) {
+    const int room = max_dynamic_shared_bytes(solve_pair<T, kDims, true>);
+    if (hot_bytes <= room) {
       kernel = solve_pair<T, kDims, true>;
-      grid.shared_bytes = bytes;
+      grid.shared_bytes = bytes <= room ? bytes : hot_bytes;
     }
   }
   grid = in_clusters(cuda, kernel, grid, x.capacity);
-  char* memory = grid.shared_bytes > 0 ? nullptr : cuda.scratch.take<char>(grid.blocks * bytes);
-  launch(cuda, kernel, grid, problem, grid.cluster, memory, bytes);
+  const int64_t global_bytes = bytes - grid.shared_bytes;
+  launch(cuda, kernel, grid, problem, grid.cluster,
+         Memory{cuda.scratch.take<char>(grid.blocks * global_bytes), global_bytes, hot_bytes});
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Each thread solves whole pairs, as a team of one. assignment.h lists what a team does.
 //
-// A bid is cheap while the prices rule out most leaves. Large clouds that lie far apart defeat
-// that, so the auction also gives up on a pair whose bids read many leaves.
+// A scan is cheap while the prices rule out most leaves. Large clouds that lie far apart defeat
+// that, so the auction also gives up on a pair whose scans read many leaves.
 
 #include "ops/emd/auction/gradient.h"
 #include "ops/emd/auction/pair.h"
@@ -15,42 +15,72 @@ namespace {
 
 struct TooManyLeaves : std::exception {};
 
+template <typename R>
 class CpuTeam : public emd::SerialTeam {
-  static constexpr int kLeavesPerScan = 24;  // A plain pair in 3D reads about half as many.
+  static constexpr int kLeavesPerBid = 24;  // A plain pair in 3D reads far fewer.
 
  public:
   // The scans may read `reserve` leaves beyond their allowance.
-  explicit CpuTeam(int64_t reserve) : allowed_leaves_(reserve) {}
+  CpuTeam(int size, int64_t reserve) : costs_(size * kCandidates), allowed_leaves_(reserve) {}
 
-  template <typename Body>
-  void for_each_bidder(const int* list, int count, Body body) {
-    for_each_interruptibly(count, [&](int i) {
-      body(list == nullptr ? i : list[i]);
-      allowed_leaves_ += kLeavesPerScan;
-      if (leaves_read_ > allowed_leaves_) throw TooManyLeaves();
+  // Few items pass, so it first asks whether any of a run does, which the compiler can vectorise.
+  template <typename Test, typename Body>
+  int for_each_where(int count, Test test, Body body) {
+    constexpr int kRun = 16;
+    return for_each(ceil_div(count, kRun), [&](int run) {
+      const int first = run * kRun;
+      if (first + kRun <= count) {
+        int passed = 0;
+#pragma omp simd reduction(| : passed)
+        for (int i = 0; i < kRun; ++i) passed |= static_cast<int>(test(first + i));
+        if (passed == 0) return;
+      }
+      for (int i = first; i < std::min(first + kRun, count); ++i) {
+        if (test(i)) body(i);
+      }
     });
   }
 
-  template <typename R, int kDims>
-  BestObject<R> find_best(const State<R, kDims>& state, int bidder, BidTolerance<R> tolerance) {
-    return POINTOPS_CURRENT_ISA(Scan<R, kDims>(state, bidder, leaves_read_).find_best(tolerance));
+  template <typename Term>
+  static auto maximum(int count, Term term) {
+    decltype(term(0)) found = 0;
+    for (int i = 0; i < count; ++i) found = std::max(found, term(i));
+    return found;
   }
 
-  template <typename R, int kDims, typename Visit>
-  void for_each_within(const State<R, kDims>& state, int bidder, R limit, Visit visit) {
-    POINTOPS_CURRENT_ISA(Scan<R, kDims>(state, bidder, leaves_read_).for_each_within(limit, visit));
+  template <int kDims, typename Body>
+  int for_each_choice(const State<R, kDims, int>& state, const int* list, int count, Body body) {
+    allowed_leaves_ += int64_t{count} * kLeavesPerBid;
+    return for_each_interruptibly(count, [&](int i) {
+      const int bidder = list == nullptr ? i : list[i];
+      body(bidder, POINTOPS_CURRENT_ISA(Bidder<R, kDims>(state, costs_.data(), bidder).choose()));
+    });
   }
 
-  static bool is_writer() { return true; }
+  template <int kDims, typename EdgesOf>
+  void relax(const State<R, kDims, int>& state, const int* list, int count, EdgesOf edges_of) {
+    for_each_interruptibly(count, [&](int i) {
+      const auto edges = edges_of(list[i]);
+      R found[kCandidates];
+      uint32_t slots = POINTOPS_CURRENT_ISA(
+          Bidder<R, kDims>(state, costs_.data(), list[i]).find_within(edges.limit, found));
+      for (; slots != 0; slots &= slots - 1) {
+        const int object = state.candidates_of(list[i])[lowest_bit(slots)];
+        atomic_max(state.winners + object, edges.key(object, found[lowest_bit(slots)]));
+      }
+    });
+  }
 
-  template <typename Value>
-  static void store(Value* address, Value value) {
-    *address = value;
+  template <int kDims>
+  void scan(const State<R, kDims, int>& state, const int* list, int count) {
+    for_each_interruptibly(count, [&](int i) {
+      allowed_leaves_ -=
+          POINTOPS_CURRENT_ISA(Bidder<R, kDims>(state, costs_.data(), list[i]).scan());
+      if (allowed_leaves_ < 0) throw TooManyLeaves();
+    });
   }
 
   static void atomic_max(uint32_t* word, uint32_t value) { *word = std::max(*word, value); }
-
-  static void store_max(uint32_t* word, uint32_t value) { atomic_max(word, value); }
 
   static bool clear_if_equal(uint32_t* word, uint32_t value) {
     if (*word != value) return false;
@@ -59,8 +89,8 @@ class CpuTeam : public emd::SerialTeam {
   }
 
  private:
+  std::vector<R> costs_;  // Of each bidder's candidates, as of its last scan.
   int64_t allowed_leaves_;
-  int64_t leaves_read_ = 0;
 };
 
 template <typename T>
@@ -68,15 +98,16 @@ void solve_pair(const Problem<T>& problem, int pair) {
   const Clouds<T>& x = problem.x.clouds;
   // The first phase of a plain pair may read as much as two whole scans for each point.
   const int64_t size = x.length(pair);
-  CpuTeam team(2 * size * size / kLeafSize);
+  CpuTeam<T> team(x.length(pair), 2 * size * size / kLeafSize);
   try {
     with_constant<3, kDynamicDims>(std::max(x.dims, 3), [&](auto dims) {
-      constexpr int kDims = decltype(dims)::value;
+      using Arrays = State<T, decltype(dims)::value, int>;
       Scratch scratch;
-      const int64_t bytes = State<T, kDims>::bytes(x.capacity, x.dims);
-      char* memory = scratch.take<char>(bytes);
-      std::fill_n(memory, bytes, 0);  // Vector loads read beyond the last leaf's bounds.
-      PairSolver<CpuTeam, T>(team, problem, pair).template solve<T, kDims>(memory);
+      const int64_t hot_bytes = Arrays::hot_bytes(x.capacity, x.dims);
+      char* hot = scratch.take<char>(hot_bytes);
+      std::fill_n(hot, hot_bytes, 0);  // Vector loads read beyond the last leaf's bounds.
+      PairSolver<CpuTeam<T>, T>(team, problem, pair)
+          .template solve<Arrays>(hot, scratch.take<char>(Arrays::cold_bytes(x.capacity, x.dims)));
     });
   } catch (const TooManyLeaves&) {
     problem.converged[pair] = false;
