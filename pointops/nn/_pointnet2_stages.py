@@ -89,8 +89,5 @@ def _maps_first(stage: Stage, features: Tensor) -> bool:
     if features.shape[-1] > NARROW:
         return True
     return (
-        is_plain_eager(features)
-        and features.dtype == torch.float32
-        and not torch.is_autocast_enabled("cuda")
-        and allows_tf32(stage.weight)
+        is_plain_eager(features) and features.dtype == torch.float32 and allows_tf32(stage.weight)
     )

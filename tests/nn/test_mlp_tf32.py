@@ -99,3 +99,22 @@ def test_flag_chooses_the_precision(monkeypatch):
     assert error() < TOLERANCE
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     assert error() < 1e-5
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_autocast_gives_half_precision(half):
+    module, twin = pair_of(ops.PointnetSAModule([20, 24, 40], 9, 0.4, 7))
+    xyz, features = lattice(2, 40), torch.randn(2, 20, 40).to(half)
+    with torch.autocast("cuda", half):
+        found = outcome(module, lambda m, x: m(xyz.cuda(), x)[1], [features.cuda()])
+    expected = outcome(twin, lambda m, x: m(xyz.double(), x)[1], [features.double()])
+    assert [value.dtype for value in found[:3]] == [half, half, torch.float32]
+    assert_close(found, expected)
+
+
+def test_deterministic_gradients_repeat():
+    module = ops.PointnetSAModule([20, 24, 40], 300, 0.4, 32).cuda()
+    inputs = lattice(2, 400).cuda(), torch.randn(2, 20, 400).cuda()
+    with deterministic():
+        first, second = (outcome(module, lambda m, *x: m(*x)[1], inputs)[:9] for _ in range(2))
+    assert all(map(torch.equal, first, second))

@@ -14,6 +14,13 @@ constexpr int kHeight = 128;
 constexpr int kDepth = 16;
 constexpr int kMostSteps = 6;
 
+// A thread's finished quads. A row past the end is -1.
+template <int kCount>
+struct Results {
+  int rows[kCount], column;
+  Quad quads[kCount];
+};
+
 // Adds the addend to a stage's result, and takes its moments.
 struct ForwardEnding {
   static constexpr bool kIsForward = true;
@@ -24,26 +31,27 @@ struct ForwardEnding {
   StatisticsSink<float> sink;
   Moment<float>* partials;  // Null if no moments are wanted.
 
-  template <typename Part>
-  __device__ void use(Part& part, int top, int left, int rows, const Line<float>*,
-                      Totals& totals) const {
+  template <int kCount>
+  __device__ void use(Results<kCount>& results, const Line<float>*, Totals& totals) const {
     for (int slot = 0; slot < addend.slots; ++slot) {
-      int slots[Part::kCount], sources[Part::kCount];
+      int slots[kCount], sources[kCount];
+      float shares[kCount];
+      Quad terms[kCount];
 #pragma unroll
-      for (int i = 0; i < Part::kCount; ++i) {
-        slots[i] = top + Part::row(i) < rows ? (top + Part::row(i)) * addend.slots + slot : -1;
+      for (int i = 0; i < kCount; ++i) {
+        slots[i] = results.rows[i] < 0 ? -1 : results.rows[i] * addend.slots + slot;
+        shares[i] = addend.share(slots[i]);
       }
       reader.read(slots, sources);
+      load_quads(addend.matrix, sources, results.column, terms);
 #pragma unroll
-      for (int i = 0; i < Part::kCount; ++i) {
-        const float share = addend.share(sources[i] < 0 ? -1 : slots[i]);
-        part.quads[i].add(load_quad(addend.matrix, sources[i], left + Part::column()), share);
-      }
+      for (int i = 0; i < kCount; ++i)
+        results.quads[i].add(terms[i], sources[i] < 0 ? 0 : shares[i]);
     }
     if (partials == nullptr) return;
 #pragma unroll
-    for (int i = 0; i < Part::kCount; ++i) {
-      if (top + Part::row(i) < rows) totals.add(part.quads[i].values);
+    for (int i = 0; i < kCount; ++i) {
+      if (results.rows[i] >= 0) totals.add(results.quads[i].values);
     }
   }
 
@@ -59,21 +67,16 @@ struct BackwardEnding {
   TermSum<float>* partials;  // Null unless `input` is deferred.
 
   // Rows past the end have a gradient of 0, and so add nothing.
-  template <typename Part>
-  __device__ void use(const Part& grad, int top, int left, int, const Line<float>* all,
-                      Totals& totals) const {
+  template <int kCount>
+  __device__ void use(const Results<kCount>& grad, const Line<float>* lines, Totals& totals) const {
     if (partials == nullptr) return;
-    Part x;
+    Quad x[kCount];
+    load_quads(input.matrix, grad.rows, grad.column, x);
 #pragma unroll
-    for (int i = 0; i < Part::kCount; ++i) {
-      x.quads[i] = load_quad(input.matrix, top + Part::row(i), left + Part::column());
-    }
-    const Line<float>* lines = all + Part::column();
-#pragma unroll
-    for (int i = 0; i < Part::kCount; ++i) {
+    for (int i = 0; i < kCount; ++i) {
 #pragma unroll
       for (int j = 0; j < kQuad; ++j) {
-        const float value = x.quads[i].values[j];
+        const float value = x[i].values[j];
         const float gated = input.transform.gate(lines[j](value), grad.quads[i].values[j]);
         totals.grad[j] += gated;
         totals.product[j] += gated * (value - lines[j].mean);
@@ -159,16 +162,17 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   typename Ending::Totals totals{};
   for (int tile = first; tile < tiles; tile += job.splits) {
     Sums sums;
-    for (int k = 0; k < depth; k += kDepth) {
-      const auto& step = pipeline.next();
-      if (Ending::kIsForward && job.input.is_deferred) {
-        Line<float> lines[kDepth / 4];
-#pragma unroll
-        for (int i = 0; i < kDepth / 4; ++i) lines[i] = shared.lines[k + depth_in_fragment(2 * i)];
+    if (Ending::kIsForward && job.input.is_deferred) {
+      for (int k = 0; k < depth; k += kDepth) {
+        const auto& step = pipeline.next();
+        const Line<float>* lines = shared.lines + k;
         sums.add(step.inputs, step.weights, [&](float value, int, int at, int i) {
-          return activate(lines[at / 4 + i / 2], value);
+          return activate(lines[at + depth_in_fragment(i)], value);
         });
-      } else {
+      }
+    } else {
+      for (int k = 0; k < depth; k += kDepth) {
+        const auto& step = pipeline.next();
         sums.add(step.inputs, step.weights, AsStored{});
       }
     }
@@ -183,17 +187,16 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 #pragma unroll 1
       for (int row = 0; row < Sums::kBandRows; row += Part::kCount * Part::kLanes) {
         const int top = top_of(tile) + band * Sums::kBandRows + row;
-        Part part;
+        Results<Part::kCount> results;
+        results.column = left + Part::column();
 #pragma unroll
         for (int i = 0; i < Part::kCount; ++i) {
-          part.quads[i] =
+          results.rows[i] = top + Part::row(i) < rows ? top + Part::row(i) : -1;
+          results.quads[i] =
               *reinterpret_cast<Quad*>(&shared.band[row + Part::row(i)][Part::column()]);
         }
-        ending.use(part, top, left, rows, shared.lines, totals);
-#pragma unroll
-        for (int i = 0; i < Part::kCount; ++i) {
-          store_quad(job.result, top + Part::row(i), left + Part::column(), part.quads[i]);
-        }
+        ending.use(results, shared.lines + Part::column(), totals);
+        store_quads(job.result, results.rows, results.column, results.quads);
       }
     }
   }
@@ -219,8 +222,8 @@ int map_rows(const Cuda& cuda, Mapping job, Ending& ending, bool takes_sums) {
     ending.partials = cuda.scratch.take<Partial>(int64_t{job.result.columns} * job.splits);
   }
   with_constant<128, 64, 32>(width, [&](auto known) {
-    const Grid grid{job.column_tiles * job.splits, kThreads, 1, sizeof(Workspace<known(), Ending>)};
-    launch(cuda, map_tiles<known(), Ending>, grid.dependent(), job, ending);
+    launch_tiles<Workspace<known(), Ending>>(cuda, map_tiles<known(), Ending>,
+                                             job.column_tiles * job.splits, job, ending);
   });
   return job.splits;
 }

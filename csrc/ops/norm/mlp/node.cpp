@@ -132,15 +132,31 @@ void check_mlp(const Mlp& mlp) {
   }
 }
 
-}  // namespace
-
-MaybeTensor run_mlp(Mlp mlp, bool allows_tf32) {
+Tensor run_checked(Mlp& mlp, bool is_tf32) {
   std::vector<Tensor> leaves;
   bool needs_grad = false;
   for (const Tensor* leaf : leaves_of(mlp)) {
-    if (!is_plain(*leaf)) return {};
     if (leaf->defined()) leaves.push_back(*leaf);
     needs_grad |= leaf->defined() && leaf->requires_grad();
+  }
+  if (!needs_grad || !at::GradMode::is_enabled()) return run_mlp_forward(mlp, is_tf32, nullptr);
+  return SharedMlp::apply(at::TensorList(leaves), &mlp, is_tf32);
+}
+
+// Whether ATen's products would cost the host more time than half precision saves the GPU. Such an
+// MLP runs in TF32 under autocast too, which is at least as precise.
+bool is_small(const Mlp& mlp) {
+  constexpr int64_t kMostProducts = 1 << 26;
+  int64_t widths = 0;
+  for (const Stage& stage : mlp.stages) widths += stage.linear.defined() ? stage.linear.size(0) : 0;
+  return mlp.rows.numel() * widths <= kMostProducts * mlp.rows.size(-1);
+}
+
+}  // namespace
+
+MaybeTensor run_mlp(Mlp mlp, bool allows_tf32) {
+  for (const Tensor* leaf : leaves_of(mlp)) {
+    if (!is_plain(*leaf)) return {};
   }
   if (!is_plain(mlp.idx) || !is_plain(mlp.shares) || !is_plain(mlp.mask)) return {};
   for (const Stage& stage : mlp.stages) {
@@ -148,9 +164,15 @@ MaybeTensor run_mlp(Mlp mlp, bool allows_tf32) {
     check_needs_no_gradient(stage.running);
   }
   check_mlp(mlp);
-  const bool is_tf32 = allows_tf32 && !autocast_type(mlp.rows) && in_tf32::takes(mlp);
-  if (!needs_grad || !at::GradMode::is_enabled()) return run_mlp_forward(mlp, is_tf32, nullptr);
-  return SharedMlp::apply(at::TensorList(leaves), &mlp, is_tf32);
+  const auto half = autocast_type(mlp.rows);
+  if (!half) return run_checked(mlp, allows_tf32 && in_tf32::takes(mlp));
+  if (allows_tf32 && is_small(mlp)) {
+    Mlp wide = mlp;
+    wide.rows = mlp.rows.to(at::kFloat);
+    if (mlp.features.defined()) wide.features = mlp.features.to(at::kFloat);
+    if (in_tf32::takes(wide)) return run_checked(wide, true).to(*half);
+  }
+  return run_checked(mlp, false);
 }
 
 }  // namespace pointops::norm

@@ -51,15 +51,16 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) sum_panels(const Ou
 
   // Rows past the end have a gradient of 0, and so add nothing.
   Sums sums;
-  for (int row = split * kDepth; row < job.grad.rows; row += job.splits * kDepth) {
-    const auto& step = pipeline.next();
-    if (job.input.is_deferred) {
-      sums.add(step.inputs, step.grads, [&](float value, int band, int, int i) {
-        return activate(lines[band][i % 2], value);
-      });
-    } else {
-      sums.add(step.inputs, step.grads, AsStored{});
+  const auto add_all = [&](auto prepare) {
+    for (int row = split * kDepth; row < job.grad.rows; row += job.splits * kDepth) {
+      const auto& step = pipeline.next();
+      sums.add(step.inputs, step.grads, prepare);
     }
+  };
+  if (job.input.is_deferred) {
+    add_all([&](float value, int band, int, int i) { return activate(lines[band][i % 2], value); });
+  } else {
+    add_all(AsStored{});
   }
 
   const int height = job.grad.columns, width = job.input.matrix.columns;
@@ -83,9 +84,8 @@ void sum_splits(const Cuda& cuda, OuterProducts& job) {
   const int most = multiprocessor_count(cuda) * kResidentBlocks / job.tiles;
   job.splits = larger(1, smaller(most, job.grad.rows / kLeastRows));
   job.partials = cuda.scratch.take<float>(int64_t{height} * width * job.splits);
-  const Grid grid{job.tiles * job.splits, kThreads, 1,
-                  sizeof(Workspace<kInputs, kOutputs, kDepth>)};
-  launch(cuda, sum_panels<kInputs, kOutputs, kDepth>, grid.dependent(), job);
+  launch_tiles<Workspace<kInputs, kOutputs, kDepth>>(cuda, sum_panels<kInputs, kOutputs, kDepth>,
+                                                     job.tiles * job.splits, job);
 }
 
 // A block owns `kThreads / lanes` neighbouring results, and each has `lanes` threads.

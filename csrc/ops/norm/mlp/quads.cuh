@@ -9,33 +9,46 @@ namespace pointops::norm {
 constexpr int kQuad = 4;
 using Quad = Pack<float, kQuad>;
 
-// Values outside the matrix read as zeros.
-__device__ inline Quad load_quad(const Matrix& matrix, int row, int column) {
-  Quad quad{};
-  const float* first = matrix.values + int64_t{row} * matrix.stride + column;
-  const int count = static_cast<unsigned>(row) < matrix.rows ? matrix.columns - column : 0;
-  if (matrix.is_packed) {
-    if (count > 0) quad = *reinterpret_cast<const Quad*>(first);
-  } else {
+// Calls `body(piece, i, j)` for what the matrix has of the quad at `column` of each row. A piece is
+// a pack that starts at value `j` of quad `i`. The one branch comes first, so that loads overlap.
+template <int kCount, typename Body>
+__device__ void for_each_piece(const Matrix& matrix, const int (&rows)[kCount], int column,
+                               Body body) {
+  const auto visit = [&](auto width) {
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
-      if (i < count) quad.values[i] = first[i];
+    for (int i = 0; i < kCount; ++i) {
+      float* first = matrix.values + int64_t{rows[i]} * matrix.stride + column;
+#pragma unroll
+      for (int j = 0; j < kQuad; j += decltype(width)::value) {
+        const bool exists =
+            static_cast<unsigned>(rows[i]) < matrix.rows && column + j < matrix.columns;
+        if (exists) body(*reinterpret_cast<Pack<float, decltype(width)::value>*>(first + j), i, j);
+      }
     }
-  }
-  return quad;
+  };
+  if (matrix.is_packed) return visit(std::integral_constant<int, kQuad>{});
+  visit(std::integral_constant<int, 1>{});
 }
 
-__device__ inline void store_quad(const Matrix& matrix, int row, int column, const Quad& quad) {
-  float* first = matrix.values + int64_t{row} * matrix.stride + column;
-  const int count = row < matrix.rows ? matrix.columns - column : 0;
-  if (matrix.is_packed) {
-    if (count > 0) *reinterpret_cast<Quad*>(first) = quad;
-  } else {
+// Values outside the matrix read as zeros.
+template <int kCount>
+__device__ void load_quads(const Matrix& matrix, const int (&rows)[kCount], int column,
+                           Quad (&quads)[kCount]) {
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
-      if (i < count) first[i] = quad.values[i];
-    }
-  }
+  for (Quad& quad : quads) quad = {};
+  for_each_piece(matrix, rows, column, [&](auto piece, int i, int j) {
+    memcpy(&quads[i].values[j], &piece, sizeof(piece));
+  });
+}
+
+template <int kCount>
+__device__ void store_quads(const Matrix& matrix, const int (&rows)[kCount], int column,
+                            const Quad (&quads)[kCount]) {
+  for_each_piece(matrix, rows, column, [&](auto& piece, int i, int j) {
+    auto copy = std::decay_t<decltype(piece)>{};
+    memcpy(&copy, &quads[i].values[j], sizeof(copy));
+    piece = copy;
+  });
 }
 
 // A thread's share of kRows by kColumns values: the same four columns of every kLanes-th row.
@@ -44,7 +57,6 @@ struct Share {
   static constexpr int kQuads = kColumns / kQuad;
   static constexpr int kLanes = kThreads / kQuads;
   static constexpr int kCount = ceil_div(kRows, kLanes);
-  Quad quads[kCount];
 
   static __device__ int column() { return threadIdx.x % kQuads * kQuad; }
   static __device__ int row(int i) { return threadIdx.x / kQuads + i * kLanes; }

@@ -29,13 +29,14 @@ __global__ void scatter_slots(const Matrix grad, const Addend addend, const RowR
                               const Divider row_of_slot, unsigned quads) {
   const int64_t first = static_cast<uint64_t>(thread_index()) / quads * kSlots;
   const int column = static_cast<int>(thread_index() - first / kSlots * quads) * kQuad;
-  int slots[kSlots], targets[kSlots];
+  int slots[kSlots], sources[kSlots], targets[kSlots];
   Quad terms[kSlots];
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) {
     slots[i] = first + i < addend.table.slots() ? static_cast<int>(first + i) : -1;
-    terms[i] = load_quad(grad, slots[i] < 0 ? -1 : row_of_slot.quotient(slots[i]), column);
+    sources[i] = slots[i] < 0 ? -1 : row_of_slot.quotient(slots[i]);
   }
+  load_quads(grad, sources, column, terms);
   reader.read(slots, targets);
   float shares[kSlots];
 #pragma unroll

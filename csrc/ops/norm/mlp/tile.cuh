@@ -226,4 +226,17 @@ __device__ Shared& shared_as() {
   return *reinterpret_cast<Shared*>(shared_quads);
 }
 
+// As `launch`, for a kernel whose shared memory is a `Shared`. Its size is known to be allowed,
+// which saves the host the several microseconds that asking takes.
+template <typename Shared, typename... Parameters, typename... Arguments>
+void launch_tiles(const Cuda& cuda, void (*kernel)(Parameters...), int blocks,
+                  const Arguments&... arguments) {
+  check_cuda(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  const LaunchConfig plain(cuda, kernel, Grid{blocks, kThreads}.dependent());
+  cudaLaunchConfig_t config = *plain.get();
+  config.dynamicSmemBytes = sizeof(Shared);
+  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
 }  // namespace pointops::norm
