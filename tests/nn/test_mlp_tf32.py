@@ -112,9 +112,8 @@ def test_autocast_gives_half_precision(half):
     assert_close(found, expected)
 
 
-def test_deterministic_gradients_repeat():
+def test_deterministic_gradients_repeat(deterministic):
     module = ops.PointnetSAModule([20, 24, 40], 300, 0.4, 32).cuda()
     inputs = lattice(2, 400).cuda(), torch.randn(2, 20, 400).cuda()
-    with deterministic():
-        first, second = (outcome(module, lambda m, *x: m(*x)[1], inputs)[:9] for _ in range(2))
+    first, second = (outcome(module, lambda m, *x: m(*x)[1], inputs)[:9] for _ in range(2))
     assert all(map(torch.equal, first, second))

@@ -143,13 +143,13 @@ def _suits_pytorch(x: Tensor, training: bool) -> bool:
     """Whether PyTorch's norm alone is as fast, or up to a quarter faster, on this (N, C, ...).
 
     With many channels, cuDNN fills a GPU with a block for each, and may read its planes only once.
-    Rows that do not divide into vectors slow our kernels. Small tensors are bound by the host.
+    Wide rows that do not divide into vectors slow our kernels. Small tensors are bound by the host.
     """
     if x.numel() < 2**23 or not x.is_cuda:
         return False
     is_ragged = x.shape[1] * x.stride(1) % 8 != 0
     if x.shape[1] <= 256:
-        return is_ragged and not training
+        return is_ragged and not training and x.shape[1] >= 128
     return is_ragged or x.stride(1) >= 256
 
 

@@ -11,8 +11,7 @@ namespace pointops::norm {
 namespace {
 
 constexpr int kHeight = 128;
-constexpr int kDepth = 16;
-constexpr int kMostSteps = 6;
+constexpr int kDepth = 32;
 
 // A thread's finished quads. A row past the end is -1.
 template <int kCount>
@@ -116,20 +115,17 @@ template <int kWidth, typename Ending>
 struct Workspace {
   using Sums = Tile<kHeight, kWidth, kWidth == 32 ? 1 : 2>;
   using Lines = Line<float>[Ending::kIsForward ? kMostDeferredChannels : kWidth];
-  using Band = float[Sums::kBandRows][kWidth + kQuad];
-  struct Step {
-    Panel<kHeight, kDepth, true> inputs;
-    Panel<kWidth, kDepth, Ending::kIsForward> weights;
-  };
-  static constexpr int kSteps =
-      smaller<int>(kMostSteps, (kSharedBytes - sizeof(Lines) - sizeof(Band)) / sizeof(Step));
-
-  Step ring[kSteps];
-  Lines lines;
-  union {
-    alignas(Quad) Band band;
+  union Step {
+    struct {
+      Panel<kHeight, kDepth, true> inputs;
+      Panel<kWidth, kDepth, Ending::kIsForward> weights;
+    } panels;
+    float band[Sums::kBandRows][kWidth + 8];
     typename Ending::Mergeable totals[kThreads];
   };
+
+  Step ring[(kSharedBytes - sizeof(Lines)) / sizeof(Step)];
+  Lines lines;
 };
 
 template <int kWidth, typename Ending>
@@ -147,8 +143,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   wait_and_hold_next_grid();
   Pipeline pipeline(shared.ring, [&, tile = first, k = 0](typename Shared::Step& step) mutable {
     if (tile >= tiles) return;
-    step.inputs.fetch(job.input.matrix, top_of(tile), k);
-    step.weights.fetch(job.linear, left, k);
+    step.panels.inputs.fetch(job.input.matrix, top_of(tile), k);
+    step.panels.weights.fetch(job.linear, left, k);
     k = k + kDepth < depth ? k + kDepth : 0;
     if (k == 0) tile += job.splits;
   });
@@ -166,22 +162,24 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       for (int k = 0; k < depth; k += kDepth) {
         const auto& step = pipeline.next();
         const Line<float>* lines = shared.lines + k;
-        sums.add(step.inputs, step.weights, [&](float value, int, int at, int i) {
-          return activate(lines[at + depth_in_fragment(i)], value);
-        });
+        sums.add(step.panels.inputs, step.panels.weights, depth - k,
+                 [&](float value, int, int at, int i) {
+                   return activate(lines[at + depth_in_fragment(i)], value);
+                 });
       }
     } else {
       for (int k = 0; k < depth; k += kDepth) {
         const auto& step = pipeline.next();
-        sums.add(step.inputs, step.weights, AsStored{});
+        sums.add(step.panels.inputs, step.panels.weights, depth - k, AsStored{});
       }
     }
 
+    auto& finished = pipeline.current().band;
 #pragma unroll
     for (int band = 0; band < Sums::kBands; ++band) {
-      if (band > 0) __syncthreads();
+      __syncthreads();
       sums.for_each_pair(band, [&](int row, int column, float2 pair) {
-        *reinterpret_cast<float2*>(&shared.band[row][column]) = pair;
+        *reinterpret_cast<float2*>(&finished[row][column]) = pair;
       });
       __syncthreads();
 #pragma unroll 1
@@ -193,7 +191,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
         for (int i = 0; i < Part::kCount; ++i) {
           results.rows[i] = top + Part::row(i) < rows ? top + Part::row(i) : -1;
           results.quads[i] =
-              *reinterpret_cast<Quad*>(&shared.band[row + Part::row(i)][Part::column()]);
+              *reinterpret_cast<Quad*>(&finished[row + Part::row(i)][Part::column()]);
         }
         ending.use(results, shared.lines + Part::column(), totals);
         store_quads(job.result, results.rows, results.column, results.quads);
@@ -201,7 +199,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     }
   }
   if (ending.partials == nullptr) return;
-  store_merged<Part>(job, left, Ending::mergeable(totals), shared.totals, ending.partials);
+  store_merged<Part>(job, left, Ending::mergeable(totals), shared.ring[0].totals, ending.partials);
 }
 
 // Returns how many partial sums each column has, if it `takes_sums`.

@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) sum_panels(const Ou
   const auto add_all = [&](auto prepare) {
     for (int row = split * kDepth; row < job.grad.rows; row += job.splits * kDepth) {
       const auto& step = pipeline.next();
-      sums.add(step.inputs, step.grads, prepare);
+      sums.add(step.inputs, step.grads, kDepth, prepare);
     }
   };
   if (job.input.is_deferred) {

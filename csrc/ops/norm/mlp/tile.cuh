@@ -80,10 +80,14 @@ struct Panel {
     });
   }
 
+  // The tensor cores want the middle two values of the right operand's fragment swapped.
+  template <bool kIsRight>
   __device__ Quad fragment(int side, int depth) const {
+    const auto swapped = [](int i) { return kIsRight ? i % 2 * 2 + i / 2 : i; };
     Quad part;
     if constexpr (kIsDepthLast) {
-      const float* row = &values[side + lane_index() % 16][depth + lane_index() / 16 * 4];
+      const int i = swapped(lane_index() / 8);
+      const float* row = &values[side + i % 2 * 8 + lane_index() % 8][depth + i / 2 * 4];
       POINTOPS_AMPERE_ASM(
           "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=f"(part.values[0]),
           "=f"(part.values[1]), "=f"(part.values[2]),
@@ -91,7 +95,7 @@ struct Panel {
     } else {
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-        part.values[i] = values[depth + depth_in_fragment(i)][side + side_in_fragment(i)];
+        part.values[swapped(i)] = values[depth + depth_in_fragment(i)][side + side_in_fragment(i)];
       }
     }
     return part;
@@ -108,14 +112,17 @@ class Pipeline {
   }
   __device__ ~Pipeline() { POINTOPS_AMPERE_ASM("cp.async.wait_all;" :: : "memory"); }
 
-  // The whole block must call this, once it has finished with the step before.
-  __device__ const Step& next() {
+  // The whole block must call this, once it has finished with the step before. Until then, it may
+  // reuse that one's memory.
+  __device__ Step& next() {
     POINTOPS_AMPERE_ASM("cp.async.wait_group %0;" ::"n"(kSteps - 2) : "memory");
     __syncthreads();
     start(place_);
     place_ = place_ == kSteps - 1 ? 0 : place_ + 1;
-    return ring_[place_];
+    return current();
   }
+
+  __device__ Step& current() const { return ring_[place_]; }
 
  private:
   __device__ void start(int place) {
@@ -138,17 +145,20 @@ class Tile {
 
   static __device__ int top_in_band() { return threadIdx.x / kWarpSize / kAcross * kFragment; }
 
-  // Adds the product of two panels. The left one's values go through `prepare(value, band, depth,
-  // i)`, where they are value `i` of the fragment that starts at `depth`.
+  // Adds the product of two panels, which hold zeros past `terms`. The left one's values go through
+  // `prepare(value, band, depth, i)`, where they are value `i` of the fragment that starts at
+  // `depth`.
   template <int kDepth, bool kIsLeftDepthLast, bool kIsRightDepthLast, typename Prepare>
   __device__ void add(const Panel<kHeight, kDepth, kIsLeftDepthLast>& left,
-                      const Panel<kWidth, kDepth, kIsRightDepthLast>& right, Prepare prepare) {
+                      const Panel<kWidth, kDepth, kIsRightDepthLast>& right, int terms,
+                      Prepare prepare) {
 #pragma unroll
     for (int depth = 0; depth < kDepth; depth += kFragment / 2) {
+      if (depth > 0 && depth % kFragment == 0 && depth >= terms) break;
       Quad a[kBands];
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {
-        a[band] = left.fragment(band * kBandRows + top_in_band(), depth);
+        a[band] = left.template fragment<false>(band * kBandRows + top_in_band(), depth);
       }
       Bits rows[kBands];
 #pragma unroll
@@ -160,11 +170,11 @@ class Tile {
       }
 #pragma unroll
       for (int j = 0; j < kOver; ++j) {
-        const Bits columns = rounded(right.fragment(left_of(j), depth));
+        const Bits columns = rounded(right.template fragment<true>(left_of(j), depth));
 #pragma unroll
         for (int band = 0; band < kBands; ++band) {
-          multiply(sums_[band][j][0], rows[band], columns.values[0], columns.values[2]);
-          multiply(sums_[band][j][1], rows[band], columns.values[1], columns.values[3]);
+          multiply(sums_[band][j][0], rows[band], columns.values[0], columns.values[1]);
+          multiply(sums_[band][j][1], rows[band], columns.values[2], columns.values[3]);
         }
       }
     }
