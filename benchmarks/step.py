@@ -22,8 +22,11 @@ from benchmarks.networks.pointnet2 import PointNet2
 
 # A kernel belongs to the first part whose pattern its name matches.
 PARTS = {
-    "Norm, ReLU, max": r"batch_?norm|bn_|::norm::|clamp_scalar|threshold|MaxOps",
-    "Convolutions": r"gemm|gemv|cutlass|nvjet|splitK|xmma|cudnn|[dw]grad",
+    "Norm, ReLU, max": (
+        r"batch_?norm|bn_|(moments|_terms|normalized|scan_groups|over_slots)<"
+        r"|clamp_scalar|threshold|MaxOps"
+    ),
+    "Convolutions": r"gemm|gemv|cutlass|nvjet|splitK|xmma|cudnn|[dw]grad|map_tiles|_panels|_splits",
     "Sampling, search, grouping": r"pointops::|scatter_gather",
     "The rest": r"",
 }
