@@ -16,6 +16,8 @@ def installed(module: str, device: str) -> dict[str, Any]:
     """`module` under the name of its package, or nothing if that has no build for `device`."""
     package = module.partition(".")[0]
     # Under the runner, the import would give the adapter, and pointops would race itself.
-    if active_finder() or not find_spec(package) or (device == "cuda" and not HAS_CUDA[package]()):
+    if active_finder() or not find_spec(package):
+        return {}
+    if device == "cuda" and package in HAS_CUDA and not HAS_CUDA[package]():
         return {}
     return {package: import_module(module)}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import pointops
+from benchmarks.cases._peers import installed
 from benchmarks.cases.emd_approx import squared_distances
 from benchmarks.data import Data, Pair, as_tensor
 from benchmarks.measure import Case
@@ -61,7 +62,7 @@ def search_case(clouds: Callable[[], Pair], device: str) -> Case:
         peers["torch.compile"] = lambda: (compiled(x, y), compiled(y, x))
         if find_spec("pykeops"):
             peers["KeOps"] = partial(with_keops, x, y)
-        if find_spec("pytorch3d"):
+        if installed("pytorch3d", device):
             peers["pytorch3d"] = partial(with_pytorch3d, x, y)
     if device == "cpu" and find_spec("scipy"):
         peers["SciPy"] = partial(with_scipy, x, y)
