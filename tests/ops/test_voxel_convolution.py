@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import strategies
 from support import assert_near, assert_same
+from support.device_limits import LIMITS, Limits, limited_to
 from support.sparse_reference import DenseLayer, random_coords
 
 from pointops import kernel_map, sparse_conv
@@ -117,7 +118,7 @@ def test_every_width(backend, dtype, channels, groups):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-@pytest.mark.parametrize("channels", [(4, 32), (16, 64)], ids=str)
+@pytest.mark.parametrize("channels", [(4, 32), (16, 64), (8, 128)], ids=str)
 def test_a_kernel_of_more_than_32_offsets(device, dtype, channels):
     assert_as_dense(*submanifold_pair(device, 300, (1, 7, 8, 9), 5, unique=False), channels, dtype)
 
@@ -127,6 +128,28 @@ def test_a_kernel_of_more_than_32_offsets(device, dtype, channels):
 @pytest.mark.parametrize("width", [16, 32, 64, 128])
 def test_enough_rows_to_fill_the_gpu(dtype, width):
     assert_as_dense(*submanifold_pair("cuda", 60_000, (1, 300, 300)), (width, width), dtype)
+
+
+# With three multiprocessors, each block of Hopper's kernels takes many tiles, and shares of the
+# pairs span several offsets. With Ampere's limits, Hopper runs the other GPUs' kernels.
+@pytest.mark.cuda
+@pytest.mark.parametrize("limits", [Limits(1 << 20, 1, 3), LIMITS["ampere"]], ids=["few", "ampere"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("channels", "groups", "kernel"),
+    [
+        ((64, 96), 1, 3),
+        ((136, 184), 1, 3),
+        ((128, 264), 1, 3),
+        ((256, 512), 2, 3),
+        ((72, 128), 1, 7),
+    ],
+    ids=str,
+)
+def test_wide_layers_on_other_gpus(limits, dtype, channels, groups, kernel):
+    pair = submanifold_pair("cuda", 3000, (1, 60, 70), kernel, unique=False)
+    with limited_to(limits):
+        assert_as_dense(*pair, channels, dtype, groups)
 
 
 @pytest.mark.cuda

@@ -122,7 +122,10 @@ void multiply(const Cuda& cuda, const Product<F>& job) {
       outs,           static_cast<unsigned>(sizeof(F) * weight.groups * ins),
       result};
   const auto on_tensor_cores = [&](auto math) {
-    multiply_on_tensor_cores<decltype(math)>(cuda, padded);
+    using Math = decltype(math);
+    const bool is_wide = outs > 64 || (outs > 32 && ins * sizeof(F) >= 128);
+    is_wide&& runs_sm90a_code() ? multiply_on_hopper<Math>(cuda, padded)
+                                : multiply_on_tensor_cores<Math>(cuda, padded);
   };
   if (is_depthwise || !with_tensor_cores<F>(job.allow_tf32, on_tensor_cores)) {
     multiply_plainly(cuda, padded, is_depthwise);
@@ -147,7 +150,11 @@ void weight_gradient(const Cuda& cuda, const WeightGradient<F>& job) {
       round_up(true_outs, kVector<F>)};
   PartialSums<F> partial{};
   const auto on_tensor_cores = [&](auto math) {
-    partial = sum_pairs_on_tensor_cores<decltype(math)>(cuda, padded);
+    using Math = decltype(math);
+    const bool is_wide = larger(padded.ins, padded.outs) * sizeof(F) > 128;
+    partial = is_wide && !std::is_same_v<Math, Tf32> && runs_sm90a_code()
+                  ? sum_pairs_on_hopper(cuda, padded)
+                  : sum_pairs_on_tensor_cores<Math>(cuda, padded);
   };
   if (is_depthwise || !with_tensor_cores<F>(job.allow_tf32, on_tensor_cores)) {
     partial = sum_pairs_plainly(cuda, padded, is_depthwise);

@@ -38,8 +38,6 @@ struct alignas(smaller(4 * kCount, 16)) Words {
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-#if __CUDA_ARCH__ >= 800
-
 __device__ inline uint32_t round_to_tf32(uint32_t bits) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
   return bits;
@@ -49,8 +47,6 @@ __device__ inline uint32_t round_to_tf32(uint32_t bits) {
 __device__ inline uint32_t tf32_remainder(uint32_t bits) {
   return __float_as_uint(__uint_as_float(bits) - __uint_as_float(bits & 0xffffe000));
 }
-
-#endif
 
 // Before Ampere only float16 has this, and the host sends the other types down the plain path.
 template <typename Math>
@@ -91,16 +87,24 @@ __device__ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t
 
 #undef POINTOPS_MMA
 
+__device__ inline unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
 // Copies 16 bytes, or writes zeros without reading. Before Ampere it is done when it returns.
-__device__ inline void copy_async(void* shared, const void* global, bool exists = true) {
+__device__ inline void copy_async(unsigned shared, const void* global, bool exists = true) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
-               "l"(global), "r"(exists ? 16 : 0)
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
+               "r"(exists ? 16 : 0)
                : "memory");
 #else
-  *static_cast<uint4*>(shared) = exists ? *static_cast<const uint4*>(global) : uint4{};
+  *static_cast<uint4*>(__cvta_shared_to_generic(shared)) =
+      exists ? *static_cast<const uint4*>(global) : uint4{};
 #endif
+}
+
+__device__ inline void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 // Ends a group of this thread's copies.

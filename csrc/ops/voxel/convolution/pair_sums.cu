@@ -5,8 +5,7 @@
 // pair through shared memory, in stages that are filled ahead. Its four warps divide a large tile
 // two by two; with a small one they divide the pairs, and add up at the end.
 
-#include "ops/voxel/convolution/mma.cuh"
-#include "ops/voxel/convolution/padded.cuh"
+#include "ops/voxel/convolution/stage_filler.cuh"
 
 namespace pointops::sparse {
 namespace {
@@ -15,23 +14,21 @@ constexpr int kStages = 3;
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
 
-template <typename MathType, int kWarpChannels, int kWarpsAcross, int kMmaSteps>
+template <typename MathType, int kWarpChannels, int kWarpsAcross, int kMmaSteps, int kResident>
 struct Shape {
   using Math = MathType;
   using F = Stored<Math>;
+  static constexpr int kBlocks = kResident;  // On a multiprocessor.
   static constexpr int kAcross = kWarpsAcross;
   static constexpr int kSlices = kWarps / (kAcross * kAcross);  // Warps that share a tile.
   static constexpr int kSpan = kWarpChannels / 8;               // A lane's channels of a row.
   static constexpr int kChannels = kWarpChannels * kAcross;
   static constexpr int kMmaPairs = 32 / sizeof(F);
   static constexpr int kPairs = kMmaPairs * kMmaSteps;  // In a stage.
-  static constexpr int kVectors = kChannels / kVector<F>;
-  static constexpr int kCopies = kPairs * kVectors / kThreads;
 
-  // The padding puts four consecutive pairs, which a warp reads together, in different banks.
-  struct Rows {
-    F grad[kChannels], source[kChannels], padding[32 / sizeof(F)];
-  };
+  using Filler = StageFiller<F, kChannels, kPairs>;
+  using Rows = typename Filler::Rows;
+  static_assert(Filler::kThreads == kThreads);
 
   union Shared {
     Rows stages[kStages][kPairs];
@@ -66,70 +63,6 @@ struct Operands {
       }
     }
   }
-};
-
-// Where a block's tile lies in the weight.
-struct TilePlace {
-  int group, first_out, first_in;
-};
-
-// Fills the stages, one after the other. A thread copies one vector of both rows of a few pairs,
-// and reads those pairs a stage before it needs them.
-template <typename S>
-class StageFiller {
-  using F = typename S::F;
-
- public:
-  __device__ StageFiller(const PaddedPairs<F>& job, TilePlace place, int begin, int end)
-      : job_(job), next_(begin + threadIdx.x / S::kVectors), end_(end) {
-    has_out_ = place.first_out + channel() < job.outs;
-    has_in_ = place.first_in + channel() < job.ins;
-    grad_ = job.grad + (has_out_ ? place.group * job.outs + place.first_out + channel() : 0);
-    source_ = job.source + (has_in_ ? place.group * job.ins + place.first_in + channel() : 0);
-    read_pairs();
-  }
-
-  __device__ void fill(typename S::Rows* stage) {
-    const uint64_t grad_stride = unsigned(job_.groups * job_.outs);
-    const uint64_t source_stride = unsigned(job_.groups * job_.ins);
-#pragma unroll
-    for (int i = 0; i < S::kCopies; ++i) {
-      auto& rows = stage[threadIdx.x / S::kVectors + i * kPairsAtOnce];
-      const bool exists = next_ + i * kPairsAtOnce < end_;
-      copy_async(rows.grad + channel(), grad_ + grad_stride * unsigned(pairs_[i].row),
-                 exists && has_out_);
-      copy_async(rows.source + channel(), source_ + source_stride * unsigned(pairs_[i].source),
-                 exists && has_in_);
-    }
-    commit_copies();
-    next_ += S::kPairs;
-    read_pairs();
-  }
-
- private:
-  static constexpr int kPairsAtOnce = kThreads / S::kVectors;
-
-  __device__ static int channel() { return threadIdx.x % S::kVectors * kVector<F>; }
-
-  __device__ void read_pairs() {
-#pragma unroll
-    for (int i = 0; i < S::kCopies; ++i) {
-      pairs_[i] = job_.plan.pairs[smaller(next_ + i * kPairsAtOnce, end_ - 1)];
-    }
-    // Later pairs would otherwise come from device memory, and each stage would wait for them.
-    const int later = next_ + 4 * S::kPairs + threadIdx.x % S::kVectors * kPairsAtOnce;
-    if (threadIdx.x % S::kVectors < S::kCopies && later < end_) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(job_.plan.pairs + later));
-    }
-  }
-
-  const PaddedPairs<F>& job_;
-  const F* grad_;
-  const F* source_;
-  bool has_out_, has_in_;
-  int next_;
-  const int end_;
-  Pair pairs_[S::kCopies];
 };
 
 // A warp's sums. Lane 4 * g + t has `kSpan` outs from g * kSpan, and twice as many ins.
@@ -181,24 +114,20 @@ struct WarpSums {
 };
 
 template <typename S>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, S::kBlocks)
     sum_pairs(const __grid_constant__ PaddedPairs<typename S::F> job,
               const PartialSums<typename S::F> partial) {
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<typename S::Shared*>(memory);
   wait_and_hold_next_grid();
-  const int in_tiles = ceil_div(job.ins, S::kChannels);
-  const int out_tiles = ceil_div(job.outs, S::kChannels);
-  const int tile = blockIdx.x;
-  const TilePlace place{tile / in_tiles / out_tiles, tile / in_tiles % out_tiles * S::kChannels,
-                        tile % in_tiles * S::kChannels};
+  const TilePlace place = job.place_of(blockIdx.x, S::kChannels, S::kChannels);
 
   partial.shares.for_each_part(blockIdx.y, [&](int slot, int begin, int end) {
-    StageFiller<S> filler(job, place, begin, end);
+    typename S::Filler filler(job, place, Weave(partial.shares, blockIdx.y, slot), begin, end);
     WarpSums<S> sums;
 #pragma unroll
     for (int stage = 0; stage < kStages - 1; ++stage) filler.fill(shared.stages[stage]);
-    for (int stage = 0; begin < end; begin += S::kPairs) {
+    for (int stage = 0, at = filler.first_stage(begin); at < end; at += S::kPairs) {
       wait_for_copies<kStages - 2>();
       __syncthreads();
       filler.fill(shared.stages[stage == 0 ? kStages - 1 : stage - 1]);
@@ -232,23 +161,12 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename S, typename F>
-PartialSums<F> run(const Cuda& cuda, const PaddedPairs<F>& job, int blocks_per_multiprocessor) {
-  const int64_t tiles =
-      int64_t{job.groups} * ceil_div(job.outs, S::kChannels) * ceil_div(job.ins, S::kChannels);
-  const int64_t most_pairs = int64_t{job.table.rows} * job.table.volume;
-  // Whole waves of blocks, with shares long enough to pay for their partial sums, and short enough
-  // to keep those precise.
-  constexpr int kShortest = 1 << 9;
-  constexpr int kLongest = 1 << 18;
-  const int64_t wave =
-      larger<int64_t>(blocks_per_multiprocessor * multiprocessor_count(cuda) / tiles, 1);
-  const int64_t count = smaller(wave * ceil_div(ceil_div(most_pairs, kLongest), wave),
-                                ceil_div(most_pairs, kShortest));
-  const Shares shares{job.plan.starts, job.table.volume, static_cast<int>(count)};
-  const int64_t size = int64_t{job.groups} * job.outs * job.ins;
-  const PartialSums<F> partial{shares, cuda.scratch.take<float>(shares.slots() * size)};
+PartialSums<F> run(const Cuda& cuda, const PaddedPairs<F>& job) {
+  const int64_t tiles = job.tiles(S::kChannels, S::kChannels);
+  const auto partial = share_pairs(cuda, job, tiles, S::kBlocks * multiprocessor_count(cuda));
   launch(cuda, sum_pairs<S>,
-         Grid{tiles, kThreads, shares.count, sizeof(typename S::Shared)}.dependent(), job, partial);
+         Grid{tiles, kThreads, partial.shares.count, sizeof(typename S::Shared)}.dependent(), job,
+         partial);
   return partial;
 }
 
@@ -257,16 +175,17 @@ PartialSums<F> run(const Cuda& cuda, const PaddedPairs<F>& job, int blocks_per_m
 template <typename Math, typename F>
 PartialSums<F> sum_pairs_on_tensor_cores(const Cuda& cuda, const PaddedPairs<F>& job) {
   const int channels = larger(job.ins, job.outs);
-  if (channels <= 16) return run<Shape<Math, 16, 1, 8>>(cuda, job, 5);
-  if (channels <= 32) return run<Shape<Math, 32, 1, 4>>(cuda, job, 5);
+  constexpr bool kIsFull = std::is_same_v<Math, float>;
+  if (channels <= 16) return run<Shape<Math, 16, 1, 8, 5>>(cuda, job);
+  if (channels <= 32) return run<Shape<Math, 32, 1, 4, kIsFull ? 4 : 5>>(cuda, job);
   // Full float32 has no registers to spare for the widest tile.
-  if constexpr (!std::is_same_v<Math, float>) {
+  if constexpr (!kIsFull) {
     const auto area = [&](int side) {
       return int64_t{round_up(job.ins, side)} * round_up(job.outs, side);
     };
-    if (2 * area(128) <= 3 * area(64)) return run<Shape<Math, 64, 2, 2>>(cuda, job, 2);
+    if (2 * area(128) <= 3 * area(64)) return run<Shape<Math, 64, 2, 2, 2>>(cuda, job);
   }
-  return run<Shape<Math, 32, 2, sizeof(F) == 2 ? 4 : 2>>(cuda, job, 4);
+  return run<Shape<Math, 32, 2, 4, kIsFull ? 3 : 4>>(cuda, job);
 }
 
 #define INSTANTIATE(Math)                                             \

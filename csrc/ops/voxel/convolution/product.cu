@@ -1,5 +1,6 @@
 // The product on the tensor cores, as an implicit matrix product in which each warp keeps the sums
 // of its rows (see warp_tile.cuh). The two kernels differ in how the weights reach the warps.
+// blockIdx.x names a tile of tiling.cuh, and blockIdx.y a split.
 
 #include "ops/voxel/convolution/warp_tile.cuh"
 
@@ -92,7 +93,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kBlocks)
 #pragma unroll
         for (int at = 0; at < Tile::kPieceWeights; at += kWarps * kWarpSize) {
           const int index = i * Tile::kPieceWeights + at + threadIdx.x;
-          copy_async(&shared.weights[stage][index], weights + index);
+          copy_async(shared_address(&shared.weights[stage][index]), weights + index);
         }
       }
       commit_copies();
@@ -116,80 +117,13 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kBlocks)
   tile.store();
 }
 
-// A warp owns one operand `a`. blockIdx.y is the offset.
-template <typename Tile, typename F>
-__global__ void pack_weights(const __grid_constant__ PaddedProduct<F> job, const Tiling tiling) {
-  constexpr int kPerWord = 4 / sizeof(F);
-  wait_for_prior_grid();
-  const int operand = thread_index() % Tile::kPieceWeights / kWarpSize;
-  const int piece = thread_index() / Tile::kPieceWeights % tiling.pieces;
-  const int tile = thread_index() / Tile::kPieceWeights / tiling.pieces;
-  if (tile >= tiling.channel_tiles) return;
-  const int group = tile / tiling.tiles_per_group;
-  const int channel = Tile::channel_of(operand % Tile::kMmas);
-  const int out = tile % tiling.tiles_per_group * Tile::kChannels + channel;
-  const int in = (piece * 4 + lane_in_group()) * (Tile::kPieceChannels / 4) +
-                 operand / Tile::kMmas * 2 * kPerWord;
-  Pack<float, 4 * kPerWord> values;
-#pragma unroll
-  for (int i = 0; i < 4 * kPerWord; ++i) {
-    const int word = i / kPerWord;
-    values.values[i] =
-        job.weight.at(group, out + word % 2, blockIdx.y, in + word / 2 * kPerWord + i % kPerWord);
-  }
-  const int64_t step = (int64_t{tile} * job.table.volume + blockIdx.y) * tiling.pieces + piece;
-  uint4* to = tiling.weights + step * Tile::kPieceWeights + operand * kWarpSize + lane_index();
-  store_pack(reinterpret_cast<F*>(to), values.template to<F>());
-  if (tiling.bias != nullptr && blockIdx.y == 0 && in == 0) {
-    for (int i = 0; i < 2; ++i)
-      tiling.bias[tile * Tile::kChannels + channel + i] = job.bias_at(group, out + i);
-  }
-}
-
-template <typename F>
-__global__ void add_splits(const Tiling tiling, int64_t size, F* result) {
-  wait_for_prior_grid();
-  const int64_t at = thread_index() * 4;
-  if (at >= size) return;
-  Pack<float, 4> sum = {};
-#pragma unroll 4
-  for (int split = 0; split < tiling.splits; ++split) {
-    sum.add(load_pack<4>(tiling.partial_sums + split * size + at));
-  }
-  store_pack(result + at, sum.template to<F>());
-}
-
-// A block's time is that of its chain of steps, so few blocks with long chains are split.
-int splits_for(const Cuda& cuda, int64_t blocks, int volume, int pieces) {
-  constexpr int kLeastPieces = 12;
-  const int64_t room = 3 * multiprocessor_count(cuda) / blocks;
-  const int64_t worthwhile = smaller<int64_t>(int64_t{volume} * pieces / kLeastPieces, volume);
-  return static_cast<int>(larger<int64_t>(smaller(room, worthwhile), 1));
-}
-
 template <typename Tile, typename F>
 void run(const Cuda& cuda, const PaddedProduct<F>& job, void (*kernel)(PaddedProduct<F>, Tiling),
          size_t shared_bytes = 0) {
-  const int volume = job.table.volume;
-  Tiling tiling{};
-  tiling.tiles_per_group = ceil_div(job.outs, Tile::kChannels);
-  tiling.channel_tiles = job.weight.groups * tiling.tiles_per_group;
-  tiling.pieces = ceil_div(job.ins, Tile::kPieceChannels);
-  const int64_t blocks =
-      int64_t{tiling.channel_tiles} * ceil_div(job.table.rows, kWarps * Tile::kRows);
-  const int64_t size = int64_t{job.table.rows} * job.weight.groups * job.outs;
-  tiling.splits = splits_for(cuda, blocks, volume, tiling.pieces);
-  if (tiling.splits > 1) tiling.partial_sums = cuda.scratch.take<float>(tiling.splits * size);
-
-  const int64_t per_offset = int64_t{tiling.channel_tiles} * tiling.pieces * Tile::kPieceWeights;
-  tiling.weights = cuda.scratch.take<uint4>(per_offset * volume);
-  if (job.bias.values != nullptr)
-    tiling.bias = cuda.scratch.take<float>(tiling.channel_tiles * Tile::kChannels);
-  launch(cuda, pack_weights<Tile, F>, thread_per_item(per_offset, volume).dependent(), job, tiling);
-  launch(cuda, kernel, Grid{blocks, kWarps * kWarpSize, tiling.splits, shared_bytes}.dependent(),
-         job, tiling);
-  if (tiling.splits == 1) return;
-  launch(cuda, add_splits<F>, thread_per_item(size / 4).dependent(), tiling, size, job.result);
+  multiply_in_tiles<Tile>(cuda, job, {kWarps * Tile::kRows, 3, false}, [&](const Tiling& tiling) {
+    const Grid grid{tiling.tiles, kWarps * kWarpSize, tiling.splits, shared_bytes};
+    launch(cuda, kernel, grid.dependent(), job, tiling);
+  });
 }
 
 template <typename Tile, typename F>

@@ -35,9 +35,7 @@ class RowTile {
   // Loads 32 offsets of the table, of which lane k may leave out its own. Returns those to visit.
   __device__ unsigned load_offsets(int first_offset, bool takes_own = true) {
     const int offset = first_offset + lane_index();
-    const unsigned existing = ballot(row_ >= 0);
-    const unsigned skipped = ballot(row_ >= 0 && job_.is_skipped(row_, has_duplicates_));
-    const unsigned wanted = offset == job_.duplicates.centre ? existing : existing & ~skipped;
+    const unsigned wanted = job_.rows_reading(offset, row_, has_duplicates_);
     summed_ = ballot(job_.source_at(offset, has_duplicates_) != job_.source);
     return table_.load(job_.table, row_, first_offset, takes_own ? wanted : 0);
   }

@@ -4,22 +4,9 @@
 #pragma once
 
 #include "ops/voxel/convolution/row_tile.cuh"
+#include "ops/voxel/convolution/tiling.cuh"
 
 namespace pointops::sparse {
-
-// How a product is divided among blocks. blockIdx.x names the rows and a tile of channels, the
-// latter fastest so that the source rows are still in the L2 cache. blockIdx.y names a split.
-struct Tiling {
-  int tiles_per_group;
-  int channel_tiles;  // In all groups.
-  int pieces;         // In a group's part of a source row.
-  // Few rows leave multiprocessors idle. Split s then takes the offsets that are s modulo `splits`,
-  // and writes to `partial_sums`, (splits, rows, groups * outs).
-  int splits;
-  float* partial_sums;
-  uint4* weights;  // (channel_tiles, volume, pieces, operands of a piece, 32 lanes)
-  float* bias;     // (channel_tiles, channels of a tile), or null.
-};
 
 template <typename Math, int kTileRows, int kTileChannels, int kPieceBytes>
 class WarpTile {
@@ -41,6 +28,17 @@ class WarpTile {
   // The channel of row `lane_group()` of an `mma`. That of the row eight below is the next one.
   __device__ static int channel_of(int mma) {
     return (mma / (kRun / 2) * 8 + lane_group()) * kRun + mma % (kRun / 2) * 2;
+  }
+
+  // A vector of the packed weights is one lane's part of an operand `a`.
+  template <typename Weight>
+  __device__ static float packed(int vector, int i, Weight weight) {
+    constexpr int kPerWord = 4 / sizeof(F);
+    const int operand = vector / kWarpSize;
+    const int word = i / kPerWord;
+    return weight(channel_of(operand % kMmas) + word % 2,
+                  lane_in_group() * (kPieceChannels / 4) +
+                      (operand / kMmas * 2 + word / 2) * kPerWord + i % kPerWord);
   }
 
   __device__ WarpTile(const PaddedProduct<F>& job, const Tiling& tiling, TableTile<kRows>& table)
