@@ -41,7 +41,7 @@ __device__ inline void fill_words(void* values, int64_t words, int value) {
 // block. In the grid's last thread, it returns the total.
 template <typename ValueOf, typename Visit>
 __device__ int grid_scan(int64_t count, int* block_sums, ValueOf value_of, Visit visit) {
-  constexpr int kAtOnce = 4;
+  constexpr int kAtOnce = 6;
   const int64_t share = ceil_div(count, grid_threads()) * kWarpSize;
   const int64_t begin = thread_index() / kWarpSize * share;
   const int size = static_cast<int>(smaller(share, larger<int64_t>(count - begin, 0)));
@@ -71,9 +71,12 @@ __device__ int grid_scan(int64_t count, int* block_sums, ValueOf value_of, Visit
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       const int at = first + i * kWarpSize + lane_index();
-      const int through = before + warp_inclusive_scan(values[i]);
+      int through = before;
+      if (ballot(values[i] != 0) != 0) {
+        through += warp_inclusive_scan(values[i]);
+        before = shuffle(through, kWarpSize - 1);
+      }
       if (at < size) visit(begin + at, values[i], through - values[i]);
-      before = shuffle(through, kWarpSize - 1);
     }
   }
   return before;

@@ -153,6 +153,11 @@ def test_wide_layers_on_other_gpus(limits, dtype, channels, groups, kernel):
 
 
 @pytest.mark.cuda
+def test_more_rows_than_one_sort_takes():
+    assert_as_dense(*submanifold_pair("cuda", 1_300_000, (1, 2_000_000)), (2, 2), torch.float64)
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("width", [16, 32, 64, 128])
 def test_tf32_is_near(width):
     pair = submanifold_pair("cuda", 150, (1, 5, 6, 7))

@@ -18,9 +18,9 @@ struct alignas(8) Run {
   int first_position;
 
   // -1 for an empty cell.
-  POINTOPS_INLINE int position_of(int cell) const {
-    if ((occupancy >> cell & 1) == 0) return -1;
-    return first_position + count_bits(occupancy & ((1U << cell) - 1));
+  POINTOPS_INLINE int position_of(int cell) const { return position_of_bit(1U << cell); }
+  POINTOPS_INLINE int position_of_bit(uint32_t bit) const {
+    return (occupancy & bit) == 0 ? -1 : first_position + count_bits(occupancy & (bit - 1));
   }
 };
 

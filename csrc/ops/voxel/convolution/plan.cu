@@ -9,11 +9,15 @@
 namespace pointops::sparse {
 namespace {
 
-constexpr int kKeyBits = 2 * radix_sort::kMostDigitBits;
+// Three passes with short digits take less time than two with long ones.
+constexpr int kDigitBits = 7;
+constexpr int kKeyBits = 3 * kDigitBits;
 
 // The bit of a key that an offset sets. In a large kernel, neighbouring offsets share one.
-__device__ int bit_of(int offset, int volume) {
-  if (volume != 27) return offset * smaller(volume, kKeyBits) / volume;
+__device__ int bit_of(int offset, int volume, bool is_back) {
+  const int bits = is_back ? kWarpSize : kKeyBits;
+  if (volume <= bits) return offset;
+  if (volume != 27) return offset * bits / volume;
   // In a 3 x 3 x 3 kernel, the rarer offsets take the higher bits, and the rarest share them in
   // pairs. On LiDAR scans, that leaves tiles a tenth fewer visits.
   constexpr unsigned kCentre = 1U << 13, kFaces = 0x0415410, kCorners = 0x5140145;
@@ -22,7 +26,7 @@ __device__ int bit_of(int offset, int volume) {
   const unsigned group = own & kFaces ? kFaces : own & kEdges ? kEdges : kCorners;
   const int first = own & kFaces ? 1 : own & kEdges ? 7 : 19;
   const int rank = own == kCentre ? 0 : first + __popc(group & (own - 1));
-  return rank < 13 ? rank : 13 + (rank - 13) / 2;
+  return rank < 15 ? rank : 15 + (rank - 15) / 2;
 }
 
 // The place of a set in Gray code order, in which one set differs from the next by one member.
@@ -30,6 +34,18 @@ __device__ unsigned gray_rank(unsigned set) {
 #pragma unroll
   for (int shift = 1; shift < 32; shift *= 2) set ^= set >> shift;
   return set;
+}
+
+// Transposes the matrix of 32 x 32 bits in which each lane has a row.
+__device__ unsigned transpose_bits(unsigned row) {
+  unsigned low = 0xffff;
+#pragma unroll
+  for (int step = kWarpSize / 2; step > 0; step /= 2, low ^= low << step) {
+    const unsigned other = shuffle_xor(row, step);
+    row = lane_index() & step ? (row & ~low) | (other >> step & low)
+                              : (row & low) | (other << step & ~low);
+  }
+  return row;
 }
 
 struct Planning {
@@ -42,41 +58,31 @@ struct Planning {
 };
 
 // The sort key of this lane's row. Lane k reads offset k, so that each row is one coalesced load.
-__device__ unsigned describe_rows(const Planning& job, int tile) {
-  constexpr int kAtOnce = 16;
+// `having` is the warp's scratch: for each bit of the key, the rows that set it.
+__device__ unsigned describe_rows(const Planning& job, int tile, unsigned* having) {
   const Table& table = job.table;
-  const int rows = table.rows - tile * kWarpSize;
-  unsigned set = 0;
-  int lowest = table.volume;
-  for (int first = 0; first < table.volume; first += kWarpSize) {
-    const int offset = first + lane_index();
+  having[lane_index()] = 0;
+  __syncwarp();
+  for (int offset = lane_index(); offset < table.volume; offset += kWarpSize) {
     const int* column = table.entries + (tile * kWarpSize * table.volume + offset);
-    const int wanted = offset < table.volume ? rows : 0;
-    unsigned offsets = 0;
-    int count = 0;
-    for (int row = 0; row < kWarpSize; row += kAtOnce) {
-      int entries[kAtOnce];
+    const int rows = table.rows - tile * kWarpSize;
+    int entries[kWarpSize];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        entries[i] = row + i < wanted ? __ldcg(column + (row + i) * table.volume) : -1;
-      }
+    for (int row = 0; row < kWarpSize; ++row) {
+      entries[row] = row < rows ? __ldcg(column + row * table.volume) : -1;
+    }
+    unsigned lacking = 0;  // It collects the signs.
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const unsigned having = ballot(entries[i] >= 0);
-        if (lane_index() == row + i) offsets = having;
-        count += entries[i] >= 0;
-      }
+    for (int row = kWarpSize - 1; row >= 0; --row) {
+      lacking = __funnelshift_l(entries[row], lacking, 1);
     }
-    if (job.counts != nullptr && wanted > 0) job.counts[offset * job.tiles + tile] = count;
-    if (offsets != 0) lowest = smaller(lowest, first + lowest_bit(offsets));
-    if (job.is_back) continue;
-    const int bit = bit_of(smaller(offset, table.volume - 1), table.volume);
-    for (int k = 0; k < smaller(table.volume - first, kWarpSize); ++k) {
-      set |= (offsets >> k & 1) << shuffle(bit, k);
-    }
+    if (job.counts != nullptr) job.counts[offset * job.tiles + tile] = __popc(~lacking);
+    atomicOr(having + bit_of(offset, table.volume, job.is_back), ~lacking);
   }
+  __syncwarp();
+  const unsigned set = transpose_bits(having[lane_index()]);
   // The largest sets come first, so that the longest tiles do not start last.
-  return job.is_back ? lowest : ~gray_rank(set);
+  return job.is_back ? lowest_bit(set) : ~gray_rank(set);
 }
 
 // Writes the order, and turns the counts into the start of each tile's pairs.
@@ -84,12 +90,14 @@ __global__ void __launch_bounds__(radix_sort::kThreads)
     sort_rows(const __grid_constant__ Planning job, const radix_sort::Job sorting) {
   using namespace radix_sort;
   Item* own = shared_memory().sorted + threadIdx.x;
+  auto* having = reinterpret_cast<unsigned*>(shared_memory().starts) + warp_index() * kWarpSize;
   for (int first = 0; first < job.table.rows; first += grid_threads() * sorting.items) {
     if (first > 0) sync_grid();
     // The items pass through shared memory so that this loop need not be unrolled.
     for (int i = 0; i < sorting.items; ++i) {
       const int row = first + sorting.position_of(i);
-      const unsigned key = row / kWarpSize < job.tiles ? describe_rows(job, row / kWarpSize) : 0;
+      const unsigned key =
+          row / kWarpSize < job.tiles ? describe_rows(job, row / kWarpSize, having) : 0;
       own[i * kThreads] = row < job.table.rows ? Item{key, row} : padding();
     }
     Item items[kMostItems];
@@ -134,9 +142,11 @@ __global__ void __launch_bounds__(kPairWarps* kWarpSize)
 }  // namespace
 
 void make_plan(const Cuda& cuda, const Table& table, const Plan<int>& plan, bool is_back) {
-  const radix_sort::Capacity capacity(cuda, sort_rows);
+  radix_sort::Capacity capacity(cuda, sort_rows);
+  if (table.volume > capacity.digit_bits) capacity.digit_bits = kDigitBits;
   const int part = ceil_div(table.rows, ceil_div(table.rows, capacity.keys()));
-  const int bits = is_back ? bits_for(table.volume + 1) : smaller(table.volume, kKeyBits);
+  const int bits =
+      is_back ? bits_for(smaller(table.volume, kWarpSize)) : smaller(table.volume, kKeyBits);
   const radix_sort::Job sorting(cuda, capacity, part, bits, 1);
   Planning job{table, plan, is_back, ceil_div(table.rows, kWarpSize), nullptr, nullptr};
   if (plan.pairs != nullptr) {

@@ -134,7 +134,7 @@ class RunTable {
   RunTable(Scratch& scratch, const Geometry& geometry, int64_t expected, int64_t small_grid) {
     constexpr int64_t kDirectPerHashed = 4;  // Slots.
     const int64_t keys = geometry.grid_runs() + 1;
-    most_runs = hashed_.slots = Hashed::slots_for(smaller(expected, keys));
+    hashed_.slots = Hashed::slots_for(smaller(expected, keys));
     if (keys <= smaller<int64_t>(kDirectPerHashed * hashed_.slots + small_grid, INT32_MAX)) {
       hashed_.slots = static_cast<uint32_t>(keys);
       direct_ = scratch.take<Run>(keys);
@@ -156,18 +156,34 @@ class RunTable {
   POINTOPS_INLINE Run& insert(uint64_t key) const {
     return is_direct() ? direct_[key] : hashed_.insert(key).run;
   }
-  POINTOPS_INLINE Run find(uint64_t key) const {
-    return is_direct() ? direct_[key] : hashed_.find(key).run;
+
+  // The runs at some places of a line, which are usually all the same.
+  template <int kCount>
+  POINTOPS_INLINE void find(uint64_t first_key, const int (&places)[kCount],
+                            Run (&runs)[kCount]) const {
+    const auto find_each = [&](auto find_one) {
+      POINTOPS_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        if (i == 0 || places[i] != places[i - 1]) runs[i] = find_one(first_key + places[i]);
+      }
+    };
+    if (is_direct()) {
+      find_each([&](uint64_t key) { return direct_[key]; });
+    } else {
+      find_each([&](uint64_t key) { return hashed_.find(key).run; });
+    }
+    POINTOPS_UNROLL
+    for (int i = 1; i < kCount; ++i) {
+      if (places[i] == places[i - 1]) runs[i] = runs[i - 1];
+    }
   }
 
-  POINTOPS_INLINE const Run& run_in(int64_t slot) const {
+  POINTOPS_INLINE Run& run_in(int64_t slot) const {
     return *(is_direct() ? direct_ + slot : &hashed_.entries[slot].run);
   }
   POINTOPS_INLINE uint64_t key_in(int64_t slot) const {
     return is_direct() ? slot : hashed_.entries[slot].key;
   }
-
-  int64_t most_runs = 0;
 
  private:
   using Hashed = HashTable<voxel::KeyedRun>;
@@ -185,7 +201,8 @@ struct Map {
 // The outputs of a strided map, before they are numbered. It lives in the backend's scratch memory.
 struct Outputs {
   RunTable table;
-  uint64_t* keys;  // (runs,), in the order of their slots.
+  uint64_t* keys;   // (runs,), in the order of their slots. CUDA lists only a hash table's.
+  uint32_t* slots;  // (runs,): where each lies in the table. CUDA only.
   int runs;
   int count;
 };

@@ -49,10 +49,11 @@ void map_submanifold(Cpu cpu, const Geometry& geometry, const Map& map) {
   const auto cells = voxel::index_serially(
       geometry.rows, packed, [&](int row) { return insert_input(geometry, table, row); });
   for_each_item(geometry.rows, 16 * int64_t{geometry.volume}, [&](int row) {
-    look_up(geometry, table, row, [&](int offset, int position) {
-      map.inputs[row * geometry.volume + offset] =
-          input_at(geometry, packed, row, offset, position);
+    int* entry = map.inputs + int64_t{row} * geometry.volume;
+    look_up(geometry, table, row, [&](int64_t /*line*/, const Taps& taps, const Positions& found) {
+      for (int i = 0; i < taps.count; ++i) *entry++ = found[i] < 0 ? -1 : packed[found[i]];
     });
+    map.inputs[row * geometry.volume + geometry.volume / 2] = row;
   });
   list_duplicates(map.duplicates, geometry.rows,
                   [&](int row) { return packed[cells[row].run->position_of(cells[row].cell)]; });
@@ -65,7 +66,7 @@ Outputs find_outputs(Cpu cpu, const Geometry& geometry) {
     interrupts.step();
     insert_outputs(geometry, table, row);
   }
-  Outputs outputs{table, cpu.scratch.take<uint64_t>(table.most_runs), 0, 0};
+  Outputs outputs{table, cpu.scratch.take<uint64_t>(table.slots()), nullptr, 0, 0};
   for (int64_t slot = 0; slot < table.slots(); ++slot) {
     const uint32_t occupancy = table.run_in(slot).occupancy;
     if (occupancy == 0) continue;
@@ -75,21 +76,30 @@ Outputs find_outputs(Cpu cpu, const Geometry& geometry) {
   return outputs;
 }
 
-void map_strided(Cpu cpu, const Geometry& geometry, const Outputs& outputs,
+void map_strided(Cpu /*cpu*/, const Geometry& geometry, const Outputs& outputs,
                  const OutputCoords& coords, const Map& map) {
   if (!outputs.table.is_direct()) std::sort(outputs.keys, outputs.keys + outputs.runs);
-  int* first_rows = cpu.scratch.take<int>(outputs.runs);
   for (int run = 0, row = 0; run < outputs.runs; ++run) {
-    first_rows[run] = row;
-    row += count_bits(outputs.table.find(outputs.keys[run]).occupancy);
+    Run& found = outputs.table.insert(outputs.keys[run]);
+    found.first_position = row;
+    row += count_bits(found.occupancy);
   }
   for_each_item(outputs.runs, 128, [&](int run) {
-    number_outputs(geometry, outputs.table, outputs.keys[run], first_rows[run], coords);
+    const uint64_t key = outputs.keys[run];
+    const uint64_t line = (key - 1) / geometry.runs_in_a_line();
+    const uint64_t first =
+        line * geometry.last().output_size + (key - 1) % geometry.runs_in_a_line() * Run::kCells;
+    for (auto [cells, output] = outputs.table.insert(key); cells != 0; cells &= cells - 1) {
+      write_coords(geometry, coords, output++, first + lowest_bit(cells));
+    }
   });
   std::fill_n(map.inputs, int64_t{outputs.count} * geometry.volume, -1);
   for_each_item(geometry.rows, 16 * int64_t{geometry.volume}, [&](int row) {
+    int* entry = map.outputs + int64_t{row} * geometry.volume;
     connect(geometry, outputs.table, map, row,
-            [&](int offset, int output) { map.outputs[row * geometry.volume + offset] = output; });
+            [&](int64_t /*line*/, const Taps& taps, const Positions& found) {
+              for (int i = 0; i < taps.count; ++i) *entry++ = found[i];
+            });
   });
   list_duplicates(map.duplicates, geometry.rows, [&](int row) { return first_of_cell(map, row); });
 }

@@ -42,32 +42,54 @@ POINTOPS_INLINE voxel::CellOfRun insert_input(const Geometry& geometry, const Ru
   return {&table.insert(geometry.first_key_of(line) + cell / Run::kCells), cell % Run::kCells};
 }
 
-// Calls `visit(offset, position)` for each offset in turn, with the position of the cell that the
-// row meets under it, or -1.
+// Up to three consecutive taps of the kernel's last axis, as one voxel meets them in every line.
+struct Taps {
+  static constexpr int kMost = 3;
+
+  int count;
+  int cells[kMost];
+  int runs[kMost];       // Within the line. A tap that reaches no cell borrows a neighbour's.
+  uint32_t bits[kMost];  // The cell's bit of the occupancy, or 0.
+
+  POINTOPS_INLINE Taps(const Axis& axis, int at, int first)
+      : count(smaller(axis.kernel - first, kMost)) {
+    int run = 0;
+    POINTOPS_UNROLL
+    for (int i = kMost - 1; i >= 0; --i) {
+      cells[i] = i < count ? axis.reach(at, first + i) : -1;
+      if (cells[i] >= 0) run = cells[i] / Run::kCells;
+    }
+    POINTOPS_UNROLL
+    for (int i = 0; i < kMost; ++i) {
+      if (cells[i] >= 0) run = cells[i] / Run::kCells;
+      runs[i] = run;
+      bits[i] = cells[i] < 0 ? 0 : 1U << cells[i] % Run::kCells;
+    }
+  }
+};
+
+using Positions = int[Taps::kMost];
+
+// Calls `visit(line, taps, positions)` for the kernel's offsets in turn, a few taps at a time, with
+// the line of the grid and the positions of the cells that the row meets under them, or -1.
 template <typename Visit>
 POINTOPS_INLINE void look_up(const Geometry& geometry, const RunTable& table, int row,
                              Visit visit) {
   const Voxel voxel = geometry.voxel(row);
-  int offset = 0;
+  const Axis& last = geometry.last();
+  Taps taps(last, voxel.at[kMaxAxes - 1], 0);
   geometry.for_each_line(voxel, [&](int64_t line) {
-    int known = -1;  // Which of the line's runs `run` is. It usually serves every tap.
-    Run run{};
     POINTOPS_NO_UNROLL
-    for (int tap = 0; tap < geometry.last().kernel; ++tap) {
-      const int cell = line < 0 ? -1 : geometry.last().reach(voxel.at[kMaxAxes - 1], tap);
-      if (cell >= 0 && cell / Run::kCells != known) {
-        known = cell / Run::kCells;
-        run = table.find(geometry.first_key_of(line) + known);
-      }
-      visit(offset++, cell < 0 ? -1 : run.position_of(cell % Run::kCells));
+    for (int first = 0; first < last.kernel; first += Taps::kMost) {
+      if (last.kernel > Taps::kMost) taps = Taps(last, voxel.at[kMaxAxes - 1], first);
+      Run runs[Taps::kMost] = {};
+      if (line >= 0) table.find(geometry.first_key_of(line), taps.runs, runs);
+      Positions positions;
+      POINTOPS_UNROLL
+      for (int i = 0; i < Taps::kMost; ++i) positions[i] = runs[i].position_of_bit(taps.bits[i]);
+      visit(line, taps, positions);
     }
   });
-}
-
-// An entry of a submanifold map's table, from the position that `look_up` found.
-POINTOPS_INLINE int input_at(const Geometry& geometry, const int* packed, int row, int offset,
-                             int position) {
-  return offset == geometry.volume / 2 ? row : position < 0 ? -1 : packed[position];
 }
 
 // At least half the most runs that a strided map's outputs could have. Few lines of the kernel
@@ -105,41 +127,36 @@ POINTOPS_INLINE void insert_outputs(const Geometry& geometry, const RunTable& ta
   }
 }
 
-// Gives a run's cells the rows from `first_row` on as their positions, and writes their
-// coordinates.
-POINTOPS_INLINE void number_outputs(const Geometry& geometry, const RunTable& table, uint64_t key,
-                                    int first_row, const OutputCoords& coords) {
-  Run& run = table.insert(key);
-  run.first_position = first_row;
-  const uint64_t runs = geometry.runs_in_a_line();
-  uint64_t rest = (key - 1) / runs;
-  const auto first_cell = static_cast<int>(key - 1 - rest * runs) * Run::kCells;
+// `cell` counts through the output grid, in the order of the coordinates.
+POINTOPS_INLINE void write_coords(const Geometry& geometry, const OutputCoords& coords, int output,
+                                  uint64_t cell) {
   Voxel voxel{};
   POINTOPS_UNROLL
-  for (int axis = kMaxAxes - 2; axis >= 0; --axis) {
+  for (int axis = kMaxAxes - 1; axis >= 0; --axis) {
     if (axis < kMaxAxes - geometry.dims) break;
-    voxel.at[axis] = static_cast<int>(rest % geometry.axes[axis].output_size);
-    rest /= geometry.axes[axis].output_size;
+    voxel.at[axis] = static_cast<int>(cell % geometry.axes[axis].output_size);
+    cell /= geometry.axes[axis].output_size;
   }
-  voxel.batch = static_cast<int64_t>(rest);
-  for (uint32_t cells = run.occupancy; cells != 0; cells &= cells - 1) {
-    voxel.at[kMaxAxes - 1] = first_cell + lowest_bit(cells);
-    coords.set(first_row++, geometry.dims, voxel);
-  }
+  voxel.batch = static_cast<int64_t>(cell);
+  coords.set(output, geometry.dims, voxel);
 }
 
-// Enters a row into `map.inputs`, which starts as -1, and calls `write(offset, output)` for each of
-// its entries of `map.outputs`. It leaves in `map.duplicates.first` what `first_of_cell` needs.
-template <typename Write>
+// Enters a row into `map.inputs`, which starts as -1, and calls `visit` as `look_up` does, with its
+// outputs. It leaves in `map.duplicates.first` what `first_of_cell` needs.
+template <typename Visit>
 POINTOPS_INLINE void connect(const Geometry& geometry, const RunTable& table, const Map& map,
-                             int row, Write write) {
+                             int row, Visit visit) {
+  int offset = 0;
   int entry = -1;
-  look_up(geometry, table, row, [&](int offset, int output) {
-    if (output >= 0) {
-      entry = output * geometry.volume + offset;
+  look_up(geometry, table, row, [&](int64_t line, const Taps& taps, const Positions& outputs) {
+    POINTOPS_UNROLL
+    for (int i = 0; i < Taps::kMost; ++i) {
+      if (outputs[i] < 0) continue;
+      entry = outputs[i] * geometry.volume + offset + i;
       keep_lowest_row(map.inputs + entry, row);
     }
-    write(offset, output);
+    offset += taps.count;
+    visit(line, taps, outputs);
   });
   map.duplicates.first[row] = entry;
 }
