@@ -1,9 +1,12 @@
 """The layers of `pcdet.ops.pointnet2`: their checkpoint keys, and what they feed their MLPs."""
 
+import copy
+
 import pytest
 import torch
 from support import assert_near, assert_same
 
+import pointops
 from pointops.compat.pcdet.pointnet2.pointnet2_batch import pointnet2_modules as batch
 from pointops.compat.pcdet.pointnet2.pointnet2_stack import pointnet2_modules as stack
 from pointops.compat.pcdet.pointnet2.pointnet2_stack import voxel_pool_modules
@@ -130,6 +133,35 @@ def test_voxel_set_abstraction(line, device):
         voxel2point_indices=torch.tensor([[[[0, 1, -1, 2]]]], device=device),
     )
     check(pooled, [[2 + 1], [0]])  # A feature plus its relative x.
+
+
+@pytest.mark.parametrize("pool_method", ["max_pool", "avg_pool"])
+def test_voxel_set_abstraction_trains_alike_with_a_hook(device, pool_method):
+    """A hook has the modules called one by one, in place of the fused kernels."""
+    coords = torch.cartesian_prod(*map(torch.arange, (1, 3, 4, 5)))[::2].to(device)
+    new_coords = torch.randint(-3, 7, (40, 4), device=device) * torch.arange(4).sign().to(device)
+    inputs = {
+        "xyz": coords[:, 1:].flip(1).double(),
+        "xyz_batch_cnt": torch.tensor([30], device=device),
+        "new_xyz": new_coords[:, 1:] + torch.rand(40, 3).double().to(device),
+        "new_xyz_batch_cnt": torch.tensor([40], device=device),
+        "new_coords": new_coords,
+        "features": torch.randn(30, 2).double().to(device).requires_grad_(),
+        "voxel2point_indices": pointops.VoxelGrid(coords, (1, 3, 4, 5)),
+    }
+    fused = voxel_pool_modules.NeighborVoxelSAModuleMSG(
+        query_ranges=[[1, 1, 1]], radii=[2], nsamples=[4], mlps=[[2, 5, 3]], pool_method=pool_method
+    ).to(device, torch.float64)
+    hooked, calls = copy.deepcopy(fused), []
+    hooked.mlps_pos[0][1].register_forward_hook(lambda *_: calls.append(1))
+
+    def step(module):
+        result = module(**inputs)
+        leaves = [inputs["features"], *module.parameters()]
+        return result, *torch.autograd.grad(result.square().sum(), leaves), *module.buffers()
+
+    torch.testing.assert_close(step(fused), step(hooked))
+    assert calls == [1]
 
 
 def test_bad_configurations():

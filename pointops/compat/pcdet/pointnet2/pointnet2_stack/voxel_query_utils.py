@@ -49,8 +49,7 @@ class VoxelQueryAndGrouping(nn.Module):
 
         Such a row holds the first point of its own sample, or zeros if that has none.
         """
-        _check_counts("xyz_batch_cnt", xyz_batch_cnt, len(xyz_batch_cnt), len(xyz))
-        _check_counts("new_xyz_batch_cnt", new_xyz_batch_cnt, len(xyz_batch_cnt), len(new_xyz))
+        check_counts(xyz, xyz_batch_cnt, new_xyz, new_xyz_batch_cnt)
         idx, empty = voxel_query(
             self.max_range, self.radius, self.nsample, xyz, new_xyz, new_coords, voxel2point_indices
         )
@@ -59,6 +58,11 @@ class VoxelQueryAndGrouping(nn.Module):
         idx = torch.where(empty[:, None], fallback[:, None], idx)
         grouped = [pointops.group(values, idx).mT.contiguous() for values in (features, xyz)]
         return grouped[0], grouped[1], empty
+
+
+def check_counts(xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor) -> None:
+    _check_counts("xyz_batch_cnt", counts, len(counts), len(xyz))
+    _check_counts("new_xyz_batch_cnt", new_counts, len(counts), len(new_xyz))
 
 
 def _check_counts(name: str, counts: Tensor, samples: int, total: int) -> None:
