@@ -84,9 +84,10 @@ class Tiles {
     const int64_t tasks = int64_t{strips_} * splits_;
     const int64_t values = shape_.outer * shape_.channels * shape_.inner;
     parallel_for(tasks, values * cost_ / tasks, [&](int64_t task) {
-      const int first = static_cast<int>(task % strips_) * strip_channels_;
+      // Tasks that run together are in different rows, or they would fault on the same new pages.
+      const int first = static_cast<int>(task / splits_) * strip_channels_;
       const int channels = std::min(strip_channels_, shape_.channels - first);
-      const int split = static_cast<int>(task / strips_);
+      const int split = static_cast<int>(task % splits_);
       body(Tile{first, channels, channels * lanes_per_channel_ * rows_per_span_, lanes_per_channel_,
                 split, spans_ * split / splits_, spans_ * (split + 1) / splits_});
     });

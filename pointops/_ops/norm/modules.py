@@ -100,7 +100,7 @@ def try_channels_second(norm: Any, x: Tensor, relu: bool) -> Tensor | None:
         return None
     if x.numel() <= norm.num_features or not norm.eps > 0:
         return None
-    if not relu and _suits_pytorch(x, norm.training):
+    if not relu and _suits_pytorch(x, norm.training or norm.running_mean is None):
         return None
     try:
         return _run_eagerly(_CHANNELS_SECOND, norm, x, relu)
@@ -140,12 +140,16 @@ def _mode(norm: Any) -> tuple[Any, ...]:
 
 
 def _suits_pytorch(x: Tensor, training: bool) -> bool:
-    """Whether PyTorch's norm alone is as fast, or up to a quarter faster, on this (N, C, ...).
+    """Whether PyTorch's norm alone is as fast, or faster, on this (N, C, ...).
 
     With many channels, cuDNN fills a GPU with a block for each, and may read its planes only once.
-    Wide rows that do not divide into vectors slow our kernels. Small tensors are bound by the host.
+    Wide rows that do not divide into vectors slow our kernels. On the CPU, `eval()` is one plain
+    pass wherever PyTorch has long enough runs for its vectors. Small tensors are bound by the host.
     """
-    if x.numel() < 2**23 or not x.is_cuda:
+    if not x.is_cuda:
+        run = x.shape[1] if x.stride(1) == 1 else x.stride(1)
+        return not training and x.numel() >= 2**19 and run >= 16
+    if x.numel() < 2**23:
         return False
     is_ragged = x.shape[1] * x.stride(1) % 8 != 0
     if x.shape[1] <= 256:

@@ -138,8 +138,10 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int rows = job.result.rows, depth = job.input.matrix.columns;
   const int left = blockIdx.x % job.column_tiles * kWidth;
   const int first = blockIdx.x / job.column_tiles, tiles = ceil_div(rows, kHeight);
-  // From the end, which the kernel before is likeliest to have left in the cache.
-  const auto top_of = [&](int tile) { return (tiles - 1 - tile) * kHeight; };
+  // In the order that leaves in the cache the rows with which the next norm's kernel starts.
+  const auto top_of = [&](int tile) {
+    return (Ending::kIsForward ? tiles - 1 - tile : tile) * kHeight;
+  };
   wait_and_hold_next_grid();
   Pipeline pipeline(shared.ring, [&, tile = first, k = 0](typename Shared::Step& step) mutable {
     if (tile >= tiles) return;
