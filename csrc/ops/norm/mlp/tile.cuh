@@ -84,7 +84,7 @@ struct Panel {
   template <bool kIsRight>
   __device__ Quad fragment(int side, int depth) const {
     const auto swapped = [](int i) { return kIsRight ? i % 2 * 2 + i / 2 : i; };
-    Quad part;
+    Quad part{};
     if constexpr (kIsDepthLast) {
       const int i = swapped(lane_index() / 8);
       const float* row = &values[side + i % 2 * 8 + lane_index() % 8][depth + i / 2 * 4];
