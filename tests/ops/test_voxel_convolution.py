@@ -104,7 +104,7 @@ def submanifold_pair(device, count, shape, kernel=3, unique=True):
         ((16, 32), 1),
         ((32, 5), 1),
         ((48, 64), 1),
-        ((96, 128), 1),
+        ((67, 100), 1),
         ((136, 200), 1),
         ((72, 72), 72),
         ((80, 96), 2),
@@ -138,10 +138,11 @@ def test_enough_rows_to_fill_the_gpu(dtype, width):
 @pytest.mark.parametrize(
     ("channels", "groups", "kernel"),
     [
-        ((64, 96), 1, 3),
+        ((67, 92), 1, 3),
         ((136, 184), 1, 3),
         ((128, 264), 1, 3),
         ((256, 512), 2, 3),
+        ((72, 72), 2, 3),
         ((72, 128), 1, 7),
     ],
     ids=str,
@@ -155,6 +156,14 @@ def test_wide_layers_on_other_gpus(limits, dtype, channels, groups, kernel):
 @pytest.mark.cuda
 def test_more_rows_than_one_sort_takes():
     assert_as_dense(*submanifold_pair("cuda", 1_300_000, (1, 2_000_000)), (2, 2), torch.float64)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_no_width_falls_between_the_tiles(dtype):
+    pair = submanifold_pair("cuda", 40, (1, 5, 12))
+    for width in range(1, 280, 3):
+        assert_as_dense(*pair, (width, 281 - width), dtype)
 
 
 @pytest.mark.cuda

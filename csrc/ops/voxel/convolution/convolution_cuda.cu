@@ -124,8 +124,8 @@ void multiply(const Cuda& cuda, const Product<F>& job) {
   const auto on_tensor_cores = [&](auto math) {
     using Math = decltype(math);
     const bool is_wide = outs > 64 || (outs > 32 && ins * sizeof(F) >= 128);
-    is_wide&& runs_sm90a_code() ? multiply_on_hopper<Math>(cuda, padded)
-                                : multiply_on_tensor_cores<Math>(cuda, padded);
+    if (is_wide && runs_sm90a_code()) return multiply_on_hopper<Math>(cuda, padded);
+    multiply_on_tensor_cores<Math>(cuda, padded);
   };
   if (is_depthwise || !with_tensor_cores<F>(job.allow_tf32, on_tensor_cores)) {
     multiply_plainly(cuda, padded, is_depthwise);

@@ -120,10 +120,11 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kBlocks)
 template <typename Tile, typename F>
 void run(const Cuda& cuda, const PaddedProduct<F>& job, void (*kernel)(PaddedProduct<F>, Tiling),
          size_t shared_bytes = 0) {
-  multiply_in_tiles<Tile>(cuda, job, {kWarps * Tile::kRows, 3, false}, [&](const Tiling& tiling) {
-    const Grid grid{tiling.tiles, kWarps * kWarpSize, tiling.splits, shared_bytes};
-    launch(cuda, kernel, grid.dependent(), job, tiling);
-  });
+  multiply_in_tiles<Tile>(
+      cuda, job, {kWarps * Tile::kRows, 3, 12, false}, [&](const Tiling& tiling) {
+        const Grid grid{tiling.tiles, kWarps * kWarpSize, tiling.splits, shared_bytes};
+        launch(cuda, kernel, grid.dependent(), job, tiling);
+      });
 }
 
 template <typename Tile, typename F>

@@ -16,14 +16,14 @@ __device__ void store_row(const PaddedProduct<F>& job, const Tiling& tiling, con
                           Result* row) {
   const int first_out = task.channel_tile % tiling.tiles_per_group * T::kChannels;
 #pragma unroll
-  for (int run = 0; run < T::kChannels / 32; ++run) {
-    const int out = 32 * run + 8 * lane_in_group();
-    Pack<float, 8> values = {};
+  for (int own = 0; own < T::kChannels / 4; own += kVector<F>) {
+    const int out = own / 8 * 32 + 8 * lane_in_group() + own % 8;
+    Pack<float, kVector<F>> values = {};
     if (tiling.bias != nullptr && task.split == 0) {
-      values = load_pack<8>(tiling.bias + task.channel_tile * T::kChannels + out);
+      values = load_pack<kVector<F>>(tiling.bias + task.channel_tile * T::kChannels + out);
     }
 #pragma unroll
-    for (int c = 0; c < 8; ++c) values.values[c] += sums.at(half, 4 * run + c / 2, c % 2);
+    for (int c = 0; c < kVector<F>; ++c) values.values[c] += sums.at(half, (own + c) / 2, c % 2);
     if (first_out + out < job.outs) {
       store_pack(row + task.group * job.outs + first_out + out, values.template to<Result>());
     }
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(kConsumerThreads + T::kRows, 1)
 template <typename T, typename F>
 void run(const Cuda& cuda, const PaddedProduct<F>& job) {
   static_assert(sizeof(typename T::Shared) <= kSharedBytes);
-  multiply_in_tiles<T>(cuda, job, {T::kRows, 1, true}, [&](const Tiling& tiling) {
+  multiply_in_tiles<T>(cuda, job, {T::kRows, 1, 5, true}, [&](const Tiling& tiling) {
     const int64_t blocks =
         smaller<int64_t>(tiling.tiles * tiling.splits, multiprocessor_count(cuda));
     const Grid grid{blocks, kConsumerThreads + T::kRows, 1, sizeof(typename T::Shared)};

@@ -65,6 +65,7 @@ __global__ void add_splits(const Tiling tiling, int64_t size, F* result) {
 struct Blocks {
   int rows;                // Of a tile.
   int per_multiprocessor;  // At once.
+  int least_pieces;        // That a split must have to pay for its partial sums.
   bool are_persistent;     // Whether each takes tile after tile.
 };
 
@@ -80,10 +81,9 @@ void multiply_in_tiles(const Cuda& cuda, const PaddedProduct<F>& job, Blocks blo
   tiling.pieces = ceil_div(job.ins, Tile::kPieceChannels);
 
   // A block's time is that of its chain of steps, so few blocks with long chains are split.
-  constexpr int kLeastPieces = 12;
   const int64_t room = blocks.per_multiprocessor * multiprocessor_count(cuda) / tiling.tiles;
   const int64_t worthwhile =
-      smaller<int64_t>(int64_t{volume} * tiling.pieces / kLeastPieces, volume);
+      smaller<int64_t>(int64_t{volume} * tiling.pieces / blocks.least_pieces, volume);
   tiling.splits = static_cast<int>(larger<int64_t>(smaller(room, worthwhile), 1));
   const int64_t size = int64_t{job.table.rows} * job.weight.groups * job.outs;
   if (tiling.splits > 1) tiling.partial_sums = cuda.scratch.take<float>(tiling.splits * size);

@@ -39,12 +39,11 @@ class Weave {
   }
 
  private:
-  // The first six count granules, and the last two count shares.
-  const int size_, start_;  // Of the share.
-  const int first_, last_;  // Of the offset's whole granules.
-  const int first_turn_, last_turn_;
-  const int earlier_;   // From the offset's first share to this one.
-  const int per_turn_;  // From its first share to its last.
+  const int size_, start_;            // The share's length and start, in granules.
+  const int first_, last_;            // The range of the offset's whole granules.
+  const int first_turn_, last_turn_;  // The turns of those two.
+  const int earlier_;                 // The offset's shares before this one.
+  const int per_turn_;                // The offset's shares before its last.
 };
 
 }  // namespace pointops::sparse
