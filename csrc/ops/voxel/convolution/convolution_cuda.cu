@@ -1,8 +1,8 @@
 // What surrounds the products on CUDA: padding odd widths, summing the rows of a cell, choosing the
 // kernel, and adding up the weight's partial sums.
 
+#include "core/mma.cuh"
 #include "core/pack.cuh"
-#include "ops/voxel/convolution/mma.cuh"
 #include "ops/voxel/convolution/padded.cuh"
 
 namespace pointops::sparse {

@@ -5,7 +5,7 @@
 // consecutive rows of the tile, and each lane a quarter of their pieces.
 #pragma once
 
-#include "ops/voxel/convolution/mma.cuh"
+#include "core/mma.cuh"
 #include "ops/voxel/convolution/padded.cuh"
 #include "ops/voxel/convolution/table_tile.cuh"
 

@@ -1,7 +1,7 @@
 // Streams both rows of some pairs through stages in shared memory, for the weight's gradient.
 #pragma once
 
-#include "ops/voxel/convolution/mma.cuh"
+#include "core/mma.cuh"
 #include "ops/voxel/convolution/padded.cuh"
 #include "ops/voxel/convolution/weave.cuh"
 

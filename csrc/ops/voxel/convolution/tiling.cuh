@@ -2,7 +2,7 @@
 // order in which a tile reads them, and the sum of a split product's parts.
 #pragma once
 
-#include "ops/voxel/convolution/mma.cuh"
+#include "core/mma.cuh"
 #include "ops/voxel/convolution/padded.cuh"
 
 namespace pointops::sparse {

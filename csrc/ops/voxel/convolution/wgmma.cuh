@@ -2,7 +2,7 @@
 // memory. Only files named *_sm90a.cu may include this.
 #pragma once
 
-#include "ops/voxel/convolution/mma.cuh"
+#include "core/mma.cuh"
 #include "ops/voxel/convolution/padded.cuh"
 #include "ops/voxel/convolution/wgmma_ptx.cuh"
 

@@ -14,7 +14,7 @@
 #include "core/features.h"
 #include "core/warp.cuh"
 
-namespace pointops::sparse {
+namespace pointops {
 
 // Stands for float32 features that may be rounded to TF32.
 struct Tf32 {};
@@ -122,4 +122,4 @@ __device__ void wait_for_copies() {
 #endif
 }
 
-}  // namespace pointops::sparse
+}  // namespace pointops
