@@ -11,6 +11,9 @@ OLDEST = (2, 6)
 REQUIREMENT = "torch>={}.{}".format(*OLDEST)
 MISSING = "pointops needs PyTorch to build: pip install torch"
 
+# A function of c10 that takes a std::string, which the old ABI mangles as "Ss".
+_OLD_ABI_SYMBOL = b"torchCheckFailEPKcS2_jRKSs"
+
 _WHERE = "from importlib.util import find_spec; print(find_spec('torch').origin)"
 
 
@@ -27,7 +30,7 @@ class PyTorch:
             sys.exit(
                 "pointops needs PyTorch {}.{} or newer, found {}".format(*OLDEST, self.version)
             )
-        self.has_new_abi = b"__cxx11" in self.library("c10").read_bytes()
+        self.has_new_abi = _OLD_ABI_SYMBOL not in self.library("c10").read_bytes()
 
     @property
     def layer(self) -> str:

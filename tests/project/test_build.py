@@ -12,11 +12,13 @@ from builder import cuda, ninja, pytorch, steps
 ROOT = Path(__file__).parents[2]
 
 
-def fake_torch(folder, version="2.14.0", cuda="13.0", string="__cxx11"):
+def fake_torch(folder, version="2.14.0", cuda="13.0", string="NSt7__cxx1112basic_string"):
     (folder / "torch/lib").mkdir(parents=True, exist_ok=True)
     (folder / "torch/__init__.py").touch()
     (folder / "torch/version.py").write_text(f"__version__ = {version!r}\ncuda = {cuda!r}")
-    (folder / "torch/lib/libc10.so").write_text(string)
+    (folder / "torch/lib/libc10.so").write_text(
+        f"__cxx11 _ZN3c106detail14torchCheckFailEPKcS2_jRK{string}"
+    )
     return pytorch.PyTorch(folder / "torch")
 
 
