@@ -82,13 +82,11 @@ GPU = {
         "box_iou, BEV, 4096 x 4096",
         "nms at 0.8, keeping 512 of 4 x 9000, wall",
         "roi_pool and backward, 4 x 60000 points, 512 boxes each",
-        "points_in_boxes, 4 x 60000 points, 512 boxes each",
         "voxelize, eight packed scans",
         "VoxelGrid and voxel_query, stride 2",
     ],
     "Reductions": [
         "scatter max and backward, pillars of 8 scans, 64 channels",
-        "scatter mean and backward, pillars of 8 scans, 64 channels",
         "scatter softmax and backward, pillars of 8 scans, 8 channels",
         "segment max and backward, clouds of 8 scans, 64 channels",
         "max over 16 neighbours and backward, 2 scans, 64 channels",
@@ -103,7 +101,6 @@ GPU = {
     ],
     "Flow and stereo": [
         "one lookup, no volume, SLAM",
-        "one lookup, no volume, SLAM, scattered",
         "one lookup, stored volume, RAFT",
         "one lookup, no volume, RAFT",
         "build, 12 lookups and backward, stored volume",
