@@ -138,12 +138,12 @@ def test_a_network_and_its_baseline_agree(make_ours, make_plain, points):
 
 
 def test_a_partial_run_replaces_only_what_it_measured(run, checkout):
-    path, case = checkout / "benchmarks/results/cpu.csv", "voxelize, a scan"
+    path, case = checkout / "benchmarks/results/cpu.csv", "knn, k = 16, a scan"
     before = set(records.read(path))
     run("--device", "cpu", "--quick", "--peers", "none", "--only", f"^{case}$", "--results", path)
     after = set(records.read(path))
     [old], [new] = before - after, after - before
-    assert old[:3] == new[:3] == ("voxelize", case, "pointops")
+    assert old[:3] == new[:3] == ("neighbors", case, "pointops")
     assert new.ms > 0
     assert new.version == pointops.__version__
 
