@@ -79,7 +79,7 @@ struct Auction {
     const int stale_count =
         team.for_each_choice(state, bidders, count, [&](int bidder, Choice<R> choice) {
           state.min_reduced_cost(bidder) = choice.reduced_cost;
-          // One that is about to go stale scans now, while it is cheap.
+          // A bidder that will soon be stale also scans now, since one long list is the cheapest.
           if (choice.second_best > state.floors[bidder]) state.stale[team.count()] = bidder;
         });
     if (stale_count > 0) scan_stale(stale_count);

@@ -171,18 +171,24 @@ class EpsilonScaling {
     const int max_unassigned = is_final_phase ? 0 : few;
     const int left_by_bidding = level_.is_coarse ? kFewBidders : 2 * kFewBidders;
     R search_radius = larger(8 * auction_.epsilon, static_cast<R>(spread_));
+    bool is_stuck = false;
     for (int failures = 0; auction_.may_work();) {
       if (is_final_phase && can_finish_blindly()) return true;
+      // Where many objects are nearly as good, bidders share their candidates, and paths stay
+      // within a small set. Bidding breaks that up.
       const bool may_double = auction_.epsilon < max_epsilon;
-      bid_until(auction_, may_double ? max_unassigned : left_by_bidding, kRoundsBeforeStall);
+      bid_until(auction_, may_double || is_stuck ? max_unassigned : left_by_bidding,
+                kRoundsBeforeStall);
       if (auction_.unassigned_count <= max_unassigned || !auction_.may_work()) break;
+      is_stuck = false;
       if (may_double) {
         set_epsilon(auction_.epsilon * 2.0);
         search_radius = larger(search_radius, 8 * auction_.epsilon);
       } else if (!augment(auction_, search_radius)) {
         search_radius *= 4;
-        if (++failures >= 3 && !is_final_phase && auction_.unassigned_count <= left_by_bidding)
-          break;
+        is_stuck = ++failures >= 2;
+        // Only the final phase must reach its aim.
+        if (failures >= 3 && !is_final_phase && auction_.unassigned_count <= left_by_bidding) break;
       }
     }
     return false;

@@ -120,7 +120,11 @@ POINTOPS_INLINE Outcome solve_by_levels(Team& team, const State& finest, bool is
   double spread = 0;
   for (int level = coarsest;; --level) {
     const State state = at_level(level);
-    level == coarsest ? start_cold(team, state) : start_warm(team, state, spread);
+    if (level == coarsest) {
+      start_cold(team, state);
+    } else {
+      start_warm(team, state, spread);
+    }
     EpsilonScaling<Team, State> scaling(team, state, {level < coarsest, level > 0}, cost_offset,
                                         tolerance);
     const bool succeeded = scaling.run();
@@ -129,7 +133,7 @@ POINTOPS_INLINE Outcome solve_by_levels(Team& team, const State& finest, bool is
     // Groups that span tight clusters give misleading prices. The finest level then starts alone.
     if (!succeeded) {
       coarsest = 0;
-      level = 1;
+      level = 1;  // The loop's step makes it 0.
     }
   }
 }

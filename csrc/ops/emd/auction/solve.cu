@@ -1,4 +1,4 @@
-// One launch runs the auction of every pair, with the state in shared memory if it fits.
+// One launch runs the auction of every pair, with as much of the state in shared memory as fits.
 
 #include "core/launch.cuh"
 #include "ops/emd/auction/block_team.cuh"
