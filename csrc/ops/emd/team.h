@@ -9,12 +9,15 @@
 //   count()           inside a step: adds one to that count, and returns its old value, which can
 //                     serve as a slot in a list
 //   sum(n, f)         the sum of f(0) to f(n - 1), in 64 bits
+//   max(n, f)         the greatest of 0 and those
 //
 // Each solver adds steps in which several lanes take an item: see auction/assignment.h and
 // transport/transport.h. On CUDA they need different teams. The auction's state is small enough for
 // shared memory (auction/block_team.cuh), while the transport solver spreads one pair over the
 // whole GPU (transport/grid_team.cuh).
 #pragma once
+
+#include <algorithm>
 
 #include "core/interrupt.h"
 #include "core/portable.h"
@@ -39,6 +42,13 @@ class SerialTeam {
     std::conditional_t<kIsReal, long double, int64_t> total = 0;
     for (int i = 0; i < items; ++i) total += term(i);
     return static_cast<std::conditional_t<kIsReal, double, int64_t>>(total);
+  }
+
+  template <typename Term>
+  static auto max(int count, Term term) {
+    decltype(term(0)) most = 0;
+    for (int i = 0; i < count; ++i) most = std::max(most, term(i));
+    return most;
   }
 
  protected:

@@ -10,11 +10,13 @@
 // thread on the CPU (solve_cpu.cpp). It has these further steps:
 //
 //   for_each_where(n, test, f)           as `for_each`, for the few items that pass the test
-//   maximum(n, f)                        the greatest of 0 and f(0) to f(n - 1)
 //   for_each_choice(state, list, n, f)   f(bidder, its Choice) for each listed bidder, or for the
 //                                        first n if the list is null. Returns the step's count
 //   relax(state, list, n, edges_of)      raises `winners` to the keys of those bidders' Edges
 //   scan(state, list, n)                 sets their candidates, floors and least reduced costs
+//
+// Its constants kBiddersForPaths and kRoundsBeforePaths say when augmenting paths take over from
+// bidding: at that few unassigned bidders, or after that many rounds.
 //
 // Inside a step, any thread may call:
 //

@@ -102,7 +102,7 @@ POINTOPS_INLINE void raise_enclosed_prices(Auction<Team, State>& auction, R unit
 
   team.for_each(state.size, [&](int object) { state.price(object) += rise(object); });
   auction.find_min_reduced_costs(nullptr, state.size);
-  const R excess = team.maximum(state.size, [&](int bidder) {
+  const R excess = team.max(state.size, [&](int bidder) {
     return state.is_assigned(bidder) ? state.slack(bidder) - 2 * unit : 0;
   });
   team.for_each(state.size, [&](int i) {
@@ -175,7 +175,7 @@ POINTOPS_INLINE bool augment(Auction<Team, State>& auction, R search_radius) {
       });
 
   // The dual update.
-  const R longest = team.maximum(state.size, [&](int root) {
+  const R longest = team.max(state.size, [&](int root) {
     return static_cast<R>(path_ends[root] == 0 ? 0 : radius - keys.score(path_ends[root]));
   });
   team.for_each(state.size, [&](int object) {

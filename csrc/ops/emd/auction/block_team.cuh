@@ -18,6 +18,10 @@ class BlockTeam {
   static constexpr int kPerLane = kCandidates / kLanesPerBidder;
 
  public:
+  // A round of few bidders leaves most threads idle, so augmenting paths take over early.
+  static constexpr int kBiddersForPaths = 32;
+  static constexpr int kRoundsBeforePaths = 64;
+
   // Replicas in global memory lie `replica_bytes` apart.
   __device__ BlockTeam(int blocks, int64_t replica_bytes)
       : blocks_(blocks), replica_bytes_(replica_bytes) {
@@ -58,12 +62,12 @@ class BlockTeam {
   }
 
   template <typename Term>
-  __device__ static auto maximum(int count, Term term) {
+  __device__ static auto max(int count, Term term) {
     using R = decltype(term(0));
     __shared__ R of_warp[kWarpSize];
     R found = 0;
 #pragma unroll 1
-    for (int i = threadIdx.x; i < count; i += blockDim.x) found = max(found, term(i));
+    for (int i = threadIdx.x; i < count; i += blockDim.x) found = ::max(found, term(i));
     found = warp_max_distance(found);
     __syncthreads();
     if (lane_index() == 0) of_warp[warp_index()] = found;
@@ -187,7 +191,7 @@ class BlockTeam {
   __device__ static void merge(Choice<R>& choice, Choice<R> other) {
     if (other.reduced_cost < choice.reduced_cost) choice.object = other.object;
     choice.second_best = min(min(choice.second_best, other.second_best),
-                             max(choice.reduced_cost, other.reduced_cost));
+                             ::max(choice.reduced_cost, other.reduced_cost));
     choice.reduced_cost = min(choice.reduced_cost, other.reduced_cost);
   }
 

@@ -30,7 +30,7 @@ class EpsilonScaling {
   static constexpr int kMaxFirstWarmWork = 32;
   static constexpr int kMaxCoarseWork = 48;
   static constexpr int kMaxWork = 384;
-  static constexpr int kRoundsBeforeStall = 64;
+  static constexpr int kRoundsBeforeDoubling = 64;
   static constexpr int kFewBidders = 16;
 
  public:
@@ -169,7 +169,7 @@ class EpsilonScaling {
     // A bidder that a coarse level leaves out becomes four on the next.
     const int few = smaller(level_.is_coarse ? 2 : kFewBidders, state().size / 32);
     const int max_unassigned = is_final_phase ? 0 : few;
-    const int left_by_bidding = level_.is_coarse ? kFewBidders : 2 * kFewBidders;
+    const int left_by_bidding = level_.is_coarse ? kFewBidders : Team::kBiddersForPaths;
     R search_radius = larger(8 * auction_.epsilon, static_cast<R>(spread_));
     bool is_stuck = false;
     for (int failures = 0; auction_.may_work();) {
@@ -178,7 +178,7 @@ class EpsilonScaling {
       // within a small set. Bidding breaks that up.
       const bool may_double = auction_.epsilon < max_epsilon;
       bid_until(auction_, may_double || is_stuck ? max_unassigned : left_by_bidding,
-                kRoundsBeforeStall);
+                may_double ? kRoundsBeforeDoubling : Team::kRoundsBeforePaths);
       if (auction_.unassigned_count <= max_unassigned || !auction_.may_work()) break;
       is_stuck = false;
       if (may_double) {

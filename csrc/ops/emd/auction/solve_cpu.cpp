@@ -20,6 +20,9 @@ class CpuTeam : public emd::SerialTeam {
   static constexpr int kLeavesPerBid = 24;  // A plain pair in 3D reads far fewer.
 
  public:
+  static constexpr int kBiddersForPaths = 16;
+  static constexpr int kRoundsBeforePaths = 512;
+
   // The scans may read `reserve` leaves beyond their allowance.
   CpuTeam(int size, int64_t reserve) : costs_(size * kCandidates), allowed_leaves_(reserve) {}
 
@@ -39,13 +42,6 @@ class CpuTeam : public emd::SerialTeam {
         if (test(i)) body(i);
       }
     });
-  }
-
-  template <typename Term>
-  static auto maximum(int count, Term term) {
-    decltype(term(0)) found = 0;
-    for (int i = 0; i < count; ++i) found = std::max(found, term(i));
-    return found;
   }
 
   template <int kDims, typename Body>

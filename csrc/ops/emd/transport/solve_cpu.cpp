@@ -51,13 +51,6 @@ class CpuTeam : public emd::SerialTeam {
     return body(*this);
   }
 
-  template <typename Term>
-  static auto max(int count, Term term) {
-    decltype(term(0)) most = 0;
-    for (int i = 0; i < count; ++i) most = std::max(most, term(i));
-    return most;
-  }
-
   template <typename Term, typename Write>
   static Mass prefix_sum(int count, Term term, Write write) {
     Mass total = 0;

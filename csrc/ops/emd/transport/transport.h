@@ -17,7 +17,6 @@
 // has these further steps:
 //
 //   for_each_group(n, f)        as `for_each`, with a group for each f(group, i)
-//   max(n, f)                   the largest of 0 and f(0) to f(n - 1)
 //   prefix_sum(n, f, write)     write(i, the sum of f before i), which may overwrite what f(i) read
 //   sized_for(n, f)             the `Counts` that f(team) returns, for a team that suits n items
 //
