@@ -149,6 +149,14 @@ def test_a_vast_grid_gives_the_map_of_a_tight_one(device, options):
     assert_same(sparse_conv(features, weight, vast), sparse_conv(features, weight, tight))
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("options", [{}, {"stride": 2, "padding": 1, **REGULAR}], ids=str)
+def test_crowded_cells_are_listed_as_on_the_cpu(options):
+    coords = random_coords(300_000, GRID, unique=False) * torch.randint(2, (300_000, 1))
+    on_gpu, on_cpu = (kernel_map(c, GRID, 3, **options) for c in (coords.cuda(), coords))
+    assert_same(on_gpu._duplicates.cpu(), on_cpu._duplicates)
+
+
 def test_a_row_that_is_not_finite_spoils_only_its_neighbours(device):
     coords = random_coords(60, GRID)
     features = torch.ones(60, 16, device=device).half()

@@ -4,6 +4,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "core/cub.cuh"
+#include "ops/voxel/kernel_map/duplicates.cuh"
 #include "ops/voxel/kernel_map/table_writer.cuh"
 #include "ops/voxel/runs.cuh"
 
@@ -13,37 +14,12 @@ namespace {
 // A direct table of this many runs is cleared and scanned in a few microseconds.
 constexpr int64_t kSmallGrid = 1 << 20;
 
-// Fills the lists, of which `any` is already being set. `first_of(row)` is the first row of its
-// cell, and is asked only after a barrier. `links` is scratch with an entry for each row.
-template <typename FirstOf>
-__device__ void list_duplicates(const DuplicateLists<int>& lists, int rows, int* links,
-                                FirstOf first_of) {
-  for_each_own(rows, [&](int row) { lists.next[row] = links[row] = -1; });
-  sync_grid();
-  const bool any = *lists.any != 0;
-  // A cell's later rows are chained to its first in whatever order the atomics land.
-  for_each_own(rows, [&](int row) {
-    const int first = lists.first[row] = any ? first_of(row) : row;
-    if (first != row) links[row] = atomicExch(links + first, row);
-  });
-  if (!any) return;
-  sync_grid();
-  // Each row walks the chain to find its successor, so that sums over a cell have one order.
-  for_each_own(rows, [&](int row) {
-    unsigned next = UINT32_MAX;
-    for (int other = links[lists.first[row]]; other >= 0; other = links[other]) {
-      if (other > row) next = min(next, other);
-    }
-    lists.next[row] = static_cast<int>(next);
-  });
-}
-
 __global__ void __launch_bounds__(kResidentThreads, 1)
     index_inputs(const __grid_constant__ Geometry geometry, const RunTable table,
                  const voxel::Indexing indexing, const DuplicateLists<int> lists, int* links) {
   if (thread_index() == 0) {
     *lists.any = 0;
-    indexing.packed[-1] = -1;  // So that the position of an empty cell needs no test.
+    indexing.packed[-1] = -1;  // An empty cell has position -1, and lookups read this for it.
   }
   indexing.build([&](int row) { return insert_input(geometry, table, row); },
                  [&] { *lists.any = 1; });
