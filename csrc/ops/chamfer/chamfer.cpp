@@ -31,17 +31,30 @@ Tensors3 chamfer_distance(const Tensor& x, const Tensor& y, const MaybeTensor& x
                         ? NeighborTensors::without_indices(pair.y)
                         : NeighborTensors{{}, {}, at::empty({0}, of_x.saved_indices.options())};
   find_nearest(pair, Norm::kSquared, of_x, of_y);
-  const Tensor losses = at::empty(pair.x.per_cloud(), x.options());
+  const bool is_reduced = reduction != "none";
+  const Tensor result = at::empty(is_reduced ? at::DimVector{} : pair.x.per_cloud(), x.options());
   dispatch(x, [&](const auto& backend, auto zero) {
     using T = decltype(zero);
+    const auto pairs = static_cast<int>(pair.x.count());
+    T* const results = result.mutable_data_ptr<T>();
+    T* const losses = is_reduced && pairs != 1 ? backend.scratch.template take<T>(pairs) : results;
     chamfer::average<T>(backend, {{of_x.view<T>(pair.x, pair.y), of_y.view<T>(pair.y, pair.x)},
                                   squared,
-                                  losses.mutable_data_ptr<T>(),
+                                  losses,
                                   bidirectional ? 2 : 1,
                                   halved ? 0.5 : 1,
                                   nan_if_empty});
+    if (losses == results) return;
+    // ATen's mean would take the host longer than this launch.
+    const chamfer::PointValues<T> batch{{nullptr, nullptr, 1, pairs, 1}, losses};
+    chamfer::reduce<T>(backend, {{batch, batch},
+                                 1,
+                                 chamfer::Statistic::kMean,
+                                 results,
+                                 0,
+                                 over_batch.factor(pair.x) * pairs});
   });
-  return {over_batch.apply(losses), of_x.saved_indices, of_y.saved_indices};
+  return {result, of_x.saved_indices, of_y.saved_indices};
 }
 
 Tensors2 chamfer_distance_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
