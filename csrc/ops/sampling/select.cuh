@@ -11,6 +11,10 @@ template <typename T, int kDims>
 class BlockerSearch {
   using Point = BvhPoint<T, kDims>;
 
+  // The longest search holds up the whole round, so beyond this the candidate waits for a later
+  // one. Only leaves that rank above it are visited, so the cloud's first point never waits.
+  static constexpr int kMostLeaves = 3 * kDims;
+
  public:
   static constexpr bool kReorders = false;
 
@@ -52,6 +56,7 @@ class BlockerSearch {
 
   __device__ void collect(const Point& point, int position, unsigned /*lanes*/) {
     test(point, rounds_.distance_or_spent(tree_, position));
+    is_blocked_ |= ++leaves_visited_ > kMostLeaves;
   }
 
   __device__ bool is_blocked() const { return is_blocked_; }
@@ -62,6 +67,7 @@ class BlockerSearch {
   const T largest_;
   const LeafBest<T, kDims> candidate_;
   bool is_blocked_ = false;
+  int leaves_visited_ = 0;
 };
 
 // Counts the earlier picks whose places are settled. A group takes those that lie in its own slots.
