@@ -8,7 +8,7 @@
 #include <cuda_fp16.h>
 
 #include "core/launch.cuh"
-#include "core/warp.cuh"
+#include "core/mma.cuh"
 
 namespace pointops::half_products {
 
@@ -22,9 +22,9 @@ constexpr int kOwnTargets = 8;
 using Products = float[kOwnQueries][kOwnTargets];
 
 // The places of a lane's queries and targets in a tile, as the tensor cores lay them out.
-__device__ inline int own_query(int i) { return warp_index() / 4 * 32 + i * 8 + lane_index() / 4; }
+__device__ inline int own_query(int i) { return warp_index() / 4 * 32 + i * 8 + lane_group(); }
 __device__ inline int own_target(int j) {
-  return warp_index() % 4 * 32 + j / 2 * 8 + lane_index() % 4 * 2 + j % 2;
+  return warp_index() % 4 * 32 + j / 2 * 8 + lane_in_group() * 2 + j % 2;
 }
 
 // Rows of 128 bytes in shared memory. Each row permutes its vectors, which avoids bank conflicts.
@@ -91,13 +91,11 @@ __device__ inline void load_operand(Slab& slab, int first_row, int step, uint32_
   const float4& own = slab.at(first_row + lane_index() % 16, 2 * step + lane_index() / 16);
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(&own)))
+               : "r"(shared_address(&own))
                : "memory");
 }
 
-// Does nothing before Ampere.
 __device__ inline void add_products(Slab& queries, Slab& targets, Products& sums) {
-#if __CUDA_ARCH__ >= 800
 #pragma unroll
   for (int step = 0; step < kSlabAxes / 16; ++step) {
     uint32_t a[2][4], b[2][4];
@@ -110,15 +108,13 @@ __device__ inline void add_products(Slab& queries, Slab& targets, Products& sums
     for (int i = 0; i < kOwnQueries; i += 2) {
 #pragma unroll
       for (int j = 0; j < kOwnTargets; j += 2) {
-        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
-            "{%8,%9}, {%0,%1,%2,%3};"
-            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
-            : "r"(a[i / 2][0]), "r"(a[i / 2][1]), "r"(a[i / 2][2]), "r"(a[i / 2][3]),
-              "r"(b[j / 4][j / 2 % 2]), "r"(b[j / 4][j / 2 % 2 + 2]));
+        float c[] = {sums[i][j], sums[i][j + 1], sums[i + 1][j], sums[i + 1][j + 1]};
+        mma<c10::Half>(c, a[i / 2], b[j / 4][j / 2 % 2], b[j / 4][j / 2 % 2 + 2]);
+#pragma unroll
+        for (int n = 0; n < 4; ++n) sums[i + n / 2][j + n % 2] = c[n];
       }
     }
   }
-#endif
 }
 
 // A block's shared memory has two slabs for the targets, in turn, and then the queries' slabs.
