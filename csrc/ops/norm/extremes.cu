@@ -21,7 +21,7 @@ __device__ void find_rows(const Groups<F>& groups, const RowReader& reader, int 
   if (groups.is_graph()) {
     reader.read(slots, rows);
 #pragma unroll
-    for (int& row : rows) row = 2 * row + 1;  // Which keeps -1.
+    for (int& row : rows) row = 2 * row + 1;  // An unused slot stays -1.
   } else {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {

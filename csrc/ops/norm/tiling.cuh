@@ -15,7 +15,7 @@ namespace pointops::norm {
 
 constexpr int kThreads = 256;
 
-// Few, so that each thread has registers for many loads. Single values need more threads instead.
+// Few blocks leave each thread registers for many loads. Packs of one value need more threads.
 constexpr int blocks_per_multiprocessor(int pack) { return pack == 1 ? 4 : 2; }
 
 // Whether the columns are the channels. Planes that do not divide into packs are better read as
@@ -178,7 +178,7 @@ struct Lane {
   template <typename Part, typename Partial>
   __device__ void store_merged(Part part, Partial* partials) const {
     __shared__ Part parts[kThreads];
-    wait_for_prior_grid();  // Which is long done. This lets the next kernel start its launch.
+    wait_for_prior_grid();  // This does not wait: it lets the next kernel start its launch.
     for (int half = (1 << ceil_log2(tiling.height)) / 2; half > 0; half /= 2) {
       if (half <= lane && lane < 2 * half) parts[threadIdx.x] = part;
       __syncthreads();

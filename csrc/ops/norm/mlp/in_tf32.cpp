@@ -13,6 +13,8 @@
 namespace pointops::norm::in_tf32 {
 namespace {
 
+// A build for the CPU alone instantiates none of the templates here, which leaves helpers unused.
+
 float* floats(const Tensor& tensor) {
   return tensor.defined() ? const_cast<float*>(tensor.const_data_ptr<float>()) : nullptr;
 }
@@ -28,7 +30,7 @@ Matrix matrix_of(const Tensor& tensor, int64_t stride, int64_t first, int64_t co
 Matrix rows_of(const Tensor& rows) { return matrix_of(rows, rows.size(-1), 0, rows.size(-1)); }
 
 // The columns of a linear map, or of its gradient, that go with `input`.
-Matrix columns_of(const Tensor& linear, int64_t first, const Operand& input) {
+[[maybe_unused]] Matrix columns_of(const Tensor& linear, int64_t first, const Operand& input) {
   return matrix_of(linear, linear.size(1), first, input.matrix.columns);
 }
 
@@ -46,19 +48,19 @@ Operand as_deferred(const Stage& stage, const Trace& trace) {
   return {rows_of(trace.product), true, transform};
 }
 
-Operand input_of_stage(const Mlp& mlp, const Traces& traces, size_t place) {
+[[maybe_unused]] Operand input_of_stage(const Mlp& mlp, const Traces& traces, size_t place) {
   return traces[place].input.defined() ? as_stored(traces[place].input)
                                        : as_deferred(mlp.stages[place - 1], traces[place - 1]);
 }
 
-Tensor empty_rows(const Tensor& like, int64_t channels) {
+[[maybe_unused]] Tensor empty_rows(const Tensor& like, int64_t channels) {
   at::DimVector shape(like.sizes());
   shape.back() = channels;
   return at::empty(shape, like.options());
 }
 
 // Makes the statistics of a deferred norm in training, and says where they and their updates go.
-StatisticsSink<float> sink_of(const Running& running, Trace& trace) {
+[[maybe_unused]] StatisticsSink<float> sink_of(const Running& running, Trace& trace) {
   trace.saved.statistics =
       at::empty({kStatistics, trace.product.size(-1)}, trace.product.options());
   return {floats(trace.saved.statistics),
@@ -69,7 +71,7 @@ StatisticsSink<float> sink_of(const Running& running, Trace& trace) {
 }
 
 // `mapped` has a row for each of `mlp.features`.
-Addend addend_of(const Mlp& mlp, const Tensor& mapped) {
+[[maybe_unused]] Addend addend_of(const Mlp& mlp, const Tensor& mapped) {
   const int clouds = mapped.dim() == 3 ? static_cast<int>(mapped.size(0)) : 1;
   return {rows_of(mapped),
           {indices_of(mlp.idx), clouds, static_cast<int>(mapped.size(-2)),
