@@ -60,6 +60,17 @@ pybind11::cpp_function loss_with_autograd(const std::string& name, pybind11::fun
   };
 }
 
+// Binds a function that needs no GIL.
+template <typename Result, typename... Arguments>
+auto without_gil(Result (*function)(Arguments...)) {
+  return [function](Arguments... arguments) {
+    return with_python_errors([&] {
+      const pybind11::gil_scoped_release released;
+      return function(arguments...);
+    });
+  };
+}
+
 // The norms' eager path, which returns None for tensors that need the registered ops.
 void bind_norm(pybind11::module_& module) {
   using Maybe = const std::optional<at::Tensor>&;
@@ -67,15 +78,12 @@ void bind_norm(pybind11::module_& module) {
   const auto run = [](int kind, double eps, bool relu, bool is_training, const at::Tensor& x,
                       Maybe weight, Maybe bias, Maybe mask, Maybe residual, Maybe idx, Maybe mean,
                       Maybe variance, Maybe batches, std::optional<double> momentum) {
-    return with_python_errors([&] {
-      const pybind11::gil_scoped_release without_gil;
-      return norm::run_eagerly(
-          {static_cast<norm::Kind>(kind), eps, relu, is_training, x, or_undefined(weight),
-           or_undefined(bias), or_undefined(mask), or_undefined(residual), or_undefined(idx)},
-          {or_undefined(mean), or_undefined(variance), or_undefined(batches), momentum});
-    });
+    return norm::run_eagerly(
+        {static_cast<norm::Kind>(kind), eps, relu, is_training, x, or_undefined(weight),
+         or_undefined(bias), or_undefined(mask), or_undefined(residual), or_undefined(idx)},
+        {or_undefined(mean), or_undefined(variance), or_undefined(batches), momentum});
   };
-  module.def("run_norm", run);
+  module.def("run_norm", without_gil(+run));
 
   using Given = std::optional<at::Tensor>;
   using Stage =
@@ -100,23 +108,9 @@ void bind_norm(pybind11::module_& module) {
            is_training,
            {or_undefined(mean), or_undefined(variance), or_undefined(batches), momentum}});
     }
-    return with_python_errors([&] {
-      const pybind11::gil_scoped_release without_gil;
-      return norm::run_mlp(mlp, allows_tf32);
-    });
+    return norm::run_mlp(mlp, allows_tf32);
   };
-  module.def("run_mlp", run_mlp);
-}
-
-// Binds a function that needs no GIL.
-template <typename Result, typename... Arguments>
-auto without_gil(Result (*function)(Arguments...)) {
-  return [function](Arguments... arguments) {
-    return with_python_errors([&] {
-      const pybind11::gil_scoped_release released;
-      return function(arguments...);
-    });
-  };
+  module.def("run_mlp", without_gil(+run_mlp));
 }
 
 // Python runs signal handlers on its main thread only.

@@ -127,3 +127,13 @@ def test_wrong_channels_leave_the_statistics_alone(device):
     with pytest.raises(RuntimeError, match="cannot take 24 channels"):
         module(torch.rand(2, 40, 3, device=device), torch.rand(2, 21, 40, device=device))
     assert module.mlps[0][1].num_batches_tracked == 0
+
+
+def test_a_gradient_penalty_inside_autocast(device):
+    module = ops.PointnetSAModule([20, 8, 6], 9, 0.4, 7).to(device)
+    xyz, features = torch.rand(2, 40, 3, device=device), torch.randn(2, 40, 20, device=device)
+    y = abstraction(module, xyz, features.requires_grad_()).square().sum()
+    (expected,) = torch.autograd.grad(y, features, create_graph=True)
+    with torch.autocast(device, torch.bfloat16):
+        (found,) = torch.autograd.grad(y, features, create_graph=True)
+    assert_near(found, expected, 1e-5)

@@ -1,11 +1,12 @@
 #include "ops/chamfer/eager.h"
 
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <deque>
+
+#include "torch/eager.h"
 
 namespace pointops::chamfer {
 namespace {
@@ -29,8 +30,6 @@ void call_below_autograd(const c10::OperatorHandle& op, Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView without_autograd;
   op.callBoxed(stack);
 }
-
-bool has_tangent(const Tensor& tensor) { return tensor._fw_grad(/*level=*/0).defined(); }
 
 // The clouds are arguments of their own, so that autograd sees them. `forward` leaves all the op's
 // results on the stack.
@@ -74,7 +73,7 @@ struct ChamferLoss : torch::autograd::Function<ChamferLoss> {
     for (size_t i = 0; i < tensors.size(); ++i) {
       stack.push_back(tensors[i].defined() ? tensors[i] : values[i]);
     }
-    if (at::GradMode::is_enabled() || at::isTensorSubclassLike(grad) || has_tangent(grad)) {
+    if (is_backward_watched(grad)) {
       const auto [grad_x, grad_y] = ops.general_backward(std::move(stack));
       return {grad_x, grad_y, {}, {}};
     }
@@ -104,8 +103,8 @@ std::function<void(Stack&)> loss_with_autograd(const std::string& name,
 
   return [number](Stack& stack) {
     const Tensor x = stack[0].toTensor(), y = stack[1].toTensor();
-    TORCH_CHECK_NOT_IMPLEMENTED(!has_tangent(x) && !has_tangent(y),
-                                "pointops has no forward-mode derivatives (jvp)");
+    refuse_tangent(x);
+    refuse_tangent(y);
     if (!x.requires_grad() && !y.requires_grad()) {
       return call_below_autograd(all_loss_ops()[number].forward, stack);
     }

@@ -2,6 +2,8 @@
 // statistics itself. It is in C++ because a node in Python alone takes longer than PyTorch's whole
 // norm.
 
+#include "torch/eager.h"
+
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -35,9 +37,8 @@ struct FusedNorm : torch::autograd::Function<FusedNorm> {
     const Arguments a{
         static_cast<Kind>(kind), eps, relu, is_training, t[0], t[1], t[2], t[3], t[4], t[5]};
     const Saved saved{t[6], t[7], t[8], t[9], t[10]};
-    const Gradients grads = at::GradMode::is_enabled() || at::isTensorSubclassLike(grad[0])
-                                ? backward_by_dispatcher(grad[0], a, saved)
-                                : norm::backward(grad[0], a, saved);
+    const Gradients grads = is_backward_watched(grad[0]) ? backward_by_dispatcher(grad[0], a, saved)
+                                                         : norm::backward(grad[0], a, saved);
     return {grads.x,
             a.weight.defined() ? grads.weight : Tensor(),
             a.bias.defined() ? grads.bias : Tensor(),

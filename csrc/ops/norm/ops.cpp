@@ -1,10 +1,9 @@
 // The registered norms. They change no argument, so the compiler and torch.func can take them.
 
-#include <ATen/core/dispatch/Dispatcher.h>
-
 #include "ops/norm/norm.h"
 #include "ops/norm/tensors.h"
 #include "torch/define_op.h"
+#include "torch/eager.h"
 
 namespace pointops::norm {
 namespace {
@@ -62,13 +61,6 @@ Tensors3 pooled_norm_backward(const Tensor& grad, const Tensor& x, Maybe weight,
   return {grads.x, grads.weight, grads.bias};
 }
 
-template <auto kFunction>
-auto find_op(const char* name) {
-  return c10::Dispatcher::singleton()
-      .findSchemaOrThrow(name, "")
-      .typed<std::remove_pointer_t<decltype(kFunction)>>();
-}
-
 }  // namespace
 
 Tensor repeat_by_dispatcher(const Arguments& a, Saved& saved) {
@@ -77,12 +69,12 @@ Tensor repeat_by_dispatcher(const Arguments& a, Saved& saved) {
   Tensor y;
   if (a.kind == Kind::kPooled) {
     std::tie(y, saved.statistics, saved.extremes, saved.slots, saved.counts, saved.means) =
-        find_op<pooled_norm>("pointops::pooled_norm")
+        find_op<decltype(pooled_norm)>("pointops::pooled_norm")
             .call(a.x, or_none(a.weight), or_none(a.bias), or_none(a.mask), or_none(a.idx), mean,
                   variance, a.eps);
   } else {
     std::tie(y, saved.statistics) =
-        find_op<batch_norm>("pointops::batch_norm")
+        find_op<decltype(batch_norm)>("pointops::batch_norm")
             .call(a.x, or_none(a.weight), or_none(a.bias), or_none(a.residual), or_none(a.mask),
                   mean, variance, a.eps, a.relu);
   }
@@ -93,7 +85,7 @@ Gradients backward_by_dispatcher(const Tensor& grad, const Arguments& a, const S
   Gradients grads;
   if (a.kind == Kind::kPooled) {
     std::tie(grads.x, grads.weight, grads.bias) =
-        find_op<pooled_norm_backward>("pointops::pooled_norm_backward")
+        find_op<decltype(pooled_norm_backward)>("pointops::pooled_norm_backward")
             .call(grad, a.x, or_none(a.weight), or_none(a.bias), or_none(a.mask), or_none(a.idx),
                   saved.statistics, saved.extremes, saved.slots, saved.counts, saved.means, a.eps,
                   a.is_training);
@@ -102,7 +94,7 @@ Gradients backward_by_dispatcher(const Tensor& grad, const Arguments& a, const S
   const int64_t axis = a.kind == Kind::kChannelsSecond ? 1 : -1;
   const auto last = [&](const Tensor& t) { return t.defined() ? t.movedim(axis, -1) : t; };
   std::tie(grads.x, grads.weight, grads.bias, grads.residual) =
-      find_op<batch_norm_backward>("pointops::batch_norm_backward")
+      find_op<decltype(batch_norm_backward)>("pointops::batch_norm_backward")
           .call(last(grad), last(a.x), or_none(a.weight), or_none(a.bias),
                 or_none(last(a.residual)), or_none(a.mask), saved.statistics, a.eps, a.relu,
                 a.is_training);

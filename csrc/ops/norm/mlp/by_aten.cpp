@@ -1,23 +1,18 @@
 // The shared MLP for any device and type, with ATen's matrix products between the fused norms.
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cat.h>
 
 #include "ops/norm/mlp/mlp.h"
 #include "torch/define_op.h"
+#include "torch/eager.h"
 
 namespace pointops::norm {
 namespace {
 
-template <typename Signature>
-auto grouping_op(const char* name) {
-  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
-}
-
 Tensor gather_mapped(const Mlp& mlp, const Tensor& mapped) {
   using In = const Tensor&;
-  static const auto group = grouping_op<Tensor(In, In)>("pointops::group");
-  static const auto interpolate = grouping_op<Tensor(In, In, In)>("pointops::interpolate");
+  static const auto group = find_op<Tensor(In, In)>("pointops::group");
+  static const auto interpolate = find_op<Tensor(In, In, In)>("pointops::interpolate");
   return mlp.shares.defined() ? interpolate.call(mapped, mlp.idx, mlp.shares)
                               : group.call(mapped, mlp.idx);
 }
@@ -31,7 +26,7 @@ Tensor as_matrix(const Tensor& rows) {
 
 Tensor ungather(const Mlp& mlp, const Tensor& grad) {
   static const auto op =
-      grouping_op<Tensor(const Tensor&, const Tensor&, const MaybeTensor&, at::IntArrayRef)>(
+      find_op<Tensor(const Tensor&, const Tensor&, const MaybeTensor&, at::IntArrayRef)>(
           "pointops::group_backward");
   at::DimVector shape(mlp.features.sizes());
   shape.back() = grad.size(-1);

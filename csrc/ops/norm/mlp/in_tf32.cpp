@@ -89,7 +89,7 @@ Addend map_features(const Backend& cuda, const Mlp& mlp, const Tensor& mapped) {
   return addend_of(mlp, mapped);
 }
 
-// As `ungather`.
+// Does what `ungather` does, by atomics unless the gradients must repeat.
 template <typename Backend>
 Tensor scatter(const Backend& cuda, const Mlp& mlp, const Tensor& grad) {
   if (at::globalContext().deterministicAlgorithms()) return ungather(mlp, grad);

@@ -48,10 +48,12 @@ struct Wanted {
   bool rows, features, linears;
 };
 
-// Gives nothing where `run_eagerly` would.
+// Runs the MLP under autograd, or gives nothing unless all its tensors are plain.
 std::optional<at::Tensor> run_mlp(Mlp mlp, bool allows_tf32);
 
-// For the adapters, as pointnet2.h describes. Each declines tensors that its kernel does not take.
+// The next three run the kernels of pointnet2.h. Each gives nothing, or false, for tensors that its
+// kernel does not take, and Python then uses PyTorch's ops.
+
 // `cat([part.mT for part in parts], 1)`, contiguous.
 std::optional<at::Tensor> try_join_transposed(const std::vector<at::Tensor>& parts);
 // The filled indices and the offsets. `idx` must be what a search of these clouds found.

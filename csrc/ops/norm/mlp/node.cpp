@@ -1,12 +1,12 @@
 // The shared MLP's autograd node, and the choice of a way to run it.
 
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "ops/norm/mlp/mlp.h"
 #include "ops/norm/tensor_checks.h"
 #include "torch/define_op.h"
+#include "torch/eager.h"
 
 namespace pointops::norm {
 namespace {
@@ -83,8 +83,10 @@ struct SharedMlp : torch::autograd::Function<SharedMlp> {
                                : wanted.linears) = true;
     }
 
+    // The forward pass chose the types, whatever autocast says now.
+    const c10::impl::ExcludeDispatchKeyGuard without_autocast(c10::autocast_dispatch_keyset);
     Mlp grads;
-    if (at::GradMode::is_enabled() || at::isTensorSubclassLike(grad[0])) {
+    if (is_backward_watched(grad[0])) {
       // The saved products have no history, which a second derivative needs.
       by_aten::forward(mlp, traces.back().product.scalar_type(), true, &traces);
       grads = by_aten::backward(grad[0], mlp, traces, wanted, true);

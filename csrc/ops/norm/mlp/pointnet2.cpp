@@ -6,6 +6,7 @@
 #include "ops/norm/mlp/mlp.h"
 #include "ops/norm/mlp/on_gpu.h"
 #include "torch/define_op.h"
+#include "torch/eager.h"
 
 namespace pointops::norm {
 namespace {
@@ -55,7 +56,7 @@ struct JoinTransposed : torch::autograd::Function<JoinTransposed> {
     Tensors parts;
     for (size_t i = 0; i + 1 < starts.size(); ++i) {
       const int64_t channels = starts[i + 1] - starts[i];
-      if (at::GradMode::is_enabled() || !is_dense_on_gpu(whole)) {
+      if (is_backward_watched(whole) || !is_dense_on_gpu(whole)) {
         parts.push_back(whole.narrow(1, starts[i], channels).transpose(1, 2));
         continue;
       }

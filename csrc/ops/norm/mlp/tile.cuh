@@ -4,6 +4,7 @@
 // ahead of their use. A warp applies a deferred norm, and rounds to TF32, as it reads them.
 #pragma once
 
+#include "core/mma.cuh"
 #include "ops/norm/mlp/quads.cuh"
 
 namespace pointops::norm {
@@ -19,13 +20,9 @@ constexpr int kFragment = 16;  // The side of a fragment, whose depth is half th
 #define POINTOPS_AMPERE_ASM(...) __trap()
 #endif
 
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
 // A thread's part of a fragment is at these two places along the side and along the depth.
-__device__ inline int side_in_fragment(int i) { return lane_index() / 4 + i % 2 * 8; }
-__device__ inline int depth_in_fragment(int i) { return lane_index() % 4 + i / 2 * 4; }
+__device__ inline int side_in_fragment(int i) { return lane_group() + i % 2 * 8; }
+__device__ inline int depth_in_fragment(int i) { return lane_in_group() + i / 2 * 4; }
 
 // A deferred norm's lines for kCount columns from `first` on. Columns past the end give 0.
 template <int kCount>
@@ -66,10 +63,8 @@ struct Panel {
       }
     };
     if (matrix.is_packed) {
-      return for_each_quad([](uint32_t to, const float* from, int count) {
-        POINTOPS_AMPERE_ASM("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to),
-                            "l"(from), "r"(count > 0 ? 16 : 0));
-      });
+      return for_each_quad(
+          [](uint32_t to, const float* from, int count) { copy_async(to, from, count > 0); });
     }
     for_each_quad([](uint32_t to, const float* from, int count) {
 #pragma unroll
@@ -110,12 +105,12 @@ class Pipeline {
 #pragma unroll 1
     for (int i = 0; i < kSteps - 1; ++i) start(i);
   }
-  __device__ ~Pipeline() { POINTOPS_AMPERE_ASM("cp.async.wait_all;" :: : "memory"); }
+  __device__ ~Pipeline() { wait_for_copies<0>(); }
 
   // The whole block must call this, once it has finished with the step before. Until then, it may
   // reuse that one's memory.
   __device__ Step& next() {
-    POINTOPS_AMPERE_ASM("cp.async.wait_group %0;" ::"n"(kSteps - 2) : "memory");
+    wait_for_copies<kSteps - 2>();
     __syncthreads();
     start(place_);
     place_ = place_ == kSteps - 1 ? 0 : place_ + 1;
@@ -127,7 +122,7 @@ class Pipeline {
  private:
   __device__ void start(int place) {
     fetch_(ring_[place]);
-    POINTOPS_AMPERE_ASM("cp.async.commit_group;" :: : "memory");
+    commit_copies();
   }
 
   Step* ring_;
@@ -186,7 +181,7 @@ class Tile {
 #pragma unroll
     for (int j = 0; j < 2 * kOver; ++j) {
       const float (&sums)[4] = sums_[band][j / 2][j % 2];
-      const int column = left_of(0) + j * 8 + lane_index() % 4 * 2;
+      const int column = left_of(0) + j * 8 + lane_in_group() * 2;
       use(top_in_band() + side_in_fragment(0), column, float2{sums[0], sums[1]});
       use(top_in_band() + side_in_fragment(1), column, float2{sums[2], sums[3]});
     }
@@ -200,15 +195,17 @@ class Tile {
     return (threadIdx.x / kWarpSize % kAcross * kOver + j) * kFragment;
   }
 
-  // The tensor cores would cut the low bits off, which shrinks every product.
+  // The tensor cores would cut the low bits off, which shrinks every product. Hopper has a
+  // quicker instruction than that of `round_to_tf32`, and here a value is rounded once for all
+  // uses.
   static __device__ Bits rounded(const Quad& quad) {
     Bits bits{};
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) {
 #if __CUDA_ARCH__ >= 900
       asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits.values[i]) : "f"(quad.values[i]));
-#else
-      POINTOPS_AMPERE_ASM("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits.values[i]) : "f"(quad.values[i]));
+#elif __CUDA_ARCH__ >= 800
+      bits.values[i] = round_to_tf32(__float_as_uint(quad.values[i]));
 #endif
     }
     return bits;

@@ -1,24 +1,15 @@
 // Sparse convolution's autograd node for eager calls. One in Python would take the host longer than
 // the GPU takes for a narrow layer.
 
-#include <ATen/TensorSubclassLikeUtils.h>
+#include "torch/eager.h"
+
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "ops/voxel/convolution/tensors.h"
 
 namespace pointops {
 namespace {
-
-// Profilers and dispatch modes see the calls that go through the dispatcher.
-template <auto kFunction>
-const auto& dispatched(const char* name) {
-  static const auto op = c10::Dispatcher::singleton()
-                             .findSchemaOrThrow(name, "")
-                             .typed<std::remove_pointer_t<decltype(kFunction)>>();
-  return op;
-}
 
 // The arguments that take no gradient. Autograd does not look inside.
 struct MapArguments {
@@ -30,9 +21,10 @@ struct MapArguments {
 
   Tensor convolve(const Tensor& features, const Tensor& weight, const MaybeTensor& bias) const {
     const at::AutoDispatchBelowADInplaceOrView without_autograd;
-    return dispatched<sparse_conv>("pointops::sparse_conv")
-        .call(features, weight, bias, table, plan, back_table, back_plan, duplicates, mode,
-              allow_tf32);
+    // Profilers and dispatch modes see the calls that go through the dispatcher.
+    static const auto op = find_op<decltype(sparse_conv)>("pointops::sparse_conv");
+    return op.call(features, weight, bias, table, plan, back_table, back_plan, duplicates, mode,
+                   allow_tf32);
   }
 };
 
@@ -58,11 +50,12 @@ struct SparseConv : torch::autograd::Function<SparseConv> {
     const bool for_weight = context->needs_input_grad(1);
     // The op's own autograd rule is what refuses a second derivative.
     std::optional<at::AutoDispatchBelowADInplaceOrView> without_autograd;
-    if (!at::GradMode::is_enabled() && !at::isTensorSubclassLike(grad)) without_autograd.emplace();
+    if (!is_backward_watched(grad)) without_autograd.emplace();
+    static const auto op =
+        find_op<decltype(sparse_conv_backward)>("pointops::sparse_conv_backward");
     const auto [grad_features, grad_weight] =
-        dispatched<sparse_conv_backward>("pointops::sparse_conv_backward")
-            .call(grad, t[0], t[1], t[2], t[3], t[4], t[5].defined() ? t[5] : MaybeTensor(), t[6],
-                  mode, allow_tf32, for_features, for_weight);
+        op.call(grad, t[0], t[1], t[2], t[3], t[4], t[5].defined() ? t[5] : MaybeTensor(), t[6],
+                mode, allow_tf32, for_features, for_weight);
     Tensors found(4);
     if (for_features) found[0] = grad_features;
     if (for_weight) found[1] = grad_weight;
