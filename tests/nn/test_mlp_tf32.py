@@ -1,22 +1,28 @@
 """The adapters' convolutions on the kernels of TF32, against float64 that rounds as they do."""
 
+import re
+
 import pytest
 import torch
 from support.layers_reference import in_float64, outcome, randomized
 from torch import nn
 
+from pointops import _C
 from pointops.compat.pointnet2 import pointnet2_modules as ops
 
-pytestmark = [
-    pytest.mark.cuda,
-    pytest.mark.skipif(
-        not torch.cuda.is_available() or torch.cuda.get_device_capability() < (8, 0),
-        reason="needs a GPU with TF32",
-    ),
-]
+pytestmark = pytest.mark.cuda
 
 # A gradient goes through several products, each of which rounds it to 11 bits.
 TOLERANCE = 3e-3
+
+
+@pytest.fixture(autouse=True)
+def _needs_the_kernels(pytestconfig):
+    """Turing, and a GPU that stands in for it, take PyTorch's products, which round otherwise."""
+    built_for = max(map(int, re.findall(r"\d+", _C.cuda_targets)))
+    stands_in = built_for < 80 or pytestconfig.getoption("--device-limits") == "turing"
+    if stands_in or torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs a GPU and a build with TF32")
 
 
 def rounded(x):
