@@ -7,6 +7,9 @@ from benchmarks.records import OURS, Record
 
 Callers = dict[str, Record]
 
+# Some cases also time our own op by another route, or a call that does no work. Those are no peers.
+YARDSTICKS = {"native", "transposed", "any order", "empty autograd"}
+
 
 class Recorded(Record):
     """A peer's time that `python -m benchmarks` did not measure."""
@@ -21,7 +24,7 @@ def by_case(found: Sequence[Record]) -> dict[str, Callers]:
     ours = {record.case: record for record in found if record.caller == OURS}
     cases: dict[str, Callers] = {case: {OURS: record} for case, record in ours.items()}
     for record in sorted(
-        (record for record in found if record.case in ours),
+        (record for record in found if record.case in ours and record.caller not in YARDSTICKS),
         key=lambda record: (place(record) != place(ours[record.case]), record.ms),
     ):
         cases[record.case].setdefault(record.caller.partition(",")[0], record)

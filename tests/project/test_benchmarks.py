@@ -58,6 +58,12 @@ def test_every_saved_or_selected_case_exists(device, files):
     assert selection.shown(device) - families.keys() == set()
 
 
+def test_our_own_op_is_no_peer_of_its_adapter():
+    ours = records.Record("adapters", "a case", "pointops", 2.0, None, "B9", "PyTorch 9", "")
+    others = [ours._replace(caller=caller, ms=1.0) for caller in ("native", "PyTorch")]
+    assert list(publish.by_case([ours, *others])["a case"]) == ["pointops", "PyTorch"]
+
+
 def test_the_readme_has_every_headline():
     text = (ROOT / "README.md").read_text(encoding="utf-8")
     for label, _, peer in [*selection.README_STEPS, *selection.README_OPS]:
