@@ -45,6 +45,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not (torch.cuda.is_available() and _C.with_cuda):
         pytest.skip("needs a GPU and a CUDA build")
+    if item.get_closest_marker("torchscript") and not hasattr(torch.jit, "script"):
+        pytest.skip("needs a PyTorch with TorchScript")
 
 
 def pytest_runtest_teardown(item):

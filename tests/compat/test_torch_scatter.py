@@ -218,6 +218,7 @@ def test_gradients_and_compilers(device, name):
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.torchscript
 def test_torchscript_compiles_everything():
     scripted = {
         name: torch.jit.script(getattr(torch_scatter, name)) for name in torch_scatter.__all__

@@ -135,6 +135,7 @@ def test_runs_in_a_cuda_graph_on_a_side_stream_without_waiting(op, size):
 
 @each_op(transforms)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.torchscript
 def test_a_jit_trace_saves_and_still_trains(op, device):
     inputs = op.inputs(device)
     traced = torch.jit.trace(AsModule(op), (op.tracked(inputs),))

@@ -239,8 +239,15 @@ def test_a_search_with_no_meaning_is_refused(options, message):
         export(lambda x: pointops.knn(x, x, 2, **options), (torch.rand(5, 3),), dynamo=False)
 
 
-def test_other_tracers_still_record_the_op():
+@pytest.mark.parametrize(
+    "record",
+    [
+        pytest.param(lambda *given: torch.jit.trace(*given), marks=pytest.mark.torchscript),
+        torch.export.export,
+    ],
+    ids=["trace", "export"],
+)
+def test_other_tracers_still_record_the_op(record):
     model, inputs = Model(lambda x: pointops.knn(x, x, 2)), (torch.rand(5, 3),)
     export(model, inputs, dynamo=False)
-    assert "pointops::knn" in str(torch.jit.trace(model, inputs).graph)
-    assert "pointops.knn" in str(torch.export.export(model, inputs).graph)
+    assert "pointops.knn" in str(record(model, inputs).graph).replace("::", ".")

@@ -134,8 +134,8 @@ def test_sync_batch_norm_replaces_the_norms_and_keeps_the_relu():
 @pytest.mark.parametrize(
     "record",
     [
-        lambda model, x: torch.jit.script(model),
-        lambda model, x: torch.jit.trace(model, x),
+        pytest.param(lambda model, x: torch.jit.script(model), marks=pytest.mark.torchscript),
+        pytest.param(lambda model, x: torch.jit.trace(model, x), marks=pytest.mark.torchscript),
         lambda model, x: torch.fx.symbolic_trace(model),
         lambda model, x: torch.export.export(model, (x,), strict=False).module(),
         lambda model, x: torch.compile(model, fullgraph=True, backend="aot_eager"),
@@ -181,8 +181,10 @@ model, x = nn.Sequential(nn.BatchNorm1d(4), nn.ReLU(), nn.Identity()), torch.ran
 y = model(x)
 assert "FusedNorm" in y.grad_fn.name() and "FusedNorm" in model[0](x).grad_fn.name()
 assert b"pointops" not in pickle.dumps(model)
-torch.testing.assert_close(torch.jit.script(model)(x), y)
-assert model[0].num_batches_tracked == 3
+assert model[0].num_batches_tracked == 2
+if hasattr(torch.jit, "script"):
+    torch.testing.assert_close(torch.jit.script(model)(x), y)
+    assert model[0].num_batches_tracked == 3
 """
 
 

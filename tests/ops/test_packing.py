@@ -20,6 +20,7 @@ def test_labels_are_packed_too(device):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.torchscript
 def test_a_trace_follows_the_sizes():
     def clouds_of(*clouds):
         rows, offsets = pointops.pack(clouds)
