@@ -108,7 +108,9 @@ class Op:
                 return self._registered(*inputs)
             # Forward-mode autograd stays on under `no_grad`. The Function raises for it, whereas
             # the route below autograd would silently drop the tangents.
-            needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
+            needs_grad = torch.is_grad_enabled() and any(
+                getattr(value, "requires_grad", False) for value in inputs
+            )
             if needs_grad or forward_ad._current_level >= 0:
                 return self._with_autograd(*inputs)
             return self._below_autograd(*inputs)
