@@ -46,10 +46,11 @@ pybind11::cpp_function below_autograd(const std::string& name) {
 // The Chamfer losses' eager path.
 pybind11::cpp_function loss_with_autograd(const std::string& name, pybind11::function backward) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(("pointops::" + name).c_str(), "");
-  const auto run = chamfer::loss_with_autograd(name, [backward](torch::jit::Stack stack) {
+  const auto in_python = [backward = std::move(backward)](torch::jit::Stack stack) {
     const pybind11::gil_scoped_acquire with_gil;
     return backward(*torch::jit::createPyObjectForStack(std::move(stack))).cast<Tensors2>();
-  });
+  };
+  const auto run = chamfer::loss_with_autograd(name, in_python);
   return [op, run](const pybind11::args& arguments) {
     return torch::jit::createPyObjectForStack(with_python_errors([&] {
       auto stack = torch::jit::createStackForSchema(op.schema(), arguments, {}, std::nullopt);

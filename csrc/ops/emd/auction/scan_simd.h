@@ -134,7 +134,7 @@ class Bidder {
   POINTOPS_INLINE Vec<R> costs_from(Read read) const {
     Vec<R> sum{};
     for (int axis = 0; axis < state_.axes(); ++axis) {
-      sum = add_axis(sum, from_[axis * kLeafSize] - read(axis));
+      sum = add_axis(sum, from_[int64_t{axis} * kLeafSize] - read(axis));
     }
     return state_.squared ? sum : sqrt(sum);
   }
@@ -176,7 +176,7 @@ class Bidder {
       const R* field = &state_.bounds(first + lane, 0);
       Vec<R> sum{};
       for (int axis = 0; axis < state_.axes(); ++axis, field += kLeafSize) {
-        const R from = from_[axis * kLeafSize];
+        const R from = from_[int64_t{axis} * kLeafSize];
         sum = add_axis(sum, gap(load(field) - from, from - load(field + high)));
       }
       leaves |= movemask((state_.squared ? sum : sqrt(sum)) + load(field + high) <= limit) << lane;

@@ -97,7 +97,7 @@ Mlp by_aten::backward(Tensor grad, const Mlp& mlp, const Traces& traces, Wanted 
     if (wanted.linears) found.linear = found.linear.view(mlp.stages[place].linear.sizes());
     grad = place > 0 || wanted.rows ? grad.matmul(linear) : Tensor();
   }
-  grads.rows = grad;
+  grads.rows = std::move(grad);
   return grads;
 }
 

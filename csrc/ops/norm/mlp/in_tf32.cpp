@@ -106,7 +106,7 @@ Gradients through_norm(const Backend& cuda, const Tensor& grad, const Tensor& li
   const auto options = grad.options();
   Gradients grads{
       empty_rows(grad, channels), at::empty(channels, options), at::empty(channels, options), {}};
-  const GradientSink<float> sink{floats(before.saved.statistics) + kCount * channels,
+  const GradientSink<float> sink{floats(before.saved.statistics) + int64_t{kCount} * channels,
                                  {floats(grads.weight)},
                                  {floats(grads.bias)},
                                  cuda.scratch.template take<Correction<float>>(channels)};
@@ -188,7 +188,7 @@ void run_backward(const Backend& cuda, Tensor grad, const Mlp& mlp, const Traces
     if (input.is_deferred) of_norm = through_norm(cuda, grad, linear, input, traces[place - 1]);
     grad = std::move(of_input);
   }
-  grads.rows = grad;
+  grads.rows = std::move(grad);
 }
 
 }  // namespace
