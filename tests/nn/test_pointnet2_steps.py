@@ -39,3 +39,25 @@ def test_joined_and_transposed(device, dtype, points, widths, create_graph):
     assert_same(torch.cat(grads, 2).mT, grad)
     if create_graph:
         assert_same(torch.autograd.grad(grads, grad, parts)[0], joined)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[:, 3:],
+        lambda x: x[:, 5:6],
+        lambda x: x[:, :, 3:],
+        lambda x: x[::2],
+        lambda x: x[:1].expand_as(x),
+        lambda x: x[:, ::2],
+        lambda x: x.mT,
+    ],
+    ids=["rows", "one row", "columns", "clouds", "expanded", "every other row", "transposed"],
+)
+def test_views_are_transposed_in_both_passes(device, dtype, view):
+    part, grad = (view(torch.randn(3, 70, 131).to(device, dtype)) for _ in range(2))
+    assert_same(pointnet2.join_transposed(part), part.mT)
+    tracked = part.mT.contiguous().requires_grad_()
+    [found] = torch.autograd.grad(pointnet2.join_transposed(tracked), tracked, grad)
+    assert_same(found, grad.mT)

@@ -13,6 +13,7 @@ from torch import Tensor
 import pointops
 from pointops import _onnx
 from pointops._ops.grouping import _group_backward
+from pointops._ops.norm.pointnet2 import join_transposed
 from pointops.compat._shared.checks import check_shape
 
 __all__ = ["group", "interpolate", "scatter"]
@@ -33,15 +34,15 @@ def interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     """(B, C, M) from `features` (B, C, N), and `idx` and `weight` (B, M, K)."""
     check_shape("features", features, "B, C, N")
     check_shape("idx", idx, "B, M, K")
-    return pointops.interpolate(features.mT, idx, weight).mT.contiguous()
+    return join_transposed(pointops.interpolate(join_transposed(features), idx, weight))
 
 
 def scatter(grad: Tensor, idx: Tensor, weight: Tensor | None, points: int) -> Tensor:
     """The gradient (B, C, points) of the features of `interpolate`, or with no weight `group`."""
-    rows: Tensor = _group_backward(
-        grad.movedim(1, -1), idx, weight, (len(grad), points, grad.shape[1])
-    )
-    return rows.mT.contiguous()
+    if grad.dim() < 3:
+        raise ValueError(f"grad must have shape (B, C, M, ...), got {tuple(grad.shape)}")
+    rows = join_transposed(grad.flatten(2)).unflatten(1, grad.shape[2:])
+    return join_transposed(_group_backward(rows, idx, weight, (len(grad), points, grad.shape[1])))
 
 
 class _Group(torch.autograd.Function):

@@ -11,12 +11,14 @@
 namespace pointops::norm {
 namespace {
 
-bool is_dense_on_gpu(const Tensor& x) {
-  return is_plain(x) && x.is_cuda() && x.dim() == 3 && x.is_contiguous();
+// The matrices may lie apart, as in the slice of channels that torch.cat's backward pass hands on.
+bool has_dense_matrices_on_gpu(const Tensor& x) {
+  return is_plain(x) && x.is_cuda() && x.dim() == 3 &&
+         (x.is_contiguous() || (x.stride(2) == 1 && x.stride(1) == x.size(2)));
 }
 
 bool is_constant(const Tensor& x, at::ScalarType type) {
-  return is_dense_on_gpu(x) && x.scalar_type() == type &&
+  return has_dense_matrices_on_gpu(x) && x.is_contiguous() && x.scalar_type() == type &&
          !(x.requires_grad() && at::GradMode::is_enabled());
 }
 
@@ -27,7 +29,7 @@ void transpose_part(const Tensor& part, const Tensor& whole, int64_t first, bool
   void* rows = const_cast<void*>(part.const_data_ptr());
   void* planes =
       static_cast<char*>(const_cast<void*>(whole.const_data_ptr())) + first * points * bytes;
-  const int64_t narrow = points * channels, wide = points * whole.size(1);
+  const int64_t narrow = part.stride(0), wide = whole.stride(0);
   on_gpu(part, [&](const auto& cuda) {
     transpose_matrices(cuda, to_whole ? Transposition{part.size(0), points, channels, rows, planes,
                                                       narrow, wide, bytes}
@@ -56,7 +58,7 @@ struct JoinTransposed : torch::autograd::Function<JoinTransposed> {
     Tensors parts;
     for (size_t i = 0; i + 1 < starts.size(); ++i) {
       const int64_t channels = starts[i + 1] - starts[i];
-      if (is_backward_watched(whole) || !is_dense_on_gpu(whole)) {
+      if (is_backward_watched(whole) || !has_dense_matrices_on_gpu(whole)) {
         parts.push_back(whole.narrow(1, starts[i], channels).transpose(1, 2));
         continue;
       }
@@ -72,7 +74,7 @@ struct JoinTransposed : torch::autograd::Function<JoinTransposed> {
 MaybeTensor try_join_transposed(const std::vector<Tensor>& parts) {
   bool needs_grad = false;
   for (const Tensor& part : parts) {
-    const bool fits = is_dense_on_gpu(part) && part.is_floating_point() &&
+    const bool fits = has_dense_matrices_on_gpu(part) && part.is_floating_point() &&
                       (part.element_size() == 2 || part.element_size() == 4) &&
                       part.options().type_equal(parts[0].options()) &&
                       part.device() == parts[0].device() &&

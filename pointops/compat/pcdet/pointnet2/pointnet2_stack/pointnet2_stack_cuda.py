@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 import pointops
+from pointops._ops.grouping import _group_backward
 from pointops._publish import publish
-from pointops.compat._shared import channels_first
 from pointops.compat._shared.buffers import add, check_unseeded, fill
 from pointops.compat._shared.checks import check_shape
 from pointops.compat._shared.detection import stacked
@@ -127,8 +127,7 @@ def group_points_grad_wrapper(
     check_shape("grad", grad, f"{M}, {C}, {nsample}")
     check_shape("grad_features", grad_features, f"{N}, {C}")
     rows, _ = stacked.rows_of(grad_features, cnt, idx, idx_cnt)
-    sums = channels_first.scatter(grad.transpose(0, 1)[None], rows[None], None, N)
-    return add("grad_features", grad_features, sums[0].T)
+    return add("grad_features", grad_features, _group_backward(grad.mT, rows, None, (N, C)))
 
 
 def three_nn_wrapper(
@@ -155,8 +154,8 @@ def three_interpolate_grad_wrapper(
 ) -> None:
     """Adds to `grad_features` (N, C)."""
     check_shape("grad", grad, "M, C")
-    sums = channels_first.scatter(grad.T[None], idx[None], weight[None], len(grad_features))
-    add("grad_features", grad_features, sums[0].T)
+    shape = len(grad_features), grad.shape[1]
+    add("grad_features", grad_features, _group_backward(grad, idx, weight, shape))
 
 
 def _fill_hits(idx: Tensor, found: Tensor, empty: Tensor) -> int:
