@@ -95,6 +95,10 @@ def test_the_extensions_backward_calls(device):
         grad = torch.randn_like(result)
         (expected,) = torch.autograd.grad(result, features, grad)
         assert_near(backward(grad, *others, 9), expected, 1e-6)
+        sliced = torch.cat([grad, grad], 1)[:, 5:]  # As torch.cat's backward pass gives it.
+        assert_near(backward(sliced, *others, 9), expected, 1e-6)
+        with pytest.raises(ValueError, match=r"grad must have shape .*got \(2, 5\)"):
+            backward(features[..., 0], *others, 9)
 
 
 def test_query_and_group(device):
