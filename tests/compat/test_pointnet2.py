@@ -191,3 +191,14 @@ XYZ, IDX = torch.zeros(2, 5, 3), torch.zeros(2, 4, dtype=torch.int32)
 def test_bad_arguments(call, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("channels", [31, 32, 70])
+def test_wide_features_are_grouped_and_interpolated(device, channels):
+    features = torch.randn(2, channels, 90, device=device, requires_grad=True)
+    idx = torch.randint(90, (2, 67, 3), device=device, dtype=torch.int32)
+    weight = torch.rand(2, 67, 3, device=device)
+    grouped = plain_group(features, idx)
+    assert_same_with_gradients(utils.grouping_operation(features, idx), grouped, features)
+    expected = (plain_group(features, idx) * weight[:, None]).sum(3)
+    assert_same_with_gradients(utils.three_interpolate(features, idx, weight), expected, features)

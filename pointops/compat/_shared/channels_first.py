@@ -13,10 +13,14 @@ from torch import Tensor
 import pointops
 from pointops import _onnx
 from pointops._ops.grouping import _group_backward
+from pointops._ops.norm.modules import is_plain_eager
 from pointops._ops.norm.pointnet2 import join_transposed
 from pointops.compat._shared.checks import check_shape
 
 __all__ = ["group", "interpolate", "scatter"]
+
+# Narrower matrices leave most of a tile of `join_transposed` empty, and PyTorch's copy wins.
+_NARROWEST_TILED = 32
 
 
 def group(features: Tensor, idx: Tensor) -> Tensor:
@@ -34,15 +38,15 @@ def interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     """(B, C, M) from `features` (B, C, N), and `idx` and `weight` (B, M, K)."""
     check_shape("features", features, "B, C, N")
     check_shape("idx", idx, "B, M, K")
-    return join_transposed(pointops.interpolate(join_transposed(features), idx, weight))
+    return _transposed(pointops.interpolate(_transposed(features), idx, weight))
 
 
 def scatter(grad: Tensor, idx: Tensor, weight: Tensor | None, points: int) -> Tensor:
     """The gradient (B, C, points) of the features of `interpolate`, or with no weight `group`."""
     if grad.dim() < 3:
         raise ValueError(f"grad must have shape (B, C, M, ...), got {tuple(grad.shape)}")
-    rows = join_transposed(grad.flatten(2)).unflatten(1, grad.shape[2:])
-    return join_transposed(_group_backward(rows, idx, weight, (len(grad), points, grad.shape[1])))
+    rows = _transposed(grad.flatten(2)).unflatten(1, grad.shape[2:])
+    return _transposed(_group_backward(rows, idx, weight, (len(grad), points, grad.shape[1])))
 
 
 class _Group(torch.autograd.Function):
@@ -69,6 +73,11 @@ class _Group(torch.autograd.Function):
         terms = grad.flatten(2).to(torch.promote_types(grad.dtype, torch.float32))
         sums = terms.new_zeros((*grad.shape[:2], ctx.points))
         return sums.scatter_add_(2, _for_each_channel(idx, grad), terms).to(grad.dtype), None
+
+
+def _transposed(x: Tensor) -> Tensor:
+    is_tiled = is_plain_eager(x) and min(x.shape[1:]) >= _NARROWEST_TILED
+    return join_transposed(x) if is_tiled else x.mT.contiguous()
 
 
 def _for_each_channel(idx: Tensor, features: Tensor) -> Tensor:
