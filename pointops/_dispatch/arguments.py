@@ -82,7 +82,10 @@ def _fits(value: Any, kind: str) -> bool:
     if kind == "str":
         return isinstance(value, str)
     if kind.startswith("List["):
-        return isinstance(value, tuple | list) and all(_fits(v, _inner(kind)) for v in value)
+        inner = _inner(kind)
+        return isinstance(value, tuple | list) and all(_fits(v, inner) for v in value)
+    if type(value) is int:  # The checks below take microseconds, and a list can hold thousands.
+        return True
     # NumPy's scalars and tensors of one element pass for numbers, as they do in PyTorch's own ops.
     if math.prod(getattr(value, "shape", ())) != 1:
         return False
@@ -93,7 +96,8 @@ def _fits(value: Any, kind: str) -> bool:
 
 def _overflows(value: Any, kind: str) -> bool:
     if kind.startswith("List["):
-        return any(_overflows(v, _inner(kind)) for v in value)
-    if kind == "int" and isinstance(value, Integral):
+        inner = _inner(kind)
+        return any(_overflows(v, inner) for v in value)
+    if kind == "int" and isinstance(value, (int, Integral)):
         return not -(2**63) <= int(value) < 2**63
     return kind == "float" and isinstance(value, int) and abs(value) > sys.float_info.max
