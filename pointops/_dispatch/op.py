@@ -28,6 +28,7 @@ from torch.autograd import forward_ad
 from pointops import _onnx
 from pointops._dispatch import vmap, vmap_shortcut
 from pointops._dispatch.arguments import Signature
+from pointops._dispatch.eager import is_differentiated
 from pointops._dispatch.extension import _C
 from pointops._dispatch.gradient import NO_GRADIENT, AutogradRule, Gradient
 from pointops._dispatch.varying import VaryingFloats
@@ -108,10 +109,7 @@ class Op:
                 return self._registered(*inputs)
             # Forward-mode autograd stays on under `no_grad`. The Function raises for it, whereas
             # the route below autograd would silently drop the tangents.
-            needs_grad = torch.is_grad_enabled() and any(
-                getattr(value, "requires_grad", False) for value in inputs
-            )
-            if needs_grad or forward_ad._current_level >= 0:
+            if is_differentiated(*inputs) or forward_ad._current_level >= 0:
                 return self._with_autograd(*inputs)
             return self._below_autograd(*inputs)
         except Exception:

@@ -12,14 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pointops._dispatch.eager import is_eager
+from pointops._dispatch.eager import is_differentiated, is_eager
 
 __all__ = ["SharedBackward", "can_defer"]
 
 
 def can_defer(*sources: Tensor) -> bool:
     """Only plain eager autograd can: tracers and transforms must see each gradient's path."""
-    return is_eager() and torch.is_grad_enabled() and any(s.requires_grad for s in sources)
+    return is_eager() and is_differentiated(*sources)
 
 
 class SharedBackward(ABC):

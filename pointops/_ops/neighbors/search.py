@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from pointops._dispatch.eager import is_differentiated, is_eager
 from pointops._dispatch.op import Gradient, Op
 from pointops._ops.neighbors import gradient as grad
 from pointops._ops.neighbors.index import NeighborIndex, search_arguments
@@ -155,13 +156,7 @@ def radius_neighbors(
 def _may_need_grad(*clouds: Any) -> bool:
     """If not, a search skips its saved indices, which are a quarter of what it writes."""
     # A recorded program may be run with other flags, and torch.func hides the outer ones.
-    if (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    ):
-        return True
-    return torch.is_grad_enabled() and any(getattr(c, "requires_grad", False) for c in clouds)
+    return not is_eager() or is_differentiated(*clouds)
 
 
 def _fake_nearest_neighbor(x: Tensor, *_: Any) -> tuple[Tensor, ...]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pointops._dispatch.eager import is_differentiated
 from pointops._dispatch.op import Gradient, Op
 from pointops._ops._shared.checks import is_recording
 
@@ -144,7 +145,7 @@ def _needs_winners(features: Tensor, reduce: str, return_index: bool = False) ->
     # In a graph or under a transform, `requires_grad` does not tell whether a gradient will come.
     if return_index or is_recording() or torch._C._are_functorch_transforms_active():
         return True
-    return torch.is_grad_enabled() and getattr(features, "requires_grad", False)
+    return is_differentiated(features)
 
 
 def _winning_rows(idx: Tensor, slots: Tensor) -> Tensor:
