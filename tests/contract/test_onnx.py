@@ -240,14 +240,16 @@ def test_a_search_with_no_meaning_is_refused(options, message):
 
 
 @pytest.mark.parametrize(
-    "record",
+    ("record", "name"),
     [
-        pytest.param(lambda *given: torch.jit.trace(*given), marks=pytest.mark.torchscript),
-        torch.export.export,
+        pytest.param(
+            lambda *a: torch.jit.trace(*a), "pointops::knn", marks=pytest.mark.torchscript
+        ),
+        (torch.export.export, "pointops.knn"),
     ],
     ids=["trace", "export"],
 )
-def test_other_tracers_still_record_the_op(record):
+def test_other_tracers_still_record_the_op(record, name):
     model, inputs = Model(lambda x: pointops.knn(x, x, 2)), (torch.rand(5, 3),)
     export(model, inputs, dynamo=False)
-    assert "pointops.knn" in str(record(model, inputs).graph).replace("::", ".")
+    assert name in str(record(model, inputs).graph)
