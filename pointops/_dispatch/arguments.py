@@ -98,6 +98,6 @@ def _overflows(value: Any, kind: str) -> bool:
     if kind.startswith("List["):
         inner = _inner(kind)
         return any(_overflows(v, inner) for v in value)
-    if kind == "int" and isinstance(value, (int, Integral)):
+    if kind == "int" and isinstance(value, (int, Integral)):  # `Integral` alone is slow.
         return not -(2**63) <= int(value) < 2**63
     return kind == "float" and isinstance(value, int) and abs(value) > sys.float_info.max

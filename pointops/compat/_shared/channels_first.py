@@ -76,6 +76,7 @@ class _Group(torch.autograd.Function):
 
 
 def _transposed(x: Tensor) -> Tensor:
+    # A compiler or tracer must not see the test of the sizes, which would tie it to them.
     is_tiled = is_plain_eager(x) and min(x.shape[1:]) >= _NARROWEST_TILED
     return join_transposed(x) if is_tiled else x.mT.contiguous()
 
